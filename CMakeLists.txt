@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(kmlip VERSION 0.1.0 LANGUAGES CXX)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(KmlipOptions)
+include(KmlipDependencies)
+
+kmlip_find_kokkos()
+add_subdirectory(core)
+add_subdirectory(backends)
+
+if(KMLIP_TORCH)
+  add_subdirectory(bindings/torch)
+  include(KmlipDeviceLibrary)
+endif()
+if(KMLIP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(perf)
+endif()
+include(KmlipInstall)

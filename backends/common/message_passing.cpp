@@ -1,0 +1,41 @@
+#include <kmlip/backend/message_passing.hpp>
+#include <kmlip/message_passing.hpp>
+
+#include "schedule.hpp"
+#include "wrap.hpp"
+
+namespace kmlip::backend {
+namespace {
+
+std::int64_t workspace(const SumCall& call) {
+  if (call.sum != Sum::features) return 0;
+  return with_scalar(call.precision, [&](auto zero) {
+    return featsum_workspace<Kokkos::DefaultExecutionSpace, decltype(zero)>(call.pairs.by_first.n_items, call.n_features);
+  });
+}
+
+void sum(const Launch& launch, const SumCall& call) {
+  dispatch(launch, call.precision, [&](auto space, auto zero) {
+    using Space = decltype(space);
+    using Scalar = decltype(zero);
+    const PairsData& sizes = call.pairs;
+    const auto env = wrap<Space, Scalar***>(call.env, sizes.by_first.n_segments, call.n_sensitivities, call.n_features);
+    const auto sense = wrap<Space, Scalar**>(call.sense, sizes.by_first.n_items, call.n_sensitivities);
+    const auto features = wrap<Space, Scalar**>(call.features, sizes.by_second.n_segments, call.n_features);
+    const auto pairs = wrap<Space>(call.pairs);
+    switch (call.sum) {
+      case Sum::env:
+        return envsum(space, sense, features, pairs, env, Schedule{});
+      case Sum::sense:
+        return sensesum(space, env, features, pairs, sense, Schedule{});
+      case Sum::features:
+        return featsum(space, env, sense, pairs, features, wrap<Space>(call.workspace), Schedule{});
+    }
+  });
+}
+
+}  // namespace
+
+KMLIP_EXPORT_TABLE MessagePassingTable kmlip_message_passing() { return {workspace, sum}; }
+
+}  // namespace kmlip::backend

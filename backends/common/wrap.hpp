@@ -1,0 +1,49 @@
+// Turns the plain pointers of a call into the views that the kernels take.
+#pragma once
+
+#include <kmlip/backend/runtime.hpp>
+#include <kmlip/views.hpp>
+#include <type_traits>
+
+#include "runtime.hpp"
+
+namespace kmlip::backend {
+
+/// A null pointer gives a view with no rows, unless the shape has no elements anyway.
+template <class Space, class Data, class Pointer, class... Sizes>
+View<Space, Data> wrap(Pointer* data, std::int64_t n_rows, Sizes... sizes) {
+  using Element = typename View<Space, Data>::value_type;
+  const bool absent = data == nullptr && ((sizes > 0) && ...);
+  return View<Space, Data>(static_cast<Element*>(data), absent ? 0 : n_rows, sizes...);
+}
+
+template <class Space>
+Workspace<Space> wrap(const Bytes& bytes) {
+  return wrap<Space, std::byte*>(bytes.data, bytes.size);
+}
+
+template <class Space>
+Segments<Space> wrap(const SegmentsData& data) {
+  return {wrap<Space, const std::int64_t*>(data.ids, data.n_items),
+          wrap<Space, const std::int32_t*>(data.offsets, data.n_segments + 1),
+          wrap<Space, const std::int32_t*>(data.order, data.n_items), View<Space, const std::int32_t>(data.status)};
+}
+
+template <class Space>
+Pairs<Space> wrap(const PairsData& data) {
+  return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
+}
+
+/// Calls action(zero) with a zero of the scalar type.
+template <class Action>
+auto with_scalar(Precision precision, const Action& action) {
+  return precision == Precision::float32 ? action(0.0F) : action(0.0);
+}
+
+/// Calls action(space, zero) with the instance for `launch` and a zero of the scalar type.
+template <class Action>
+void dispatch(const Launch& launch, Precision precision, const Action& action) {
+  with_space(launch, [&](auto space) { with_scalar(precision, [&](auto zero) { action(space, zero); }); });
+}
+
+}  // namespace kmlip::backend

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <kmlip/schedule.hpp>
+
+namespace kmlip::backend {
+
+/// Tuned on an H100.
+struct Schedule : DefaultSchedule {
+  static constexpr int resident_teams = 3;
+
+  Schedule() { team_granule = 32; }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  // These copies bypass the registers, so a thread can have any number of them in flight.
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static void start_copy(Unit* scratch, const Unit* global) {
+    const auto target = static_cast<unsigned>(__cvta_generic_to_shared(scratch));
+    if constexpr (sizeof(Unit) == 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global), "n"(sizeof(Unit)));
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION static void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#endif
+};
+
+}  // namespace kmlip::backend

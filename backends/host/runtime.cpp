@@ -1,0 +1,83 @@
+#include "runtime.hpp"
+
+#include <pthread.h>
+
+#include <kmlip/detail/launch.hpp>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "lifetime.hpp"
+
+#ifdef KOKKOS_ENABLE_OPENMP
+#include <omp.h>
+#endif
+
+namespace kmlip::backend {
+namespace {
+
+// Only idle instances are here, so a forked child inherits none that is locked.
+struct Pool {
+  std::mutex mutex;
+  std::multimap<int, HostInstance> idle;
+};
+
+Pool& pool() {
+  static auto* const instance = new Pool;  // Never destroyed: the order of exit handlers is not ours.
+  return *instance;
+}
+
+void start() {
+  // One thread, because the default instance is never used and a wider region would hang in a forked child.
+#ifdef KOKKOS_ENABLE_OPENMP
+  const int threads_before = omp_get_max_threads();
+#endif
+  start_kokkos(Kokkos::InitializationSettings().set_num_threads(1), [] {
+    const std::lock_guard lock(pool().mutex);
+    pool().idle.clear();
+  });
+#ifdef KOKKOS_ENABLE_OPENMP
+  omp_set_num_threads(threads_before);  // Kokkos has just changed what torch sees.
+#endif
+  const auto unlock = [] { pool().mutex.unlock(); };
+  pthread_atfork([] { pool().mutex.lock(); }, unlock, unlock);
+}
+
+HostInstance borrow(int n_threads) {
+  const std::lock_guard lock(pool().mutex);
+  expect_kokkos_alive();
+  if (!Kokkos::is_initialized()) start();
+  if (auto node = pool().idle.extract(n_threads)) return std::move(node.mapped());
+#ifdef KOKKOS_ENABLE_OPENMP
+  if (n_threads > 1) return Kokkos::OpenMP(n_threads);
+#endif
+  return Kokkos::Serial(Kokkos::NewInstance{});
+}
+
+const char* missing_instructions() {
+#ifdef __AVX512F__
+  if (!__builtin_cpu_supports("avx512f")) return "AVX-512";
+#endif
+#ifdef __AVX2__
+  if (!__builtin_cpu_supports("avx2")) return "AVX2";
+#endif
+  return nullptr;
+}
+
+constexpr int most_threads = 512;  // What a Kokkos instance has room for.
+
+}  // namespace
+
+Loan::Loan(int n_threads) : n_threads_(std::min(n_threads, most_threads)), instance_(borrow(n_threads_)) {}
+
+Loan::~Loan() {
+  const std::lock_guard lock(pool().mutex);
+  pool().idle.emplace(n_threads_, std::move(instance_));
+}
+
+KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
+  return {KMLIP_BACKEND_NAME, KMLIP_ARCHITECTURE, KMLIP_KOKKOS_RELEASE, missing_instructions,
+          [](const Launch& /*launch*/) { return false; }, [] { return detail::launch_count.load(); }};
+}
+
+}  // namespace kmlip::backend

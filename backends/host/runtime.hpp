@@ -1,0 +1,36 @@
+// Lends each call a Serial or OpenMP instance of its own, so that threads of the program do not take turns.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <kmlip/backend/runtime.hpp>
+#include <variant>
+
+namespace kmlip::backend {
+
+#ifdef KOKKOS_ENABLE_OPENMP
+using HostInstance = std::variant<Kokkos::Serial, Kokkos::OpenMP>;
+#else
+using HostInstance = std::variant<Kokkos::Serial>;
+#endif
+
+class Loan {
+ public:
+  explicit Loan(int n_threads);
+  ~Loan();
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  const HostInstance& instance() const { return instance_; }
+
+ private:
+  int n_threads_;
+  HostInstance instance_;
+};
+
+template <class Action>
+void with_space(const Launch& launch, const Action& action) {
+  const Loan loan(launch.n_threads);
+  std::visit(action, loan.instance());
+}
+
+}  // namespace kmlip::backend

@@ -1,0 +1,30 @@
+// The table of <kmlip/message_passing.hpp>.
+#pragma once
+
+#include <kmlip/backend/runtime.hpp>
+
+namespace kmlip::backend {
+
+/// The array that a sum computes.
+enum class Sum : std::uint8_t { env, sense, features };
+
+struct SumCall {
+  Sum sum;
+  Precision precision;
+  void* env;
+  void* sense;
+  void* features;
+  PairsData pairs;
+  std::int64_t n_sensitivities;
+  std::int64_t n_features;
+  Bytes workspace;
+};
+
+struct MessagePassingTable {
+  static constexpr const char* symbol = "kmlip_message_passing";
+
+  std::int64_t (*workspace)(const SumCall&);
+  void (*sum)(const Launch&, const SumCall&);
+};
+
+}  // namespace kmlip::backend

@@ -1,0 +1,53 @@
+// The private interface between the torch operators and a backend library. A library exports one table of
+// functions per family, under the table's `symbol`. Arrays are contiguous, and errors are C++ exceptions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kmlip::backend {
+
+/// Where a call runs: on a stream of a device, or on a number of threads.
+struct Launch {
+  void* stream;
+  int device;
+  int n_threads;
+};
+
+enum class Precision : std::uint8_t { float32, float64 };
+
+struct Bytes {
+  std::byte* data;
+  std::int64_t size;
+};
+
+/// As kmlip::Segments. `offsets` and `order` may be null.
+struct SegmentsData {
+  const std::int64_t* ids;
+  const std::int32_t* offsets;
+  const std::int32_t* order;
+  const std::int32_t* status;
+  std::int64_t n_items;
+  std::int64_t n_segments;
+};
+
+struct PairsData {
+  SegmentsData by_first;
+  SegmentsData by_second;
+};
+
+struct Runtime {
+  static constexpr const char* symbol = "kmlip_runtime";
+
+  const char* backend;
+  const char* architecture;
+  const char* kokkos_version;
+  /// The instruction set that the library was built for and this CPU lacks, or null.
+  const char* (*missing_instructions)();
+  bool (*is_capturing)(const Launch&);
+  std::int64_t (*launch_count)();
+};
+
+}  // namespace kmlip::backend
+
+#define KMLIP_EXPORT_TABLE extern "C" __attribute__((visibility("default")))

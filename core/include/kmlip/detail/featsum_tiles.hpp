@@ -1,0 +1,116 @@
+// featsum on a GPU. Going by sender would read env once per neighbour. So a team per receiver and block of
+// features writes one row per pair, a thread taking 8 pairs and a pack, and a second kernel sums them by sender.
+#pragma once
+
+#include <kmlip/detail/rows.hpp>
+#include <kmlip/detail/sum_problem.hpp>
+#include <kmlip/detail/tiles.hpp>
+
+namespace kmlip::detail {
+
+template <class Scalar, class Schedule>
+struct FeatsumTiles {
+  using Unit = Pack<Scalar>;
+  static constexpr int lanes = pack_lanes<Scalar>;
+  static constexpr int tile_pairs = 8;
+  // The rows of one tile lie together, and the spare pack puts the next tile in other banks.
+  static constexpr int tile_packs = tile_pairs * depth_packs + 1;
+
+  SumProblem<Scalar> problem;
+  Scalar* pair_rows;
+  int feature_packs, feature_bits, n_feature_blocks;
+  int pair_tiles;
+  int env_rows;  // Staged at a time, a whole number of packs.
+  int env_lanes, sense_lanes, output_lanes;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const int receiver = team.league_rank() / n_feature_blocks;
+    const int first_feature = team.league_rank() % n_feature_blocks * feature_packs * lanes;
+    const int n_columns = smaller(feature_packs * lanes, problem.n_features - first_feature);
+    const Slots slots = problem.receivers.slots(receiver);
+
+    auto* env = scratch_of<Unit>(team);
+    Unit* sense = env + env_rows * feature_packs;
+    auto* list = reinterpret_cast<StagedPair*>(sense + pair_tiles * tile_packs);
+    const int tile = team.team_rank() / feature_packs;
+    const int pack = team.team_rank() % feature_packs;
+
+    for (int left = slots.size(); left > 0; left -= pair_tiles * tile_pairs) {
+      const int count = smaller(pair_tiles * tile_pairs, left);
+      const bool active = tile * tile_pairs < count && pack * lanes < n_columns;
+      if (left < slots.size()) team.team_barrier();
+      list_pairs<false>(team, problem.receivers, problem.senders, slots.end - left, count, list);
+      Unit sums[tile_pairs];
+      for (auto& sum : sums) sum = Unit::filled(0);
+
+      for (int first_row = 0; first_row < problem.n_sensitivities; first_row += env_rows) {
+        const int depth = smaller(env_rows, problem.n_sensitivities - first_row);
+        const Scalar* block_env = problem.env + problem.env_offset(receiver, first_row) + first_feature;
+        if (first_row > 0) team.team_barrier();
+        stage<Schedule, Scalar>(
+            team, {depth, n_columns, feature_bits, env_lanes},
+            [&](int row) { return block_env + problem.features_offset(row); },
+            [&](int row) { return env + row * feature_packs; });
+        stage<Schedule, Scalar>(
+            team, {count, depth, depth_bits, sense_lanes},
+            [&](int k) { return problem.sense + problem.sense_offset(list[k].pair) + first_row; },
+            [&](int k) { return sense + k * depth_packs + k / tile_pairs; });
+        // The zeros that fill up the last pack of sense must not meet a stale NaN.
+        for (int k = depth * feature_packs + team.team_rank(); k < round_up(depth, lanes) * feature_packs; k += team.team_size()) {
+          env[k] = Unit::filled(0);
+        }
+        finish_staging<Schedule>(team);
+        if (active) multiply(sense + tile * tile_packs, env + pack, divide_up(depth, lanes), sums);
+      }
+
+      if (!active) continue;
+      store_tile(sums, count - tile * tile_pairs, n_columns - pack * lanes, output_lanes, [&](int k) {
+        return pair_rows + problem.features_offset(list[tile * tile_pairs + k].pair) + first_feature + pack * lanes;
+      });
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void multiply(const Unit* sense, const Unit* env, int n_packs, Unit (&sums)[tile_pairs]) const {
+    for (int pack = 0; pack < n_packs; ++pack, env += lanes * feature_packs) {
+      Unit rows[lanes];
+      for (int lane = 0; lane < lanes; ++lane) rows[lane] = env[lane * feature_packs];
+      for (int k = 0; k < tile_pairs; ++k) {
+        const Unit factors = sense[k * depth_packs + pack];
+        for (int lane = 0; lane < lanes; ++lane) sums[k].add_product(factors.lane[lane], rows[lane]);
+      }
+    }
+  }
+};
+
+template <class Space, class Scalar, class Schedule>
+void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
+  using Kernel = FeatsumTiles<Scalar, Schedule>;
+  constexpr int pack_bytes = sizeof(Pack<Scalar>);
+  constexpr int tile_bytes = Kernel::tile_packs * pack_bytes + Kernel::tile_pairs * int{sizeof(StagedPair)};
+  const int n_threads = smaller(schedule.featsum_threads, Schedule::thread_limit);
+  const int all_packs = divide_up(problem.n_features, Kernel::lanes);
+
+  Kernel kernel{};
+  kernel.problem = problem;
+  kernel.pair_rows = pair_rows;
+  kernel.feature_packs = even_block(all_packs, smaller(schedule.featsum_packs, n_threads));
+  kernel.feature_bits = ceil_log2(kernel.feature_packs);
+  kernel.n_feature_blocks = divide_up(all_packs, kernel.feature_packs);
+  kernel.env_rows = even_block(divide_up(problem.n_sensitivities, Kernel::lanes), depth_packs) * Kernel::lanes;
+  const int env_bytes = kernel.env_rows * kernel.feature_packs * pack_bytes;
+  const int most_tiles = smaller(n_threads / kernel.feature_packs, (schedule.scratch_bytes - env_bytes) / tile_bytes);
+  kernel.pair_tiles = even_block(divide_up(typical_pairs(problem.receivers), Kernel::tile_pairs), most_tiles);
+  kernel.env_lanes = access_lanes(problem.env, problem.n_features);
+  kernel.sense_lanes = access_lanes(problem.sense, problem.n_sensitivities);
+  kernel.output_lanes = access_lanes(pair_rows, problem.n_features);
+
+  const TeamShape shape{std::int64_t{problem.receivers.n_segments} * kernel.n_feature_blocks,
+                        team_size(kernel.pair_tiles * kernel.feature_packs, schedule),
+                        env_bytes + kernel.pair_tiles * tile_bytes};
+  launch_teams<BoundsOf<Schedule>>("kmlip::featsum::tiles", space, shape, kernel);
+  launch_rows<SumSegments, Schedule>("kmlip::featsum::by_sender", space, problem.senders.n_segments,
+                                     RowArguments<Scalar>{problem.senders, pair_rows, problem.output, nullptr, problem.n_features});
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,54 @@
+// Integer arithmetic for kernels.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+
+namespace kmlip::detail {
+
+template <class Integer>
+KOKKOS_FORCEINLINE_FUNCTION constexpr Integer divide_up(Integer value, int divisor) {
+  return value / divisor + (value % divisor != 0 ? 1 : 0);
+}
+
+template <class Integer>
+KOKKOS_FORCEINLINE_FUNCTION constexpr Integer round_up(Integer value, int multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+/// Unlike Kokkos::min, these take values, so that device code can pass namespace-scope constants.
+template <class Integer>
+KOKKOS_FORCEINLINE_FUNCTION constexpr Integer smaller(Integer a, Integer b) {
+  return b < a ? b : a;
+}
+
+template <class Integer>
+KOKKOS_FORCEINLINE_FUNCTION constexpr Integer larger(Integer a, Integer b) {
+  return a < b ? b : a;
+}
+
+/// The size of the blocks that split `total` as evenly as possible with none above `limit`. At least 1.
+constexpr int even_block(int total, int limit) {
+  return total <= 0 ? 1 : divide_up(total, divide_up(total, larger(limit, 1)));
+}
+
+constexpr int ceil_log2(std::int64_t value) {
+  int bits = 0;
+  while ((std::int64_t{1} << bits) < value) ++bits;
+  return bits;
+}
+
+/// The first index in [begin, end) at which `is_before` is false. It must not turn true again.
+template <class Predicate>
+KOKKOS_FORCEINLINE_FUNCTION int partition_point(int begin, int end, const Predicate& is_before) {
+  while (begin < end) {
+    const int middle = begin + (end - begin) / 2;
+    if (is_before(middle)) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+}  // namespace kmlip::detail

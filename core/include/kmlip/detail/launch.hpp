@@ -1,0 +1,63 @@
+// The only place that builds execution policies.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <atomic>
+#include <cstdint>
+#include <kmlip/status.hpp>
+#include <stdexcept>
+#include <string>
+
+namespace kmlip::detail {
+
+template <class Space>
+inline constexpr bool on_host = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+
+/// Whether a kernel takes its GPU form: teams of many threads that share tiles in scratch.
+template <class Space, class Schedule>
+inline constexpr bool uses_tiles = !on_host<Space> || Schedule::tiles_on_host;
+
+/// Kernels launched so far. The perf harness reads it where no profiler sees them.
+inline std::atomic<std::int64_t> launch_count{0};
+
+template <class Policy, class Kernel>
+void launch(const char* label, const Policy& policy, const Kernel& kernel) {
+  // Without the hint Kokkos sends large kernels through constant memory, which blocks and cannot be captured.
+  static_assert(sizeof(Kernel) <= 2048, "A kernel must fit in the launch arguments");
+  launch_count.fetch_add(1, std::memory_order_relaxed);
+  Kokkos::parallel_for(
+      label, Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
+}
+
+template <class Space, class Kernel>
+void launch_range(const char* label, const Space& space, std::int64_t size, const Kernel& kernel) {
+  if (size > 0) launch(label, Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>(space, 0, size), kernel);
+}
+
+inline constexpr int scratch_alignment = 16;
+
+struct TeamShape {
+  std::int64_t n_teams;
+  int n_threads;
+  int scratch_bytes;
+};
+
+template <class Bounds = Kokkos::LaunchBounds<>, class Space, class Kernel>
+void launch_teams(const char* label, const Space& space, const TeamShape& shape, const Kernel& kernel) {
+  if (shape.n_teams <= 0) return;
+  if (shape.n_teams > max_items) {
+    throw std::invalid_argument(std::string(label) + ": " + std::to_string(shape.n_teams) + " teams are too many");
+  }
+  Kokkos::TeamPolicy<Space, Bounds> policy(space, static_cast<int>(shape.n_teams), shape.n_threads);
+  policy.set_scratch_size(0, Kokkos::PerTeam(shape.scratch_bytes + scratch_alignment));
+  launch(label, policy, kernel);
+}
+
+/// The start of a team's scratch. Asking for no bytes cannot fail, so the compiler sees that the pointer is
+/// never null and addresses it as scratch, not as generic memory.
+template <class Type, class Team>
+KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
+  return static_cast<Type*>(team.team_shmem().get_shmem_aligned(0, scratch_alignment, 0));
+}
+
+}  // namespace kmlip::detail

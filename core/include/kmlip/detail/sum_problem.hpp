@@ -1,0 +1,55 @@
+// The checked arguments of envsum, sensesum or featsum.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/groups.hpp>
+#include <kmlip/views.hpp>
+
+namespace kmlip::detail {
+
+/// The most sensitivities or features, which leaves room to round them up in an int.
+inline constexpr std::int64_t max_channels = std::int64_t{1} << 30;
+
+template <class Scalar>
+struct SumProblem {
+  Groups receivers;
+  Groups senders;
+  const Scalar* env;
+  const Scalar* sense;
+  const Scalar* features;
+  Scalar* output;  // One of the three above.
+  int n_sensitivities;
+  int n_features;
+
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t env_offset(int receiver, int sensitivity) const {
+    return (std::int64_t{receiver} * n_sensitivities + sensitivity) * n_features;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t sense_offset(int pair) const { return std::int64_t{pair} * n_sensitivities; }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t features_offset(int row) const { return std::int64_t{row} * n_features; }
+
+  /// Writes this worker's share of the rows of `sense` that belong to padding.
+  KOKKOS_FORCEINLINE_FUNCTION void blank_padding(int worker, int n_workers, int lane, int n_lanes) const {
+    const Slots padding = receivers.padding();
+    for (std::int64_t slot = std::int64_t{padding.begin} + worker; slot < padding.end; slot += n_workers) {
+      Scalar* row = output + sense_offset(receivers.item(int(slot)));
+      for (int k = lane; k < n_sensitivities; k += n_lanes) row[k] = receivers.blank<Scalar>();
+    }
+  }
+};
+
+template <class Space, class Scalar>
+SumProblem<Scalar> sum_problem(View<Space, const Scalar***> env, View<Space, const Scalar**> sense,
+                               View<Space, const Scalar**> features, const Pairs<Space>& pairs, bool by_sender,
+                               Scalar* output) {
+  const PairGroups groups = groups_of(pairs, extent(features, 0), by_sender);
+  const std::int64_t n_sensitivities = extent(sense, 1);
+  const std::int64_t n_features = extent(features, 1);
+  expect_size("the number of sensitivities", n_sensitivities, max_channels);
+  expect_size("the number of features", n_features, max_channels);
+  expect_shape("sense", sense, groups.receivers.n_items, n_sensitivities);
+  expect_shape("env", env, groups.receivers.n_segments, n_sensitivities, n_features);
+  return {groups.receivers, groups.senders, env.data(), sense.data(), features.data(), output, int(n_sensitivities), int(n_features)};
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,67 @@
+// HIP-NN's three sums. With i(p) the receiver of pair p and j(p) its sender:
+//
+//     envsum:   env[a, v, f]   = sum over p with i(p) = a of  sense[p, v] * features[j(p), f]
+//     sensesum: sense[p, v]    = sum over f of  env[i(p), v, f] * features[j(p), f]
+//     featsum:  features[a, f] = sum over p with j(p) = a, and over v, of  env[i(p), v, f] * sense[p, v]
+//
+// They are the partial derivatives of one trilinear form, so the derivatives of each are the other two. Pairs
+// may be unsorted, repeated, one-way or of an atom with itself. Padding adds nothing and gets zeros.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/envsum_tiles.hpp>
+#include <kmlip/detail/featsum_tiles.hpp>
+#include <kmlip/detail/sensesum_tiles.hpp>
+#include <kmlip/detail/sum_problem.hpp>
+#include <kmlip/detail/sums_simd.hpp>
+#include <kmlip/schedule.hpp>
+#include <kmlip/views.hpp>
+
+namespace kmlip {
+
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void envsum(const Space& space, Argument<Space, const Scalar**> sense, Argument<Space, const Scalar**> features,
+            const Pairs<Space>& pairs, View<Space, Scalar***> env, const Schedule& schedule = {}) {
+  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, env.data());
+  if (env.size() == 0) return;
+  if constexpr (detail::uses_tiles<Space, Schedule>) {
+    detail::envsum_tiles(space, problem, schedule);
+  } else {
+    detail::launch_simd<detail::EnvsumSimd>("kmlip::envsum::simd", space, problem);
+  }
+}
+
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> features,
+              const Pairs<Space>& pairs, View<Space, Scalar**> sense, const Schedule& schedule = {}) {
+  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, sense.data());
+  if (sense.size() == 0) return;
+  if constexpr (detail::uses_tiles<Space, Schedule>) {
+    detail::sensesum_tiles(space, problem, schedule);
+  } else {
+    detail::launch_simd<detail::SensesumSimd>("kmlip::sensesum::simd", space, problem);
+  }
+}
+
+/// One row of features per pair on a GPU, and nothing on a host.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+std::int64_t featsum_workspace(std::int64_t n_pairs, std::int64_t n_features) {
+  return detail::uses_tiles<Space, Schedule> ? n_pairs * n_features * std::int64_t{sizeof(Scalar)} : 0;
+}
+
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> sense,
+             const Pairs<Space>& pairs, View<Space, Scalar**> features, Workspace<Space> workspace,
+             const Schedule& schedule = {}) {
+  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, true, features.data());
+  detail::expect_workspace(workspace, featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
+  if (features.size() == 0) return;
+  if constexpr (detail::uses_tiles<Space, Schedule>) {
+    detail::featsum_tiles(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);
+  } else {
+    detail::launch_simd<detail::FeatsumSimd>("kmlip::featsum::simd", space, problem);
+  }
+}
+
+}  // namespace kmlip

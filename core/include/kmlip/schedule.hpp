@@ -1,0 +1,38 @@
+// How the team kernels divide their work. The defaults are portable; a backend derives from this to set its
+// own sizes and to supply intrinsics. No size changes the bits of a result.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+
+namespace kmlip {
+
+struct DefaultSchedule {
+  /// Runs the GPU form of a kernel on a host space too, so that it can be tested without a GPU.
+  static constexpr bool tiles_on_host = false;
+  /// The launch bounds, which cap the registers of a thread.
+  static constexpr int thread_limit = 256;
+  static constexpr int resident_teams = 2;
+
+  int team_granule = 64;  ///< Teams are a multiple of this many threads.
+  int scratch_bytes = 32 * 1024;
+
+  int grouping_threads = 256;
+  int envsum_threads = 128;
+  int envsum_sensitivities = 128;  ///< The most that one team takes.
+  int envsum_packs = 32;  ///< The most 16-byte packs of features that one team takes.
+  int sensesum_threads = 256;
+  int sensesum_sensitivities = 128;
+  int featsum_threads = 256;
+  int featsum_packs = 32;
+
+  /// Starts a copy from global memory to scratch. Both addresses are aligned to the size of Unit.
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static void start_copy(Unit* scratch, const Unit* global) {
+    *scratch = *global;
+  }
+
+  /// Returns once the copies that this thread started have arrived.
+  KOKKOS_FORCEINLINE_FUNCTION static void finish_copies() {}
+};
+
+}  // namespace kmlip

@@ -1,0 +1,78 @@
+// Grouping items by id, and the two linear maps that a grouping defines.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/grouping.hpp>
+#include <kmlip/detail/groups.hpp>
+#include <kmlip/detail/rows.hpp>
+#include <kmlip/schedule.hpp>
+#include <kmlip/views.hpp>
+
+namespace kmlip {
+
+/// The arrays of a Segments, to be filled. The number of segments is one less than that of the offsets.
+template <class Space>
+struct SegmentArrays {
+  View<Space, std::int64_t*> ids;
+  View<Space, std::int32_t*> offsets;
+  View<Space, std::int32_t*> order;
+  View<Space, std::int32_t> status;  ///< Faults are added to what it holds, so start it at 0.
+
+  Segments<Space> segments() const { return {ids, offsets, order, status}; }
+};
+
+inline std::int64_t group_ids_workspace(std::int64_t n_items) { return detail::bytes_of<detail::GroupingLayout>(n_items); }
+
+/// Groups ids (int32 or int64) in any order; each segment lists its items in ascending order. Items from
+/// `count` on are padding; pass a default-constructed view where there is none. An id out of range before
+/// `count` is a fault, and belongs to no segment.
+template <class Space, class Id, class Schedule = DefaultSchedule>
+void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, const std::int64_t> count,
+               const SegmentArrays<Space>& output, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  const std::int64_t n_items = detail::extent(ids, 0);
+  detail::expect_shape("the output ids", output.ids, n_items);
+  detail::expect_shape("order", output.order, n_items);
+  const detail::Groups sizes = detail::groups_of(output.segments());
+  const auto work = detail::lay_out<detail::GroupingLayout>(workspace, n_items);
+  detail::launch_range("kmlip::group::read_ids", space, n_items + 1,
+                       detail::ReadIds<Id>{ids.data(), count.data(), output.ids.data(), work.keys, output.status.data(),
+                                           sizes.n_items, sizes.n_segments});
+  detail::group_keys(space, sizes.n_items, sizes.n_segments, output.offsets.data(), output.order.data(), work, schedule);
+}
+
+/// output[k] = values[ids[k]], and 0 for padding.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void gather_rows(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
+                 View<Space, Scalar**> output, const Schedule& /*schedule*/ = {}) {
+  const detail::Groups groups = detail::groups_of(segments);
+  const std::int64_t n_columns = detail::extent(output, 1);
+  detail::expect_size("the number of columns", n_columns);
+  detail::expect_shape("values", values, groups.n_segments, n_columns);
+  detail::expect_shape("the output", output, groups.n_items, n_columns);
+  const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(), nullptr, int(n_columns)};
+  detail::launch_rows<detail::GatherRows, Schedule>("kmlip::gather_rows", space, groups.n_items, rows);
+}
+
+template <class Scalar>
+std::int64_t segment_sum_workspace(std::int64_t n_items, std::int64_t n_columns) {
+  return detail::chunks_in(int(n_items)) * n_columns * std::int64_t{sizeof(Scalar)};
+}
+
+/// output[s] = the sum of values[k] over the items k of segment s: the transpose of gather_rows.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void segment_sum(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
+                 View<Space, Scalar**> output, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
+  const detail::Groups groups = detail::groups_of(segments);
+  const std::int64_t n_columns = detail::extent(output, 1);
+  detail::expect_size("the number of columns", n_columns);
+  detail::expect_shape("values", values, groups.n_items, n_columns);
+  detail::expect_shape("the output", output, groups.n_segments, n_columns);
+  detail::expect_workspace(workspace, segment_sum_workspace<Scalar>(groups.n_items, n_columns));
+  const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(),
+                                          reinterpret_cast<Scalar*>(workspace.data()), int(n_columns)};
+  detail::launch_rows<detail::SumChunks, Schedule>("kmlip::segment_sum::chunks", space, detail::chunks_in(groups.n_items), rows);
+  detail::launch_rows<detail::SumSegments, Schedule>("kmlip::segment_sum::segments", space, groups.n_segments, rows);
+}
+
+}  // namespace kmlip

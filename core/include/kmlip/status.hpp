@@ -1,0 +1,39 @@
+// The limits of every kernel, and the faults that a status word can hold. Needs no Kokkos.
+#pragma once
+
+#include <cstdint>
+
+namespace kmlip {
+
+/// The most atoms, pairs, systems or segments in one call. Arrays of values may have more elements.
+inline constexpr std::int64_t max_items = 2147483647;
+
+/// The bits of a status word. Kernels add bits and never clear them.
+enum Fault : std::int32_t {
+  index_out_of_range = 1,
+  count_out_of_range = 2,
+  batch_malformed = 4,
+  cell_not_finite = 8,
+  cell_singular = 16,
+  position_not_finite = 32,
+  position_too_far = 64,
+  too_many_pairs = 128,
+};
+
+/// A position may lie this many cutoffs, or cells, from the origin. It keeps every shift within an int32.
+inline constexpr std::int64_t max_distance_in_cells = std::int64_t{1} << 29;
+
+/// What the counting half of a neighbour search leaves on the device, for the host to read once.
+struct SearchSummary {
+  static constexpr std::int64_t no_fault = std::int64_t{1} << 62;
+
+  std::int64_t n_pairs;
+  std::int64_t n_systems;
+  std::int64_t first_fault;  ///< no_fault, or the lowest (Fault << 32) + the index of its atom or system.
+  std::int64_t pairs_so_far;
+
+  std::int32_t fault() const { return first_fault == no_fault ? 0 : static_cast<std::int32_t>(first_fault >> 32); }
+  std::int64_t culprit() const { return first_fault & 0xffffffff; }
+};
+
+}  // namespace kmlip
