@@ -10,6 +10,7 @@ add_subdirectory(core)
 add_subdirectory(backends)
 
 if(KMLIP_TORCH)
+  include(KmlipTorch)
   add_subdirectory(bindings/torch)
   include(KmlipDeviceLibrary)
 endif()

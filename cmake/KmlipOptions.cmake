@@ -23,6 +23,7 @@ kmlip_setting(KMLIP_DEVICE auto "The GPU library built beside the torch operator
 kmlip_setting(KMLIP_GPU_ARCH "" "GPU architecture, such as sm_90 or gfx90a; by default this machine's")
 kmlip_setting(KMLIP_HOST_ARCH native "CPU architecture, as -march takes it, or none")
 kmlip_setting(KMLIP_CACHE_DIR "${user_cache}/kmlip" "Where dependencies are downloaded and built")
+kmlip_setting(KMLIP_DEVICE_KOKKOS_ROOT "" "An installed Kokkos for the GPU library beside the torch operators")
 kmlip_setting(KMLIP_KOKKOS_SOURCE "" "A Kokkos source folder or archive")
 kmlip_setting(KMLIP_KOKKOS_KERNELS_SOURCE "" "A Kokkos Kernels source folder or archive")
 kmlip_setting(KMLIP_CATCH2_SOURCE "" "A Catch2 source folder or archive")

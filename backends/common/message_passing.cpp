@@ -10,7 +10,8 @@ namespace {
 std::int64_t workspace(const SumCall& call) {
   if (call.sum != Sum::features) return 0;
   return with_scalar(call.precision, [&](auto zero) {
-    return featsum_workspace<Kokkos::DefaultExecutionSpace, decltype(zero)>(call.pairs.by_first.n_items, call.n_features);
+    return featsum_workspace<Kokkos::DefaultExecutionSpace, decltype(zero)>(call.pairs.by_first.n_items,
+                                                                            call.n_features);
   });
 }
 

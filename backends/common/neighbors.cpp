@@ -9,15 +9,18 @@ namespace {
 
 template <class Space, class Scalar>
 Systems<Space, Scalar> systems_of(const SearchCall& call) {
-  return {wrap<Space, const Scalar**>(call.positions, call.n_atoms, 3), wrap<Space, const Scalar***>(call.cells, call.n_cells, 3, 3),
-          wrap<Space, const bool**>(call.pbc, call.n_pbc, 3), wrap<Space, const std::int64_t*>(call.batch, call.n_atoms), call.n_systems};
+  return {wrap<Space, const Scalar**>(call.positions, call.n_atoms, 3),
+          wrap<Space, const Scalar***>(call.cells, call.n_cells, 3, 3),
+          wrap<Space, const bool**>(call.pbc, call.n_pbc, 3),
+          wrap<Space, const std::int64_t*>(call.batch, call.n_atoms), call.n_systems};
 }
 
 void count(const Launch& launch, const SearchCall& call, SearchSummary* summary) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
-    count_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff, wrap<Space, std::int32_t*>(call.offsets, call.n_atoms + 1),
-                    View<Space, SearchSummary>(summary), wrap<Space>(call.workspace), Schedule{});
+    count_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff,
+                    wrap<Space, std::int32_t*>(call.offsets, call.n_atoms + 1), View<Space, SearchSummary>(summary),
+                    wrap<Space>(call.workspace), Schedule{});
   });
 }
 
@@ -30,8 +33,9 @@ void write(const Launch& launch, const SearchCall& call, const SearchSummary& su
                                        wrap<Space, std::int32_t*>(data.second_order, summary.n_pairs),
                                        wrap<Space, std::int64_t*>(data.systems, call.n_atoms),
                                        wrap<Space, std::int32_t*>(data.system_offsets, summary.n_systems + 1)};
-    write_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff, wrap<Space, const std::int32_t*>(call.offsets, call.n_atoms + 1),
-                    summary, output, wrap<Space>(call.workspace), wrap<Space>(data.reverse_workspace));
+    write_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff,
+                    wrap<Space, const std::int32_t*>(call.offsets, call.n_atoms + 1), summary, output,
+                    wrap<Space>(call.workspace), wrap<Space>(data.reverse_workspace));
   });
 }
 

@@ -9,36 +9,43 @@ namespace {
 
 template <class Id, class Space>
 void group(const Space& space, const GroupCall& call) {
-  const SegmentArrays<Space> output{wrap<Space, std::int64_t*>(call.ids, call.n_items),
-                                    wrap<Space, std::int32_t*>(call.offsets, call.n_segments + 1),
-                                    wrap<Space, std::int32_t*>(call.order, call.n_items), View<Space, std::int32_t>(call.status)};
-  group_ids(space, wrap<Space, const Id*>(call.given_ids, call.n_items), View<Space, const std::int64_t>(call.count), output,
-            wrap<Space>(call.workspace), Schedule{});
+  const SegmentArrays<Space> output{
+      wrap<Space, std::int64_t*>(call.ids, call.n_items), wrap<Space, std::int32_t*>(call.offsets, call.n_segments + 1),
+      wrap<Space, std::int32_t*>(call.order, call.n_items), View<Space, std::int32_t>(call.status)};
+  group_ids(space, wrap<Space, const Id*>(call.given_ids, call.n_items), View<Space, const std::int64_t>(call.count),
+            output, wrap<Space>(call.workspace), Schedule{});
 }
 
 void run_group_ids(const Launch& launch, const GroupCall& call) {
-  with_space(launch, [&](auto space) { call.ids_are_int32 ? group<std::int32_t>(space, call) : group<std::int64_t>(space, call); });
+  with_space(launch, [&](auto space) {
+    call.ids_are_int32 ? group<std::int32_t>(space, call) : group<std::int64_t>(space, call);
+  });
 }
 
 void run_gather_rows(const Launch& launch, const RowsCall& call) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     using Scalar = decltype(zero);
-    gather_rows(space, wrap<Space, const Scalar**>(call.values, call.segments.n_segments, call.n_columns), wrap<Space>(call.segments),
-                wrap<Space, Scalar**>(call.output, call.segments.n_items, call.n_columns), Schedule{});
+    gather_rows(space, wrap<Space, const Scalar**>(call.values, call.segments.n_segments, call.n_columns),
+                wrap<Space>(call.segments), wrap<Space, Scalar**>(call.output, call.segments.n_items, call.n_columns),
+                Schedule{});
   });
 }
 
 std::int64_t sum_workspace(const RowsCall& call) {
-  return with_scalar(call.precision, [&](auto zero) { return segment_sum_workspace<decltype(zero)>(call.segments.n_items, call.n_columns); });
+  return with_scalar(call.precision, [&](auto zero) {
+    return segment_sum_workspace<decltype(zero)>(call.segments.n_items, call.n_columns);
+  });
 }
 
 void run_segment_sum(const Launch& launch, const RowsCall& call) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     using Scalar = decltype(zero);
-    segment_sum(space, wrap<Space, const Scalar**>(call.values, call.segments.n_items, call.n_columns), wrap<Space>(call.segments),
-                wrap<Space, Scalar**>(call.output, call.segments.n_segments, call.n_columns), wrap<Space>(call.workspace), Schedule{});
+    segment_sum(space, wrap<Space, const Scalar**>(call.values, call.segments.n_items, call.n_columns),
+                wrap<Space>(call.segments),
+                wrap<Space, Scalar**>(call.output, call.segments.n_segments, call.n_columns),
+                wrap<Space>(call.workspace), Schedule{});
   });
 }
 

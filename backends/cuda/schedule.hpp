@@ -11,6 +11,16 @@ struct Schedule : DefaultSchedule {
 
   Schedule() { team_granule = 32; }
 
+#ifdef __CUDA_ARCH__
+  template <class Type>
+  KOKKOS_FORCEINLINE_FUNCTION static Type* known_scratch(Type* pointer) {
+    extern __shared__ __align__(16) char dynamic_scratch[];
+    const auto offset =
+        static_cast<unsigned>(__cvta_generic_to_shared(pointer) - __cvta_generic_to_shared(dynamic_scratch));
+    return reinterpret_cast<Type*>(dynamic_scratch + offset);
+  }
+#endif
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   // These copies bypass the registers, so a thread can have any number of them in flight.
   template <class Unit>

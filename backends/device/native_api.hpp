@@ -9,7 +9,8 @@ namespace kmlip::backend::native {
 using Stream = KMLIP_NATIVE(Stream_t);
 
 inline void check(KMLIP_NATIVE(Error_t) error) {
-  if (error != KMLIP_NATIVE(Success)) throw std::runtime_error(std::string("kmlip: GPU error: ") + KMLIP_NATIVE(GetErrorString)(error));
+  if (error != KMLIP_NATIVE(Success))
+    throw std::runtime_error(std::string("kmlip: GPU error: ") + KMLIP_NATIVE(GetErrorString)(error));
 }
 
 inline void check_launches() { check(KMLIP_NATIVE(GetLastError)()); }

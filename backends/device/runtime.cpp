@@ -29,8 +29,8 @@ void check_architecture(int device) {
   if (cache().checked_devices.count(device) > 0) return;
   if (!native::runs_on(device)) {
     const std::string card = native::architecture_of(device);
-    throw std::runtime_error("kmlip was built for " KMLIP_ARCHITECTURE " but GPU " + std::to_string(device) + " is " + card +
-                             ". Install it again with KMLIP_GPU_ARCH=" + card + " in the environment.");
+    throw std::runtime_error("kmlip was built for " KMLIP_ARCHITECTURE " but GPU " + std::to_string(device) + " is " +
+                             card + ". Install it again with KMLIP_GPU_ARCH=" + card + " in the environment.");
   }
   cache().checked_devices.insert(device);
 }
@@ -70,8 +70,12 @@ const native::Space* instance_for(const Launch& launch) {
 StreamScope::StreamScope(const Launch& launch) : lock_(cache().mutex), space_(instance_for(launch)) {}
 
 KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
-  return {KMLIP_BACKEND_NAME, KMLIP_ARCHITECTURE, KMLIP_KOKKOS_RELEASE, []() -> const char* { return nullptr; },
-          [](const Launch& launch) { return native::is_capturing(launch.stream); }, [] { return detail::launch_count.load(); }};
+  return {KMLIP_BACKEND_NAME,
+          KMLIP_ARCHITECTURE,
+          KMLIP_KOKKOS_RELEASE,
+          []() -> const char* { return nullptr; },
+          [](const Launch& launch) { return native::is_capturing(launch.stream); },
+          [] { return detail::launch_count.load(); }};
 }
 
 }  // namespace kmlip::backend

@@ -76,8 +76,12 @@ Loan::~Loan() {
 }
 
 KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
-  return {KMLIP_BACKEND_NAME, KMLIP_ARCHITECTURE, KMLIP_KOKKOS_RELEASE, missing_instructions,
-          [](const Launch& /*launch*/) { return false; }, [] { return detail::launch_count.load(); }};
+  return {KMLIP_BACKEND_NAME,
+          KMLIP_ARCHITECTURE,
+          KMLIP_KOKKOS_RELEASE,
+          missing_instructions,
+          [](const Launch& /*launch*/) { return false; },
+          [] { return detail::launch_count.load(); }};
 }
 
 }  // namespace kmlip::backend

@@ -55,7 +55,8 @@ void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<
              const Pairs<Space>& pairs, View<Space, Scalar**> features, Workspace<Space> workspace,
              const Schedule& schedule = {}) {
   const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, true, features.data());
-  detail::expect_workspace(workspace, featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
+  detail::expect_workspace(workspace,
+                           featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
   if (features.size() == 0) return;
   if constexpr (detail::uses_tiles<Space, Schedule>) {
     detail::featsum_tiles(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);

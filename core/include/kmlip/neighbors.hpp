@@ -40,7 +40,8 @@ struct NeighborArrays {
 namespace detail {
 
 template <class Space, class Scalar>
-Traversal traversal_of(const Systems<Space, Scalar>& systems, double cutoff, View<Space, SearchSummary> summary, Workspace<Space> workspace) {
+Traversal traversal_of(const Systems<Space, Scalar>& systems, double cutoff, View<Space, SearchSummary> summary,
+                       Workspace<Space> workspace) {
   if (!(cutoff > 0) || !std::isfinite(cutoff)) {
     throw std::invalid_argument("kmlip: cutoff must be positive and finite; got " + std::to_string(cutoff));
   }
@@ -93,16 +94,20 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
 }
 
 /// Needed only with second_order.
-inline std::int64_t reverse_pairs_workspace(std::int64_t n_pairs) { return n_pairs * std::int64_t{sizeof(std::int32_t)}; }
+inline std::int64_t reverse_pairs_workspace(std::int64_t n_pairs) {
+  return n_pairs * std::int64_t{sizeof(std::int32_t)};
+}
 
 /// Writes the list. Takes the arguments of count_neighbors as that left them, and the summary as read from
 /// it, which must hold no fault.
 template <class Space, class Scalar>
 void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, double cutoff,
                      Argument<Space, const std::int32_t*> offsets, const SearchSummary& summary,
-                     const NeighborArrays<Space>& output, Workspace<Space> workspace, Workspace<Space> reverse_workspace) {
+                     const NeighborArrays<Space>& output, Workspace<Space> workspace,
+                     Workspace<Space> reverse_workspace) {
   using namespace detail;
-  if (summary.fault() != 0) throw std::invalid_argument("kmlip: the count ended in fault " + std::to_string(summary.fault()));
+  if (summary.fault() != 0)
+    throw std::invalid_argument("kmlip: the count ended in fault " + std::to_string(summary.fault()));
   const Traversal search = traversal_of(systems, cutoff, {}, workspace);
   const std::int64_t n_reverse = output.second_order.extent(0) > 0 ? summary.n_pairs : 0;
   expect_shape("offsets", offsets, std::int64_t{search.n_atoms} + 1);
@@ -114,9 +119,14 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
   expect_shape("system_offsets", output.system_offsets, summary.n_systems + 1);
   expect_workspace(reverse_workspace, reverse_pairs_workspace(n_reverse));
 
-  const PairWriter writer{search, offsets.data(), output.first.data(), output.second.data(), output.shifts.data(),
+  const PairWriter writer{search,
+                          offsets.data(),
+                          output.first.data(),
+                          output.second.data(),
+                          output.shifts.data(),
                           n_reverse > 0 ? reinterpret_cast<std::int32_t*>(reverse_workspace.data()) : nullptr,
-                          output.second_order.data(), output.systems.data()};
+                          output.second_order.data(),
+                          output.systems.data()};
   launch_range("kmlip::search::write", space, search.n_atoms, WriteNeighbors{writer});
   launch_range("kmlip::search::reverse", space, n_reverse, FindReversePairs{writer});
   launch_range("kmlip::search::system_offsets", space, summary.n_systems + 1,
@@ -126,13 +136,13 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
 /// vectors[p] = positions[second] - positions[first] + shifts[p] atom_cells[first], and (padding_length, 0, 0)
 /// for padding. `atom_cells` is (atoms, 3, 3); where it is empty, `shifts` is not read.
 template <class Space, class Scalar>
-void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions, Argument<Space, const Scalar***> atom_cells,
-                  const Pairs<Space>& pairs, Argument<Space, const std::int32_t**> shifts, double padding_length,
-                  View<Space, Scalar**> vectors) {
+void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions,
+                  Argument<Space, const Scalar***> atom_cells, const Pairs<Space>& pairs,
+                  Argument<Space, const std::int32_t**> shifts, double padding_length, View<Space, Scalar**> vectors) {
   const detail::PairGroups groups = detail::geometry_groups(positions, atom_cells, pairs, shifts, vectors, false);
   detail::launch_range("kmlip::pair_vectors", space, groups.receivers.n_items,
-                       detail::PairVectors<Scalar>{groups, positions.data(), detail::data_or_null(atom_cells), shifts.data(),
-                                                   vectors.data(), Scalar(padding_length)});
+                       detail::PairVectors<Scalar>{groups, positions.data(), detail::data_or_null(atom_cells),
+                                                   shifts.data(), vectors.data(), Scalar(padding_length)});
 }
 
 /// The transpose of pair_vectors, which turns gradients for the vectors into gradients for its inputs.

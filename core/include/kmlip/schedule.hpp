@@ -19,11 +19,17 @@ struct DefaultSchedule {
   int grouping_threads = 256;
   int envsum_threads = 128;
   int envsum_sensitivities = 128;  ///< The most that one team takes.
-  int envsum_packs = 32;  ///< The most 16-byte packs of features that one team takes.
+  int envsum_packs = 32;           ///< The most 16-byte packs of features that one team takes.
   int sensesum_threads = 256;
   int sensesum_sensitivities = 128;
   int featsum_threads = 256;
   int featsum_packs = 32;
+
+  /// Tells the compiler that a pointer leads to scratch, which it cannot see through Kokkos.
+  template <class Type>
+  KOKKOS_FORCEINLINE_FUNCTION static Type* known_scratch(Type* pointer) {
+    return pointer;
+  }
 
   /// Starts a copy from global memory to scratch. Both addresses are aligned to the size of Unit.
   template <class Unit>

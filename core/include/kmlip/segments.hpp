@@ -22,7 +22,9 @@ struct SegmentArrays {
   Segments<Space> segments() const { return {ids, offsets, order, status}; }
 };
 
-inline std::int64_t group_ids_workspace(std::int64_t n_items) { return detail::bytes_of<detail::GroupingLayout>(n_items); }
+inline std::int64_t group_ids_workspace(std::int64_t n_items) {
+  return detail::bytes_of<detail::GroupingLayout>(n_items);
+}
 
 /// Groups ids (int32 or int64) in any order; each segment lists its items in ascending order. Items from
 /// `count` on are padding; pass a default-constructed view where there is none. An id out of range before
@@ -38,7 +40,8 @@ void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, c
   detail::launch_range("kmlip::group::read_ids", space, n_items + 1,
                        detail::ReadIds<Id>{ids.data(), count.data(), output.ids.data(), work.keys, output.status.data(),
                                            sizes.n_items, sizes.n_segments});
-  detail::group_keys(space, sizes.n_items, sizes.n_segments, output.offsets.data(), output.order.data(), work, schedule);
+  detail::group_keys(space, sizes.n_items, sizes.n_segments, output.offsets.data(), output.order.data(), work,
+                     schedule);
 }
 
 /// output[k] = values[ids[k]], and 0 for padding.
@@ -71,7 +74,8 @@ void segment_sum(const Space& space, Argument<Space, const Scalar**> values, con
   detail::expect_workspace(workspace, segment_sum_workspace<Scalar>(groups.n_items, n_columns));
   const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(),
                                           reinterpret_cast<Scalar*>(workspace.data()), int(n_columns)};
-  detail::launch_rows<detail::SumChunks, Schedule>("kmlip::segment_sum::chunks", space, detail::chunks_in(groups.n_items), rows);
+  detail::launch_rows<detail::SumChunks, Schedule>("kmlip::segment_sum::chunks", space,
+                                                   detail::chunks_in(groups.n_items), rows);
   detail::launch_rows<detail::SumSegments, Schedule>("kmlip::segment_sum::segments", space, groups.n_segments, rows);
 }
 

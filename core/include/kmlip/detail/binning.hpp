@@ -15,7 +15,8 @@ struct Bin {
   int along[3];
 
   KOKKOS_FORCEINLINE_FUNCTION bool operator==(const Bin& other) const {
-    return system == other.system && along[0] == other.along[0] && along[1] == other.along[1] && along[2] == other.along[2];
+    return system == other.system && along[0] == other.along[0] && along[1] == other.along[1] &&
+           along[2] == other.along[2];
   }
 
   /// Bins that follow each other along the last axis get consecutive buckets.
@@ -58,7 +59,7 @@ struct SearchState {
   SearchLayout work;
   SearchSummary* summary;
   const std::int64_t* batch;  // Null for one system.
-  std::int64_t n_systems;  // Negative where the batch decides.
+  std::int64_t n_systems;     // Negative where the batch decides.
   int n_atoms;
   int n_grids;  // 1 where all systems share one.
   double cutoff;
@@ -86,8 +87,9 @@ struct BuildGrids : SearchState {
 
   KOKKOS_FUNCTION void operator()(std::int64_t system) const {
     Grid grid{};
-    const std::int32_t fault = grid.build(cells != nullptr ? cells + system * cell_stride : nullptr, pbc != nullptr ? pbc + system * pbc_stride : nullptr,
-                                          cutoff, Kokkos::Experimental::epsilon<Scalar>::value);
+    const std::int32_t fault = grid.build(cells != nullptr ? cells + system * cell_stride : nullptr,
+                                          pbc != nullptr ? pbc + system * pbc_stride : nullptr, cutoff,
+                                          Kokkos::Experimental::epsilon<Scalar>::value);
     if (fault != 0) report(fault, system);
     work.grids[system] = fault == 0 ? grid : Grid{};
   }
@@ -101,7 +103,8 @@ struct AtomLocator : SearchState {
   KOKKOS_FUNCTION std::int32_t locate(int index, BinnedAtom& atom) const {
     const std::int64_t system = batch != nullptr ? batch[index] : 0;
     const bool descends = batch != nullptr && index > 0 && system < batch[index - 1];
-    if (descends || system < 0 || system >= max_items || (n_systems >= 0 && system >= n_systems)) return batch_malformed;
+    if (descends || system < 0 || system >= max_items || (n_systems >= 0 && system >= n_systems))
+      return batch_malformed;
     atom.index = index;
     atom.bin.system = int(system);
     atom.position = Vector3::from(positions + std::int64_t{3} * index);
@@ -119,7 +122,9 @@ struct AtomLocator : SearchState {
       wraps = wraps + grid.multiples[a] * periods;
       largest_shift = larger(largest_shift, grid.multiples[a].sum_of_magnitudes() * Kokkos::abs(periods));
     }
-    if (largest_shift > limit || larger(Kokkos::abs(wraps.x), larger(Kokkos::abs(wraps.y), Kokkos::abs(wraps.z))) >= limit) return position_too_far;
+    if (largest_shift > limit ||
+        larger(Kokkos::abs(wraps.x), larger(Kokkos::abs(wraps.y), Kokkos::abs(wraps.z))) >= limit)
+      return position_too_far;
     atom.wraps[0] = int(wraps.x);
     atom.wraps[1] = int(wraps.y);
     atom.wraps[2] = int(wraps.z);

@@ -6,7 +6,7 @@
 
 namespace kmlip::detail {
 
-template <class Scalar, class Schedule>
+template <class Scalar, int Lanes, class Schedule>
 struct EnvsumTiles {
   using Unit = Pack<Scalar>;
   static constexpr int lanes = pack_lanes<Scalar>;
@@ -17,9 +17,11 @@ struct EnvsumTiles {
   int feature_packs, feature_bits, n_feature_blocks;
   int row_tiles, sense_bits, n_row_blocks;
   int pass_pairs;
-  int sense_lanes, feature_lanes, env_lanes;
+  bool sense_in_packs;
 
-  int bytes_per_pair() const { return (feature_packs + row_tiles * packs_per_tile) * int{sizeof(Unit)} + int{sizeof(StagedPair)}; }
+  int bytes_per_pair() const {
+    return (feature_packs + row_tiles * packs_per_tile) * int{sizeof(Unit)} + int{sizeof(StagedPair)};
+  }
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -33,7 +35,7 @@ struct EnvsumTiles {
     const Slots slots = problem.receivers.slots(receiver);
     const auto blank = problem.receivers.template blank<Scalar>();
 
-    auto* features = scratch_of<Unit>(team);
+    auto* features = tiles_of<Schedule, Unit>(team);
     Unit* sense = features + pass_pairs * feature_packs;
     auto* list = reinterpret_cast<StagedPair*>(sense + pass_pairs * sense_packs);
 
@@ -49,12 +51,12 @@ struct EnvsumTiles {
         // Pairs that fit in one pass stay staged for every round.
         if (round == 0 || slots.size() > pass_pairs) {
           list_pairs<true>(team, problem.receivers, problem.senders, slots.end - left, count, list);
-          stage<Schedule, Scalar>(
-              team, {count, n_columns, feature_bits, feature_lanes},
+          stage<Schedule, Scalar, Lanes>(
+              team, {count, n_columns, feature_bits},
               [&](int k) { return problem.features + problem.features_offset(list[k].sender) + first_feature; },
               [&](int k) { return features + k * feature_packs; });
-          stage<Schedule, Scalar>(
-              team, {count, n_rows, sense_bits, sense_lanes},
+          stage_sense<Schedule, Scalar>(
+              team, sense_in_packs, {count, n_rows, sense_bits},
               [&](int k) { return problem.sense + problem.sense_offset(list[k].pair) + first_row; },
               [&](int k) { return sense + k * sense_packs; });
           finish_staging<Schedule>(team);
@@ -63,14 +65,16 @@ struct EnvsumTiles {
       }
 
       if (active) {
-        Scalar* corner = problem.output + problem.env_offset(receiver, first_row + tile * tile_rows) + first_feature + pack * lanes;
-        store_tile(sums, n_rows - tile * tile_rows, n_columns - pack * lanes, env_lanes,
-                   [&](int row) { return corner + problem.features_offset(row); });
+        Scalar* corner =
+            problem.output + problem.env_offset(receiver, first_row + tile * tile_rows) + first_feature + pack * lanes;
+        store_tile<Lanes>(sums, n_rows - tile * tile_rows, n_columns - pack * lanes,
+                          [&](int row) { return corner + problem.features_offset(row); });
       }
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void multiply(const Unit* sense, const Unit* features, int count, Unit (&sums)[tile_rows]) const {
+  KOKKOS_FORCEINLINE_FUNCTION void multiply(const Unit* sense, const Unit* features, int count,
+                                            Unit (&sums)[tile_rows]) const {
     for (int k = 0; k < count; ++k, sense += row_tiles * packs_per_tile, features += feature_packs) {
       const Unit feature = *features;
       for (int pack = 0; pack < packs_per_tile; ++pack) {
@@ -81,9 +85,9 @@ struct EnvsumTiles {
   }
 };
 
-template <class Space, class Scalar, class Schedule>
-void envsum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  using Kernel = EnvsumTiles<Scalar, Schedule>;
+template <int Lanes, class Space, class Scalar, class Schedule>
+void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  using Kernel = EnvsumTiles<Scalar, Lanes, Schedule>;
   const int all_packs = divide_up(problem.n_features, Kernel::lanes);
   const int all_tiles = divide_up(problem.n_sensitivities, Kernel::tile_rows);
   const int wanted_pairs = typical_pairs(problem.receivers);
@@ -99,16 +103,21 @@ void envsum_tiles(const Space& space, const SumProblem<Scalar>& problem, const S
   kernel.pass_pairs = even_block(wanted_pairs, schedule.scratch_bytes / kernel.bytes_per_pair());
   kernel.n_feature_blocks = divide_up(all_packs, kernel.feature_packs);
   kernel.n_row_blocks = divide_up(all_tiles, kernel.row_tiles);
-  kernel.feature_bits = ceil_log2(kernel.feature_packs);
-  kernel.sense_bits = ceil_log2(kernel.row_tiles * Kernel::packs_per_tile);
-  kernel.sense_lanes = access_lanes(problem.sense, problem.n_sensitivities);
-  kernel.feature_lanes = access_lanes(problem.features, problem.n_features);
-  kernel.env_lanes = access_lanes(problem.env, problem.n_features);
+  kernel.sense_in_packs = access_lanes(problem.sense, problem.n_sensitivities) == Kernel::lanes;
 
-  const TeamShape shape{std::int64_t{problem.receivers.n_segments} * kernel.n_row_blocks * kernel.n_feature_blocks,
-                        team_size(even_block(kernel.row_tiles * kernel.feature_packs, schedule.envsum_threads), schedule),
-                        kernel.pass_pairs * kernel.bytes_per_pair()};
+  const TeamShape shape{
+      std::int64_t{problem.receivers.n_segments} * kernel.n_row_blocks * kernel.n_feature_blocks,
+      team_size(even_block(kernel.row_tiles * kernel.feature_packs, schedule.envsum_threads), schedule),
+      kernel.pass_pairs * kernel.bytes_per_pair()};
+  kernel.feature_bits = bits_for_row(kernel.feature_packs, shape.n_threads);
+  kernel.sense_bits = bits_for_row(kernel.row_tiles * Kernel::packs_per_tile, shape.n_threads);
   launch_teams<BoundsOf<Schedule>>("kmlip::envsum::tiles", space, shape, kernel);
+}
+
+template <class Space, class Scalar, class Schedule>
+void envsum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  with_feature_lanes(problem.env, problem.features, problem.n_features,
+                     [&](auto lanes) { launch_envsum<decltype(lanes)::value>(space, problem, schedule); });
 }
 
 }  // namespace kmlip::detail

@@ -8,7 +8,7 @@
 
 namespace kmlip::detail {
 
-template <class Scalar, class Schedule>
+template <class Scalar, int Lanes, class Schedule>
 struct FeatsumTiles {
   using Unit = Pack<Scalar>;
   static constexpr int lanes = pack_lanes<Scalar>;
@@ -21,7 +21,8 @@ struct FeatsumTiles {
   int feature_packs, feature_bits, n_feature_blocks;
   int pair_tiles;
   int env_rows;  // Staged at a time, a whole number of packs.
-  int env_lanes, sense_lanes, output_lanes;
+  int depth_bits;
+  bool sense_in_packs;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -30,7 +31,7 @@ struct FeatsumTiles {
     const int n_columns = smaller(feature_packs * lanes, problem.n_features - first_feature);
     const Slots slots = problem.receivers.slots(receiver);
 
-    auto* env = scratch_of<Unit>(team);
+    auto* env = tiles_of<Schedule, Unit>(team);
     Unit* sense = env + env_rows * feature_packs;
     auto* list = reinterpret_cast<StagedPair*>(sense + pair_tiles * tile_packs);
     const int tile = team.team_rank() / feature_packs;
@@ -48,16 +49,16 @@ struct FeatsumTiles {
         const int depth = smaller(env_rows, problem.n_sensitivities - first_row);
         const Scalar* block_env = problem.env + problem.env_offset(receiver, first_row) + first_feature;
         if (first_row > 0) team.team_barrier();
-        stage<Schedule, Scalar>(
-            team, {depth, n_columns, feature_bits, env_lanes},
-            [&](int row) { return block_env + problem.features_offset(row); },
+        stage<Schedule, Scalar, Lanes>(
+            team, {depth, n_columns, feature_bits}, [&](int row) { return block_env + problem.features_offset(row); },
             [&](int row) { return env + row * feature_packs; });
-        stage<Schedule, Scalar>(
-            team, {count, depth, depth_bits, sense_lanes},
+        stage_sense<Schedule, Scalar>(
+            team, sense_in_packs, {count, depth, depth_bits},
             [&](int k) { return problem.sense + problem.sense_offset(list[k].pair) + first_row; },
-            [&](int k) { return sense + k * depth_packs + k / tile_pairs; });
+            [&](int k) { return sense + k * depth_packs + unsigned(k) / tile_pairs; });
         // The zeros that fill up the last pack of sense must not meet a stale NaN.
-        for (int k = depth * feature_packs + team.team_rank(); k < round_up(depth, lanes) * feature_packs; k += team.team_size()) {
+        for (int k = depth * feature_packs + team.team_rank(); k < round_up(depth, lanes) * feature_packs;
+             k += team.team_size()) {
           env[k] = Unit::filled(0);
         }
         finish_staging<Schedule>(team);
@@ -65,13 +66,14 @@ struct FeatsumTiles {
       }
 
       if (!active) continue;
-      store_tile(sums, count - tile * tile_pairs, n_columns - pack * lanes, output_lanes, [&](int k) {
+      store_tile<Lanes>(sums, count - tile * tile_pairs, n_columns - pack * lanes, [&](int k) {
         return pair_rows + problem.features_offset(list[tile * tile_pairs + k].pair) + first_feature + pack * lanes;
       });
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void multiply(const Unit* sense, const Unit* env, int n_packs, Unit (&sums)[tile_pairs]) const {
+  KOKKOS_FORCEINLINE_FUNCTION void multiply(const Unit* sense, const Unit* env, int n_packs,
+                                            Unit (&sums)[tile_pairs]) const {
     for (int pack = 0; pack < n_packs; ++pack, env += lanes * feature_packs) {
       Unit rows[lanes];
       for (int lane = 0; lane < lanes; ++lane) rows[lane] = env[lane * feature_packs];
@@ -83,9 +85,10 @@ struct FeatsumTiles {
   }
 };
 
-template <class Space, class Scalar, class Schedule>
-void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
-  using Kernel = FeatsumTiles<Scalar, Schedule>;
+template <int Lanes, class Space, class Scalar, class Schedule>
+void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows,
+                    const Schedule& schedule) {
+  using Kernel = FeatsumTiles<Scalar, Lanes, Schedule>;
   constexpr int pack_bytes = sizeof(Pack<Scalar>);
   constexpr int tile_bytes = Kernel::tile_packs * pack_bytes + Kernel::tile_pairs * int{sizeof(StagedPair)};
   const int n_threads = smaller(schedule.featsum_threads, Schedule::thread_limit);
@@ -95,22 +98,28 @@ void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar
   kernel.problem = problem;
   kernel.pair_rows = pair_rows;
   kernel.feature_packs = even_block(all_packs, smaller(schedule.featsum_packs, n_threads));
-  kernel.feature_bits = ceil_log2(kernel.feature_packs);
   kernel.n_feature_blocks = divide_up(all_packs, kernel.feature_packs);
   kernel.env_rows = even_block(divide_up(problem.n_sensitivities, Kernel::lanes), depth_packs) * Kernel::lanes;
   const int env_bytes = kernel.env_rows * kernel.feature_packs * pack_bytes;
   const int most_tiles = smaller(n_threads / kernel.feature_packs, (schedule.scratch_bytes - env_bytes) / tile_bytes);
   kernel.pair_tiles = even_block(divide_up(typical_pairs(problem.receivers), Kernel::tile_pairs), most_tiles);
-  kernel.env_lanes = access_lanes(problem.env, problem.n_features);
-  kernel.sense_lanes = access_lanes(problem.sense, problem.n_sensitivities);
-  kernel.output_lanes = access_lanes(pair_rows, problem.n_features);
+  kernel.sense_in_packs = access_lanes(problem.sense, problem.n_sensitivities) == Kernel::lanes;
 
   const TeamShape shape{std::int64_t{problem.receivers.n_segments} * kernel.n_feature_blocks,
                         team_size(kernel.pair_tiles * kernel.feature_packs, schedule),
                         env_bytes + kernel.pair_tiles * tile_bytes};
+  kernel.feature_bits = bits_for_row(kernel.feature_packs, shape.n_threads);
+  kernel.depth_bits = bits_for_row(depth_packs, shape.n_threads);
   launch_teams<BoundsOf<Schedule>>("kmlip::featsum::tiles", space, shape, kernel);
-  launch_rows<SumSegments, Schedule>("kmlip::featsum::by_sender", space, problem.senders.n_segments,
-                                     RowArguments<Scalar>{problem.senders, pair_rows, problem.output, nullptr, problem.n_features});
+}
+
+template <class Space, class Scalar, class Schedule>
+void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
+  with_feature_lanes(problem.env, pair_rows, problem.n_features,
+                     [&](auto lanes) { launch_featsum<decltype(lanes)::value>(space, problem, pair_rows, schedule); });
+  launch_rows<SumSegments, Schedule>(
+      "kmlip::featsum::by_sender", space, problem.senders.n_segments,
+      RowArguments<Scalar>{problem.senders, pair_rows, problem.output, nullptr, problem.n_features});
 }
 
 }  // namespace kmlip::detail

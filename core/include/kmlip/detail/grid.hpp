@@ -113,7 +113,8 @@ struct Grid {
       const Vector3 normal = lattice.vectors[(a + 1) % 3].cross(lattice.vectors[(a + 2) % 3]);
       const Vector3 reciprocal = normal * (1 / normal.dot(lattice.vectors[a]));
       const double periods = cutoff * bin_margin * reciprocal.length();  // That one cutoff spans.
-      const double bins = lattice.periodic[a] ? smaller(larger(Kokkos::floor(1 / periods), 1.0), double(max_distance_in_cells)) : 0;
+      const double bins =
+          lattice.periodic[a] ? smaller(larger(Kokkos::floor(1 / periods), 1.0), double(max_distance_in_cells)) : 0;
       const double steps = lattice.periodic[a] ? larger(Kokkos::ceil(periods), 1.0) : 1;
       stencil *= 2 * steps + 1;
       if (!(stencil <= double(max_items))) return too_many_pairs;

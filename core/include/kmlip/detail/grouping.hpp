@@ -63,7 +63,8 @@ struct CountDigits : RadixPass {
     Kokkos::parallel_for(Kokkos::TeamThreadRange(team, length(tile)),
                          [&](int k) { add_in_team(team, counts[digit_of(keys[tile * radix_tile + k])], 1); });
     team.team_barrier();
-    Kokkos::parallel_for(digits, [&](int digit) { digit_starts[digit * team.league_size() + tile] = int(counts[digit]); });
+    Kokkos::parallel_for(digits,
+                         [&](int digit) { digit_starts[digit * team.league_size() + tile] = int(counts[digit]); });
   }
 };
 

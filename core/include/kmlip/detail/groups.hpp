@@ -38,9 +38,13 @@ struct Groups {
   }
 
   /// The id of an item that belongs to a segment.
-  KOKKOS_FORCEINLINE_FUNCTION int id(int item) const { return int(smaller(unsigned(ids[item]), unsigned(n_segments - 1))); }
+  KOKKOS_FORCEINLINE_FUNCTION int id(int item) const {
+    return int(smaller(unsigned(ids[item]), unsigned(n_segments - 1)));
+  }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool in_a_segment(std::int64_t item) const { return ids[item] >= 0 && ids[item] < n_segments; }
+  KOKKOS_FORCEINLINE_FUNCTION bool in_a_segment(std::int64_t item) const {
+    return ids[item] >= 0 && ids[item] < n_segments;
+  }
 
   /// What every sum starts from: 0, or NaN after a fault.
   template <class Scalar>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
+#include <cstdint>
 
 namespace kmlip::detail {
 
@@ -24,6 +25,11 @@ KOKKOS_FORCEINLINE_FUNCTION constexpr Integer smaller(Integer a, Integer b) {
 template <class Integer>
 KOKKOS_FORCEINLINE_FUNCTION constexpr Integer larger(Integer a, Integer b) {
   return a < b ? b : a;
+}
+
+/// The product of two sizes. Unsigned, it is a single instruction on a GPU.
+KOKKOS_FORCEINLINE_FUNCTION constexpr std::int64_t wide_product(int a, int b) {
+  return std::int64_t(std::uint64_t{std::uint32_t(a)} * std::uint32_t(b));
 }
 
 /// The size of the blocks that split `total` as evenly as possible with none above `limit`. At least 1.

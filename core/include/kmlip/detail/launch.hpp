@@ -53,8 +53,7 @@ void launch_teams(const char* label, const Space& space, const TeamShape& shape,
   launch(label, policy, kernel);
 }
 
-/// The start of a team's scratch. Asking for no bytes cannot fail, so the compiler sees that the pointer is
-/// never null and addresses it as scratch, not as generic memory.
+/// The start of a team's scratch.
 template <class Type, class Team>
 KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
   return static_cast<Type*>(team.team_shmem().get_shmem_aligned(0, scratch_alignment, 0));

@@ -32,7 +32,8 @@ struct alignas(Lanes * sizeof(Scalar)) Pack {
 template <class Scalar>
 int access_lanes(const Scalar* data, std::int64_t n_columns) {
   int lanes = pack_lanes<Scalar>;
-  while (lanes > 1 && (n_columns % lanes != 0 || reinterpret_cast<std::uintptr_t>(data) % (lanes * sizeof(Scalar)) != 0)) {
+  while (lanes > 1 &&
+         (n_columns % lanes != 0 || reinterpret_cast<std::uintptr_t>(data) % (lanes * sizeof(Scalar)) != 0)) {
     lanes /= 2;
   }
   return lanes;

@@ -94,7 +94,7 @@ struct RowArguments {
   int n_columns;
 
   KOKKOS_FORCEINLINE_FUNCTION const Scalar* row_in(int slot) const {
-    return input + std::int64_t{groups.item(slot)} * n_columns;
+    return input + wide_product(groups.item(slot), n_columns);
   }
 };
 
@@ -104,7 +104,8 @@ struct GatherRows : RowArguments<Scalar> {
     const RowPart<Scalar, Lanes> part(index, this->n_columns);
     const Groups& groups = this->groups;
     const bool real = *groups.status == 0 && groups.in_a_segment(part.row);
-    part.copy(groups.blank<Scalar>(), real ? this->input + groups.ids[part.row] * this->n_columns : nullptr, this->output);
+    part.copy(groups.blank<Scalar>(), real ? this->input + groups.ids[part.row] * this->n_columns : nullptr,
+              this->output);
   }
 };
 
@@ -113,7 +114,9 @@ struct GatherRows : RowArguments<Scalar> {
 // makes start / row_chunk a unique row of `chunk_sums`.
 inline constexpr int row_chunk = 256;
 
-KOKKOS_FORCEINLINE_FUNCTION constexpr int chunks_in(int n_slots) { return n_slots >= 2 * row_chunk ? n_slots / row_chunk : 0; }
+KOKKOS_FORCEINLINE_FUNCTION constexpr int chunks_in(int n_slots) {
+  return n_slots >= 2 * row_chunk ? n_slots / row_chunk : 0;
+}
 
 template <class Scalar, int Lanes>
 struct SumChunks : RowArguments<Scalar> {
@@ -128,7 +131,8 @@ struct SumChunks : RowArguments<Scalar> {
     if (last_slot < slots.begin || chunk >= chunks_in(slots.size())) return;
     const int begin = slots.begin + chunk * row_chunk;
     const int count = chunk + 1 == chunks_in(slots.size()) ? slots.end - begin : row_chunk;
-    part.sum(Scalar(0), count, [&](int k) { return this->row_in(begin + k); }, this->chunk_sums);
+    part.sum(
+        Scalar(0), count, [&](int k) { return this->row_in(begin + k); }, this->chunk_sums);
   }
 };
 
@@ -140,10 +144,13 @@ struct SumSegments : RowArguments<Scalar> {
     const Slots slots = groups.slots(int(part.row));
     const auto blank = groups.blank<Scalar>();
     if (this->chunk_sums != nullptr && chunks_in(slots.size()) > 0) {
-      const auto chunk = [&](int k) { return this->chunk_sums + std::int64_t{slots.begin / row_chunk + k} * this->n_columns; };
+      const auto chunk = [&](int k) {
+        return this->chunk_sums + std::int64_t{slots.begin / row_chunk + k} * this->n_columns;
+      };
       part.sum(blank, chunks_in(slots.size()), chunk, this->output);
     } else {
-      part.sum(blank, slots.size(), [&](int k) { return this->row_in(slots.begin + k); }, this->output);
+      part.sum(
+          blank, slots.size(), [&](int k) { return this->row_in(slots.begin + k); }, this->output);
     }
   }
 };
@@ -152,7 +159,8 @@ template <template <class, int> class Kernel, class Schedule, class Space, class
 void launch_rows(const char* label, const Space& space, std::int64_t n_rows, const RowArguments<Scalar>& rows) {
   with_row_lanes<Schedule, Space>(rows.input, rows.output, rows.n_columns, [&](auto lanes) {
     constexpr int n_lanes = decltype(lanes)::value;
-    launch_range(label, space, n_rows * RowPart<Scalar, n_lanes>::per_row(rows.n_columns), Kernel<Scalar, n_lanes>{rows});
+    launch_range(label, space, n_rows * RowPart<Scalar, n_lanes>::per_row(rows.n_columns),
+                 Kernel<Scalar, n_lanes>{rows});
   });
 }
 

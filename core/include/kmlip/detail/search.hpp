@@ -12,7 +12,8 @@ namespace kmlip::detail {
 /// The square below which a length, rounded as sqrt rounds it, is under the cutoff.
 inline double squared_threshold(double cutoff) {
   double threshold = cutoff * cutoff;
-  while (threshold > 0 && std::sqrt(std::nextafter(threshold, 0.0)) >= cutoff) threshold = std::nextafter(threshold, 0.0);
+  while (threshold > 0 && std::sqrt(std::nextafter(threshold, 0.0)) >= cutoff)
+    threshold = std::nextafter(threshold, 0.0);
   while (std::sqrt(threshold) < cutoff) threshold = std::nextafter(threshold, HUGE_VAL);
   return threshold;
 }
@@ -28,7 +29,8 @@ struct Traversal : SearchState {
   double threshold;
 
   /// Every rounding is spelled out, so that (i, j, S) and (j, i, -S) agree exactly, in every kernel and backend.
-  KOKKOS_FORCEINLINE_FUNCTION static double squared_length(const Vector3& from, const Vector3& to, const int (&shift)[3], const Vector3 (&cell)[3]) {
+  KOKKOS_FORCEINLINE_FUNCTION static double squared_length(const Vector3& from, const Vector3& to,
+                                                           const int (&shift)[3], const Vector3 (&cell)[3]) {
     const auto component = [&](double difference, double a, double b, double c) {
       return difference + Kokkos::fma(double(shift[2]), c, Kokkos::fma(double(shift[1]), b, shift[0] * a));
     };
@@ -63,16 +65,20 @@ struct Traversal : SearchState {
   }
 
   template <class Visit>
-  KOKKOS_FORCEINLINE_FUNCTION void visit_bin(const BinnedAtom& center, const Grid& grid, const Bin& bin, const Vector3& image, int step, const Visit& visit) const {
+  KOKKOS_FORCEINLINE_FUNCTION void visit_bin(const BinnedAtom& center, const Grid& grid, const Bin& bin,
+                                             const Vector3& image, int step, const Visit& visit) const {
     const int bucket = bin.bucket(work.n_buckets);
-    const int base[3] = {center.wraps[0] + int(image.x), center.wraps[1] + int(image.y), center.wraps[2] + int(image.z)};
+    const int base[3] = {center.wraps[0] + int(image.x), center.wraps[1] + int(image.y),
+                         center.wraps[2] + int(image.z)};
     const int end = work.bucket_offsets[bucket + 1];
     for (int slot = work.bucket_offsets[bucket]; slot < end; ++slot) {
       const BinnedAtom& other = work.atoms[slot];
       if (!(other.bin == bin)) continue;
-      Neighbor neighbor{other.index, {base[0] - other.wraps[0], base[1] - other.wraps[1], base[2] - other.wraps[2]}, step, 0};
+      Neighbor neighbor{
+          other.index, {base[0] - other.wraps[0], base[1] - other.wraps[1], base[2] - other.wraps[2]}, step, 0};
       neighbor.squared_length = squared_length(center.position, other.position, neighbor.shift, grid.cell);
-      const bool is_self = other.index == center.index && (neighbor.shift[0] | neighbor.shift[1] | neighbor.shift[2]) == 0;
+      const bool is_self =
+          other.index == center.index && (neighbor.shift[0] | neighbor.shift[1] | neighbor.shift[2]) == 0;
       if (neighbor.squared_length < threshold && !is_self) visit(neighbor);
     }
   }
@@ -103,8 +109,9 @@ struct CountNeighbors : Traversal {
         clump += same_cell && 4 * neighbor.squared_length < threshold ? 1 : 0;
       });
       constexpr int cheap_row = 1024;  // Shorter rows cannot add up to a long wait, so they spare the atomic.
-      too_many = clump * clump > double(max_items) ||
-                 (n_pairs > cheap_row && Kokkos::atomic_fetch_add(&summary->pairs_so_far, n_pairs) + n_pairs > max_items);
+      too_many =
+          clump * clump > double(max_items) ||
+          (n_pairs > cheap_row && Kokkos::atomic_fetch_add(&summary->pairs_so_far, n_pairs) + n_pairs > max_items);
     }
     if (too_many) report(too_many_pairs, center.bin.system);
     return too_many ? 0 : int(n_pairs);
@@ -130,7 +137,7 @@ struct PairWriter : Traversal {
   std::int64_t* first;
   std::int64_t* second;
   std::int32_t* shifts;
-  std::int32_t* steps;    // Null with no `reverse`.
+  std::int32_t* steps;  // Null with no `reverse`.
   std::int32_t* reverse;
   std::int64_t* systems;
 };

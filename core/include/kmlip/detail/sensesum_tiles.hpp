@@ -6,7 +6,7 @@
 
 namespace kmlip::detail {
 
-template <class Scalar, class Schedule>
+template <class Scalar, int Lanes, class Schedule>
 struct SensesumTiles {
   using Unit = Pack<Scalar>;
   static constexpr int lanes = pack_lanes<Scalar>;
@@ -18,9 +18,10 @@ struct SensesumTiles {
   SumProblem<Scalar> problem;
   int row_tiles, n_row_blocks;
   int pair_tiles;
-  int env_lanes, feature_lanes, sense_lanes;
+  int depth_bits;
+  bool sense_in_packs;
 
-  KOKKOS_FORCEINLINE_FUNCTION static int row_start(int row) { return row * depth_packs + row / side; }
+  KOKKOS_FORCEINLINE_FUNCTION static int row_start(int row) { return row * depth_packs + int(unsigned(row) / side); }
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -37,7 +38,7 @@ struct SensesumTiles {
     const auto blank = problem.receivers.template blank<Scalar>();
     const Scalar* block_env = problem.env + problem.env_offset(receiver, first_row);
 
-    auto* env = scratch_of<Unit>(team);
+    auto* env = tiles_of<Schedule, Unit>(team);
     Unit* features = env + row_tiles * tile_packs;
     auto* list = reinterpret_cast<StagedPair*>(features + pair_tiles * tile_packs);
 
@@ -58,45 +59,53 @@ struct SensesumTiles {
       for (int first_feature = 0; first_feature < problem.n_features; first_feature += depth_packs * lanes) {
         const int depth = smaller(depth_packs * lanes, problem.n_features - first_feature);
         if (first_feature > 0) team.team_barrier();
-        stage<Schedule, Scalar>(
-            team, {n_rows, depth, depth_bits, env_lanes},
+        stage<Schedule, Scalar, Lanes>(
+            team, {n_rows, depth, depth_bits},
             [&](int row) { return block_env + problem.features_offset(row) + first_feature; },
             [&](int row) { return env + row_start(row); });
-        stage<Schedule, Scalar>(
-            team, {count, depth, depth_bits, feature_lanes},
+        stage<Schedule, Scalar, Lanes>(
+            team, {count, depth, depth_bits},
             [&](int k) { return problem.features + problem.features_offset(list[k].sender) + first_feature; },
             [&](int k) { return features + row_start(k); });
         finish_staging<Schedule>(team);
-        if (active) multiply(env + row_tile * tile_packs, features + pair_tile * tile_packs, divide_up(depth, lanes), sums);
+        if (active)
+          multiply(env + row_tile * tile_packs, features + pair_tile * tile_packs, divide_up(depth, lanes), sums);
       }
 
       if (!active) continue;
       for (int pack = 0; pack < packs_per_side; ++pack) {
         const int row = row_tile * side + pack * lanes;
-        store_tile(sums[pack], count - pair_tile * side, n_rows - row, sense_lanes, [&](int k) {
+        const auto target = [&](int k) {
           return problem.output + problem.sense_offset(list[pair_tile * side + k].pair) + first_row + row;
-        });
+        };
+        if (sense_in_packs) {
+          store_tile<lanes>(sums[pack], count - pair_tile * side, n_rows - row, target);
+        } else {
+          store_tile<1>(sums[pack], count - pair_tile * side, n_rows - row, target);
+        }
       }
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static void multiply(const Unit* env, const Unit* features, int n_packs, Unit (&sums)[packs_per_side][side]) {
+  KOKKOS_FORCEINLINE_FUNCTION static void multiply(const Unit* env, const Unit* features, int n_packs,
+                                                   Unit (&sums)[packs_per_side][side]) {
     for (int pack = 0; pack < n_packs; ++pack) {
       Unit rows[side];
       for (int row = 0; row < side; ++row) rows[row] = env[row * depth_packs + pack];
       for (int k = 0; k < side; ++k) {
         const Unit feature = features[k * depth_packs + pack];
         for (int lane = 0; lane < lanes; ++lane) {
-          for (int row = 0; row < side; ++row) sums[row / lanes][k].lane[row % lanes] += rows[row].lane[lane] * feature.lane[lane];
+          for (int row = 0; row < side; ++row)
+            sums[row / lanes][k].lane[row % lanes] += rows[row].lane[lane] * feature.lane[lane];
         }
       }
     }
   }
 };
 
-template <class Space, class Scalar, class Schedule>
-void sensesum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  using Kernel = SensesumTiles<Scalar, Schedule>;
+template <int Lanes, class Space, class Scalar, class Schedule>
+void launch_sensesum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  using Kernel = SensesumTiles<Scalar, Lanes, Schedule>;
   constexpr int tile_bytes = Kernel::tile_packs * int{sizeof(Pack<Scalar>)} + Kernel::side * int{sizeof(StagedPair)};
   const int n_threads = smaller(schedule.sensesum_threads, Schedule::thread_limit);
   const int scratch_tiles = schedule.scratch_bytes / tile_bytes;
@@ -110,15 +119,20 @@ void sensesum_tiles(const Space& space, const SumProblem<Scalar>& problem, const
   const int most_twos = smaller(n_threads / kernel.row_tiles, scratch_tiles - kernel.row_tiles) / 2;
   const int twos = even_block(divide_up(typical_pairs(problem.receivers), 2 * Kernel::side), most_twos);
   kernel.pair_tiles = n_threads > 1 ? 2 * twos : 1;
-  kernel.env_lanes = access_lanes(problem.env, problem.n_features);
-  kernel.feature_lanes = access_lanes(problem.features, problem.n_features);
-  kernel.sense_lanes = access_lanes(problem.sense, problem.n_sensitivities);
+  kernel.sense_in_packs = access_lanes(problem.sense, problem.n_sensitivities) == Kernel::lanes;
 
   // A list of nothing but padding still needs a team to blank it.
   const TeamShape shape{larger<std::int64_t>(std::int64_t{problem.receivers.n_segments} * kernel.n_row_blocks, 1),
                         team_size(kernel.row_tiles * kernel.pair_tiles, schedule),
                         (kernel.row_tiles + kernel.pair_tiles) * tile_bytes};
+  kernel.depth_bits = bits_for_row(depth_packs, shape.n_threads);
   launch_teams<BoundsOf<Schedule>>("kmlip::sensesum::tiles", space, shape, kernel);
+}
+
+template <class Space, class Scalar, class Schedule>
+void sensesum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  with_feature_lanes(problem.env, problem.features, problem.n_features,
+                     [&](auto lanes) { launch_sensesum<decltype(lanes)::value>(space, problem, schedule); });
 }
 
 }  // namespace kmlip::detail

@@ -67,7 +67,8 @@ struct Simd {
 
   /// products[r][c] = the dot product of left[r] and right[c].
   template <int Left, int Right>
-  void dot_rows(const Scalar* const (&left)[Left], const Scalar* const (&right)[Right], Scalar (&products)[Left][Right]) const {
+  void dot_rows(const Scalar* const (&left)[Left], const Scalar* const (&right)[Right],
+                Scalar (&products)[Left][Right]) const {
     Vector sums[Left * Right] = {};
     const auto add = [&](int start, const auto& keep) {
       Vector others[Right];
@@ -80,12 +81,14 @@ struct Simd {
     add(last_start, [&](Vector vector) { return fresh(vector); });
     for (int start = 0; start < last_start; start += Lanes) add(start, [](Vector vector) { return vector; });
     static_assert(Left * Right % Lanes == 0);
-    for (int k = 0; k < Left * Right; k += Lanes) store(reinterpret_cast<Scalar*>(products) + k, lane_sums<Lanes>(sums + k));
+    for (int k = 0; k < Left * Right; k += Lanes)
+      store(reinterpret_cast<Scalar*>(products) + k, lane_sums<Lanes>(sums + k));
   }
 
  private:
   template <bool Add, int Vectors, class Factor, class Source, class Target>
-  void combine_tile(int first, int count, int n_rows, int depth, const Factor& factor, const Source& source, const Target& target) const {
+  void combine_tile(int first, int count, int n_rows, int depth, const Factor& factor, const Source& source,
+                    const Target& target) const {
     if constexpr (Vectors > 1) {
       if (count < Vectors) return combine_tile<Add, Vectors - 1>(first, count, n_rows, depth, factor, source, target);
     }

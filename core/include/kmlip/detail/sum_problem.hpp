@@ -23,10 +23,10 @@ struct SumProblem {
   int n_features;
 
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t env_offset(int receiver, int sensitivity) const {
-    return (std::int64_t{receiver} * n_sensitivities + sensitivity) * n_features;
+    return (wide_product(receiver, n_sensitivities) + sensitivity) * n_features;
   }
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t sense_offset(int pair) const { return std::int64_t{pair} * n_sensitivities; }
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t features_offset(int row) const { return std::int64_t{row} * n_features; }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t sense_offset(int pair) const { return wide_product(pair, n_sensitivities); }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t features_offset(int row) const { return wide_product(row, n_features); }
 
   /// Writes this worker's share of the rows of `sense` that belong to padding.
   KOKKOS_FORCEINLINE_FUNCTION void blank_padding(int worker, int n_workers, int lane, int n_lanes) const {
@@ -49,7 +49,8 @@ SumProblem<Scalar> sum_problem(View<Space, const Scalar***> env, View<Space, con
   expect_size("the number of features", n_features, max_channels);
   expect_shape("sense", sense, groups.receivers.n_items, n_sensitivities);
   expect_shape("env", env, groups.receivers.n_segments, n_sensitivities, n_features);
-  return {groups.receivers, groups.senders, env.data(), sense.data(), features.data(), output, int(n_sensitivities), int(n_features)};
+  return {groups.receivers, groups.senders, env.data(),           sense.data(),
+          features.data(),  output,         int(n_sensitivities), int(n_features)};
 }
 
 }  // namespace kmlip::detail

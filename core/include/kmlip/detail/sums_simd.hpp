@@ -22,7 +22,8 @@ struct PairOffsets {
 template <class Team>
 Slots share_of(const Team& team, const Groups& groups) {
   const auto boundary = [&](int rank) {
-    const std::int64_t work = (std::int64_t{groups.start(groups.n_segments)} + groups.n_segments) * rank / team.league_size();
+    const std::int64_t work =
+        (std::int64_t{groups.start(groups.n_segments)} + groups.n_segments) * rank / team.league_size();
     return partition_point(0, groups.n_segments, [&](int k) { return std::int64_t{groups.start(k)} + k < work; });
   };
   return {boundary(team.league_rank()), boundary(team.league_rank() + 1)};
@@ -30,7 +31,8 @@ Slots share_of(const Team& team, const Groups& groups) {
 
 /// Calls multiply(count, is_first) for each pass over the pairs of a receiver whose sender is in `senders`.
 template <class Scalar, class Multiply>
-void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots senders, PairOffsets& offsets, const Multiply& multiply) {
+void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots senders, PairOffsets& offsets,
+                   const Multiply& multiply) {
   const Slots slots = problem.receivers.slots(receiver);
   for (int slot = slots.begin; slot < slots.end;) {
     const bool is_first = slot == slots.begin;
@@ -58,7 +60,8 @@ struct EnvsumSimd {
     const Slots mine = share_of(team, problem.receivers);
     for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
       if (problem.receivers.slots(receiver).size() == 0 || *problem.receivers.status != 0) {
-        std::fill_n(problem.output + problem.env_offset(receiver, 0), problem.env_offset(1, 0), problem.receivers.template blank<Scalar>());
+        std::fill_n(problem.output + problem.env_offset(receiver, 0), problem.env_offset(1, 0),
+                    problem.receivers.template blank<Scalar>());
         continue;
       }
       for_each_pass(problem, receiver, {0, problem.senders.n_segments}, offsets, [&](int count, bool is_first) {
@@ -98,10 +101,12 @@ struct SensesumSimd {
       for_each_pass(problem, receiver, {0, problem.senders.n_segments}, offsets, [&](int count, bool /*is_first*/) {
         if (blank) {
           for (int k = 0; k < count; ++k) {
-            std::fill_n(problem.output + offsets.sense[k], problem.n_sensitivities, problem.receivers.template blank<Scalar>());
+            std::fill_n(problem.output + offsets.sense[k], problem.n_sensitivities,
+                        problem.receivers.template blank<Scalar>());
           }
         } else {
-          for (int first = 0; first < problem.n_sensitivities; first += tile_rows) multiply(simd, receiver, first, offsets, count);
+          for (int first = 0; first < problem.n_sensitivities; first += tile_rows)
+            multiply(simd, receiver, first, offsets, count);
         }
       });
     }
@@ -110,10 +115,12 @@ struct SensesumSimd {
   void multiply(const Simd<Scalar, Lanes>& simd, int receiver, int first, const PairOffsets& offsets, int count) const {
     const int n_rows = smaller(tile_rows, problem.n_sensitivities - first);
     const Scalar* env[tile_rows];
-    for (int r = 0; r < tile_rows; ++r) env[r] = problem.env + problem.env_offset(receiver, first + smaller(r, n_rows - 1));
+    for (int r = 0; r < tile_rows; ++r)
+      env[r] = problem.env + problem.env_offset(receiver, first + smaller(r, n_rows - 1));
     for (int pair = 0; pair < count; pair += tile_pairs) {
       const Scalar* features[tile_pairs];
-      for (int k = 0; k < tile_pairs; ++k) features[k] = problem.features + offsets.features[smaller(pair + k, count - 1)];
+      for (int k = 0; k < tile_pairs; ++k)
+        features[k] = problem.features + offsets.features[smaller(pair + k, count - 1)];
       Scalar products[tile_pairs][tile_rows];
       simd.dot_rows(features, env, products);
       for (int k = 0; k < smaller(tile_pairs, count - pair); ++k) {
@@ -148,10 +155,11 @@ struct FeatsumSimd {
       for_each_pass(problem, receiver, mine, offsets, [&](int count, bool /*is_first*/) {
         for (int pair = 0; pair < count; pair += Rows::tile_rows) {
           const Scalar* sense[Rows::tile_rows];
-          for (int r = 0; r < Rows::tile_rows; ++r) sense[r] = problem.sense + offsets.sense[smaller(pair + r, count - 1)];
+          for (int r = 0; r < Rows::tile_rows; ++r)
+            sense[r] = problem.sense + offsets.sense[smaller(pair + r, count - 1)];
           simd.template combine_rows<true>(
-              smaller(Rows::tile_rows, count - pair), problem.n_sensitivities, [&](int r, int k) { return sense[r][k]; },
-              [&](int k) { return env + problem.features_offset(k); },
+              smaller(Rows::tile_rows, count - pair), problem.n_sensitivities,
+              [&](int r, int k) { return sense[r][k]; }, [&](int k) { return env + problem.features_offset(k); },
               [&](int r) { return problem.output + offsets.features[pair + r]; });
         }
       });

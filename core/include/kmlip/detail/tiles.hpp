@@ -8,6 +8,7 @@
 #include <kmlip/detail/integers.hpp>
 #include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/pack.hpp>
+#include <type_traits>
 
 namespace kmlip::detail {
 
@@ -15,8 +16,7 @@ template <class Schedule>
 using BoundsOf = Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::resident_teams>;
 
 /// The packs per row that are staged at a time along a summed dimension: one cache line.
-inline constexpr int depth_bits = 3;
-inline constexpr int depth_packs = 1 << depth_bits;
+inline constexpr int depth_packs = 8;
 
 /// The pairs that a pass should hold for most receivers to need only one.
 inline int typical_pairs(const Groups& receivers) {
@@ -30,43 +30,66 @@ int team_size(int n_threads, const Schedule& schedule) {
   return smaller(round_up(n_threads, schedule.team_granule), Schedule::thread_limit);
 }
 
-template <class Schedule, int Lanes, class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION void stage_in_parts(Pack<Scalar>* target, const Scalar* source, int n_valid) {
-  using Part = Pack<Scalar, Lanes>;
-  for (int k = 0; k < pack_lanes<Scalar>; k += Lanes) {
-    auto* part = reinterpret_cast<Part*>(target->lane + k);
-    if (k < n_valid) {
-      Schedule::start_copy(part, reinterpret_cast<const Part*>(source + k));
-    } else {
-      *part = Part::filled(0);
-    }
+/// Calls `run` with the widest access that suits rows of features in both arrays, as a constant.
+template <class Scalar, class Run>
+void with_feature_lanes(const Scalar* one, const Scalar* other, int n_features, const Run& run) {
+  const int lanes = smaller(access_lanes(one, n_features), access_lanes(other, n_features));
+  if (lanes == pack_lanes<Scalar>) {
+    run(std::integral_constant<int, pack_lanes<Scalar>>{});
+  } else if (lanes == pack_lanes<Scalar> / 2) {
+    run(std::integral_constant<int, pack_lanes<Scalar> / 2>{});
+  } else {
+    run(std::integral_constant<int, 1>{});
   }
+}
+
+/// 2^bits threads stage a row, which spares them a division.
+inline int bits_for_row(int n_packs, int n_threads) {
+  return smaller(ceil_log2(n_packs), ceil_log2(n_threads & -n_threads));
+}
+
+template <class Schedule, class Type, class Team>
+KOKKOS_FORCEINLINE_FUNCTION Type* tiles_of(const Team& team) {
+  return Schedule::known_scratch(scratch_of<Type>(team));
 }
 
 /// A block of rows on its way to scratch.
 struct Staging {
   int n_rows;
-  int width;     // In scalars. The last pack of a row is filled up with zeros.
-  int row_bits;  // 2^row_bits threads take a row, which spares a division.
-  int lanes;     // Per aligned access.
+  int width;  // In scalars. The last pack of a row is filled up with zeros.
+  int row_bits;
 };
 
-template <class Schedule, class Scalar, class Team, class Source, class Target>
-KOKKOS_FORCEINLINE_FUNCTION void stage(const Team& team, const Staging& block, const Source& source, const Target& target) {
+/// Starts to copy the rows source(k) to target(k), Lanes scalars at a time.
+template <class Schedule, class Scalar, int Lanes, class Team, class Source, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void stage(const Team& team, const Staging& block, const Source& source,
+                                       const Target& target) {
+  using Part = Pack<Scalar, Lanes>;
   constexpr int lanes = pack_lanes<Scalar>;
-  const auto each_pack = [&](const auto& copy) {
-    for (int index = team.team_rank(); index < block.n_rows << block.row_bits; index += team.team_size()) {
-      const int row = index >> block.row_bits;
-      const int pack = index & ((1 << block.row_bits) - 1);
-      if (pack * lanes < block.width) copy(target(row) + pack, source(row) + pack * lanes, block.width - pack * lanes);
+  const int row_threads = 1 << block.row_bits;
+  for (int pack = team.team_rank() & (row_threads - 1); pack * lanes < block.width; pack += row_threads) {
+    for (int row = team.team_rank() >> block.row_bits; row < block.n_rows; row += team.team_size() >> block.row_bits) {
+      const auto* from = reinterpret_cast<const Part*>(source(row) + pack * lanes);
+      auto* to = reinterpret_cast<Part*>(target(row) + pack);
+      for (int part = 0; part < lanes / Lanes; ++part) {
+        if (part == 0 || pack * lanes + part * Lanes < block.width) {
+          Schedule::start_copy(to + part, from + part);
+        } else {
+          to[part] = Part::filled(0);
+        }
+      }
     }
-  };
-  if (block.lanes == lanes) {
-    each_pack([](Pack<Scalar>* to, const Scalar* from, int /*n_valid*/) { stage_in_parts<Schedule, lanes>(to, from, lanes); });
-  } else if (block.lanes == lanes / 2) {
-    each_pack([](Pack<Scalar>* to, const Scalar* from, int n_valid) { stage_in_parts<Schedule, lanes / 2>(to, from, n_valid); });
+  }
+}
+
+/// Rows of sensitivities are a small part of the traffic, so their alignment is left to run time.
+template <class Schedule, class Scalar, class Team, class Source, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void stage_sense(const Team& team, bool in_packs, const Staging& block,
+                                             const Source& source, const Target& target) {
+  if (in_packs) {
+    stage<Schedule, Scalar, pack_lanes<Scalar>>(team, block, source, target);
   } else {
-    each_pack([](Pack<Scalar>* to, const Scalar* from, int n_valid) { stage_in_parts<Schedule, 1>(to, from, n_valid); });
+    stage<Schedule, Scalar, 1>(team, block, source, target);
   }
 }
 
@@ -76,29 +99,17 @@ KOKKOS_FORCEINLINE_FUNCTION void finish_staging(const Team& team) {
   team.team_barrier();
 }
 
-template <int Lanes, class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION void store_in_parts(Scalar* target, const Pack<Scalar>& pack, int n_valid) {
-  for (int k = 0; k < pack_lanes<Scalar>; k += Lanes) {
-    Pack<Scalar, Lanes> part;
-    for (int lane = 0; lane < Lanes; ++lane) part.lane[lane] = pack.lane[k + lane];
-    if (k < n_valid) *reinterpret_cast<Pack<Scalar, Lanes>*>(target + k) = part;
-  }
-}
-
-/// Stores up to n_valid scalars of each of the first n_rows packs, `lanes` at a time.
-template <class Scalar, int Rows, class Target>
-KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], int n_rows, int n_valid, int lanes, const Target& target) {
-  const auto each_row = [&](const auto& store) {
-    for (int row = 0; row < Rows; ++row) {
-      if (row < n_rows) store(target(row), tile[row]);
+/// Stores up to n_valid scalars of each of the first n_rows packs, Lanes at a time.
+template <int Lanes, class Scalar, int Rows, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], int n_rows, int n_valid,
+                                            const Target& target) {
+  using Part = Pack<Scalar, Lanes>;
+  for (int row = 0; row < Rows; ++row) {
+    for (int k = 0; k < pack_lanes<Scalar>; k += Lanes) {
+      Part part;
+      for (int lane = 0; lane < Lanes; ++lane) part.lane[lane] = tile[row].lane[k + lane];
+      if (row < n_rows && k < n_valid) *reinterpret_cast<Part*>(target(row) + k) = part;
     }
-  };
-  if (lanes == pack_lanes<Scalar>) {
-    each_row([&](Scalar* to, const Pack<Scalar>& pack) { store_in_parts<pack_lanes<Scalar>>(to, pack, n_valid); });
-  } else if (lanes == pack_lanes<Scalar> / 2) {
-    each_row([&](Scalar* to, const Pack<Scalar>& pack) { store_in_parts<pack_lanes<Scalar> / 2>(to, pack, n_valid); });
-  } else {
-    each_row([&](Scalar* to, const Pack<Scalar>& pack) { store_in_parts<1>(to, pack, n_valid); });
   }
 }
 
@@ -110,7 +121,8 @@ struct alignas(8) StagedPair {
 
 /// Lists the pairs of `count` slots. The caller's barrier must have ended all use of the list before.
 template <bool WithSenders, class Team>
-KOKKOS_FORCEINLINE_FUNCTION void list_pairs(const Team& team, const Groups& receivers, const Groups& senders, int begin, int count, StagedPair* list) {
+KOKKOS_FORCEINLINE_FUNCTION void list_pairs(const Team& team, const Groups& receivers, const Groups& senders, int begin,
+                                            int count, StagedPair* list) {
   for (int k = team.team_rank(); k < count; k += team.team_size()) {
     const int pair = receivers.item(begin + k);
     list[k] = {pair, WithSenders ? senders.id(pair) : 0};
