@@ -1,0 +1,31 @@
+# `make demo` trains a model and `make test` runs every test. Both first set up what they need in .venv.
+PYTHON ?= python3
+TORCH ?= torch==2.11.0
+BIN := $(CURDIR)/.venv/bin
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python
+export PATH := $(BIN):$(PATH)
+export CMAKE_GENERATOR := Ninja
+
+.PHONY: demo test install
+
+demo: install
+	$(INSTALL) -r pyproject.toml --extra examples
+	python examples/train_hipnn.py
+
+test: install
+	$(INSTALL) -r pyproject.toml --extra test
+	cmake --preset openmp -DKMLIP_TORCH=ON -DKMLIP_DEVICE=none -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build --preset openmp
+	ctest --preset openmp
+	gpu=$$(python -c 'import kmlip, torch; print(torch.cuda.is_available() and kmlip.build_info()["device_backend"] or "")') && \
+	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu && ctest --preset $$gpu; fi
+	python -m pytest
+
+install: .venv/ready
+	$(BIN)/python -m pip install --no-build-isolation --no-deps --force-reinstall --verbose .
+
+.venv/ready:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install uv
+	$(INSTALL) '$(TORCH)' scikit-build-core 'cmake>=3.25' ninja
+	touch $@

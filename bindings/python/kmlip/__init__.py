@@ -1,0 +1,23 @@
+"""Portable kernels for machine-learned interatomic potentials, as differentiable PyTorch operators."""
+
+from kmlip import interop, nn
+from kmlip._library import build_info
+from kmlip._message_passing import envsum, featsum, sensesum
+from kmlip._neighbors import neighbor_list, pair_vectors
+from kmlip._pairs import Pairs
+from kmlip._segments import Segments, gather_rows, segment_sum
+
+__all__ = [
+    "Pairs",
+    "Segments",
+    "build_info",
+    "envsum",
+    "featsum",
+    "gather_rows",
+    "interop",
+    "neighbor_list",
+    "nn",
+    "pair_vectors",
+    "segment_sum",
+    "sensesum",
+]

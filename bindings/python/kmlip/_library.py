@@ -1,0 +1,52 @@
+"""Loads the compiled operators."""
+
+from pathlib import Path
+from typing import TypedDict
+
+import torch
+
+_FOLDER = Path(__file__).parent / "_lib"
+_REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall <kmlip's source folder>"
+
+
+def _load() -> str:
+    try:
+        built_for = (_FOLDER / "torch_version.txt").read_text().strip()
+    except FileNotFoundError:
+        raise ImportError(f"kmlip in {_FOLDER.parent} has no compiled libraries. Install it: {_REBUILD}") from None
+    # Torch's C++ interface changes with its minor version.
+    if built_for.split(".")[:2] != torch.__version__.split(".")[:2]:
+        raise ImportError(
+            f"kmlip was built for torch {built_for}, but this is torch {torch.__version__}. Build it again: {_REBUILD}"
+        )
+    torch.ops.load_library(str(_FOLDER / "libkmlip_torch.so"))
+    return built_for
+
+
+_TORCH_VERSION = _load()
+ops = torch.ops.kmlip
+
+
+class BuildInfo(TypedDict):
+    version: str
+    torch: str
+    kokkos: str
+    host_backend: str
+    host_architecture: str
+    device_backend: str | None
+    device_architecture: str | None
+
+
+def build_info() -> BuildInfo:
+    """The versions, backends and architectures that this copy was built with. It touches no GPU."""
+    version, host, host_architecture, kokkos, device, device_architecture = ops._build_facts()
+    has_device = device != "none"
+    return BuildInfo(
+        version=version,
+        torch=_TORCH_VERSION,
+        kokkos=kokkos,
+        host_backend=host,
+        host_architecture=host_architecture,
+        device_backend=device if has_device else None,
+        device_architecture=device_architecture if has_device else None,
+    )

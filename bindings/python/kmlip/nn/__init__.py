@@ -1,0 +1,7 @@
+"""Networks and layers built on the operators."""
+
+from kmlip.nn._hipnn import Hipnn
+from kmlip.nn._interaction import HipnnInteraction
+from kmlip.nn._prediction import Prediction
+
+__all__ = ["Hipnn", "HipnnInteraction", "Prediction"]

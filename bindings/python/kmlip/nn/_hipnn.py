@@ -1,0 +1,197 @@
+"""The HIP-NN potential."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor, nn
+
+from kmlip._neighbors import Periodicity, neighbor_list
+from kmlip._pairs import Pairs
+from kmlip._record import expect_type
+from kmlip._segments import expect_indices
+from kmlip.nn._interaction import HipnnInteraction, expect_count
+from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict
+from kmlip.nn._storage import load_model, save_model
+
+_FORMAT = "kmlip.nn.Hipnn"
+
+
+class _Residual(nn.Module):
+    def __init__(self, base_layer: nn.Module, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.base_layer = base_layer
+        self.res_layer = nn.Linear(out_features, out_features)
+        self.adjust_layer = (
+            nn.Linear(in_features, out_features, bias=False) if in_features != out_features else nn.Identity()
+        )
+
+    def forward(self, features: Tensor, *context: Tensor | Pairs) -> Tensor:
+        update = self.res_layer(nn.functional.softplus(self.base_layer(features, *context)))
+        return cast(Tensor, update + self.adjust_layer(features))
+
+
+def _atom_layer(n_features: int) -> _Residual:
+    linear = nn.Linear(n_features, n_features)
+    nn.init.xavier_normal_(linear.weight)
+    return _Residual(linear, n_features, n_features)
+
+
+class Hipnn(nn.Module):
+    """HIP-NN: residual blocks of one interaction and some atom layers, with a linear energy head on each.
+
+    `blocks` has the state-dict keys of hippynn's `Hipnn`, and `heads` those of its `HEnergy.layers`.
+    `reference_energies` holds one energy per element, which is added to every atom's and stays float64.
+
+    Args:
+        elements: The atomic numbers that the model knows.
+        cutoff: The reach of one interaction.
+        n_features: The width of every layer.
+        n_sensitivities: The number of radial functions.
+        n_interactions: The number of blocks.
+        n_atom_layers: The dense layers in a block.
+        soft_min, soft_max: As for `HipnnInteraction`.
+    """
+
+    elements: Tensor
+    reference_energies: Tensor
+
+    def __init__(
+        self,
+        elements: Iterable[int],
+        *,
+        cutoff: float,
+        n_features: int,
+        n_sensitivities: int,
+        n_interactions: int = 2,
+        n_atom_layers: int = 3,
+        soft_min: float = 0.75,
+        soft_max: float | None = None,
+    ) -> None:
+        super().__init__()
+        numbers = [operator.index(element) for element in elements]
+        if not numbers or len(set(numbers)) != len(numbers):
+            raise ValueError(f"elements must hold distinct atomic numbers, at least one; got {numbers}")
+        expect_count("n_features", n_features)
+        expect_count("n_interactions", n_interactions)
+        expect_count("n_atom_layers", n_atom_layers, least=0)
+        self.cutoff = float(cutoff)
+        radial: dict[str, Any] = {
+            "cutoff": self.cutoff,
+            "n_sensitivities": n_sensitivities,
+            "soft_min": float(soft_min),
+            "soft_max": None if soft_max is None else float(soft_max),
+        }
+        self._arguments = {
+            "elements": numbers,
+            "n_features": n_features,
+            "n_interactions": n_interactions,
+            "n_atom_layers": n_atom_layers,
+            **radial,
+        }
+        self.register_buffer("elements", torch.tensor(numbers))
+        self.register_buffer("reference_energies", torch.zeros(len(numbers), dtype=torch.float64))
+
+        self.blocks = nn.ModuleList()
+        self.heads = nn.ModuleList([nn.Linear(len(numbers), 1, bias=False)])
+        nn.init.zeros_(self.heads.get_parameter("0.weight"))  # It corrects the reference energies.
+        for width in [len(numbers)] + [n_features] * (n_interactions - 1):
+            interaction = _Residual(HipnnInteraction(width, n_features, **radial), width, n_features)
+            self.blocks.append(nn.ModuleList([interaction, *(_atom_layer(n_features) for _ in range(n_atom_layers))]))
+            self.heads.append(nn.Linear(n_features, 1))
+
+    def forward(
+        self,
+        numbers: Tensor,
+        positions: Tensor,
+        cell: Tensor | None = None,
+        pbc: Periodicity | None = None,
+        batch: Tensor | None = None,
+        *,
+        pairs: Pairs | None = None,
+        forces: bool = True,
+        stress: bool = False,
+    ) -> Prediction:
+        """Takes atomic numbers, and the rest as `neighbor_list` does.
+
+        With `pairs` there is no search, `pbc` is not used, and nothing is read from the device: a fault then turns
+        results to NaN, and the prediction's `check()` raises it.
+        """
+        self._check_atoms(numbers, positions)
+        one_hot = numbers.unsqueeze(1) == self.elements
+        unknown = ~one_hot.any(1, keepdim=True)
+        if pairs is None:
+            if unknown.any():
+                known, other = self.elements.tolist(), numbers[unknown[:, 0]].unique().tolist()
+                raise ValueError(f"numbers must hold only the model's elements, {known}; got {other}")
+            pairs = neighbor_list(positions, self.cutoff, cell, pbc, batch)
+            status = pairs.status
+        else:
+            status = _faults_of(pairs, batch) | unknown.any().int() * UNKNOWN_ELEMENT
+            unknown = unknown | (status & OTHER_BATCH != 0)
+        features = one_hot.to(positions.dtype).masked_fill(unknown, torch.nan)
+        references = (one_hot * self.reference_energies).sum(1)
+
+        def atom_energies(vectors: Tensor) -> Tensor:
+            return self._learned_energies(features, vectors, pairs).double() + references
+
+        return predict(atom_energies, positions, cell, pairs, status, forces=forces, stress=stress)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the architecture and the weights. A failure leaves an older file as it was."""
+        save_model(path, _FORMAT, self._arguments, self)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads what `save` wrote, onto the CPU and in the dtype that it had."""
+        arguments, state = load_model(path, _FORMAT)
+        model = cls(**arguments)
+        model.load_state_dict(state, assign=True)
+        return model
+
+    def _check_atoms(self, numbers: Tensor, positions: Tensor) -> None:
+        expect_indices("numbers", numbers)
+        expect_type("positions", positions, Tensor)
+        if positions.shape != (numbers.shape[0], 3):
+            raise ValueError(
+                f"positions must have shape ({numbers.shape[0]}, 3), like numbers; got {tuple(positions.shape)}"
+            )
+        weight = next(self.heads.parameters())
+        if positions.dtype != weight.dtype:
+            raise TypeError(f"positions must have the model's dtype, {weight.dtype}; got {positions.dtype}")
+        if positions.device != weight.device or numbers.device != weight.device:
+            raise ValueError(
+                f"numbers and positions must be on the model's device, {weight.device}; got {numbers.device} and {positions.device}"
+            )
+
+    def _learned_energies(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
+        first_head, *heads = self.heads
+        energies: Tensor = first_head(features)
+        for block, head in zip(self.blocks, heads, strict=True):
+            interaction, *atom_layers = cast(nn.ModuleList, block)
+            features = interaction(features, vectors, pairs)
+            for layer in atom_layers:
+                features = layer(features)
+            energies = energies + head(features)
+        return energies.squeeze(1)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # float() and to(dtype) would round the reference energies.
+        references = self.reference_energies
+        super()._apply(fn, recurse)
+        if self.reference_energies.dtype != torch.float64:
+            self.reference_energies = references.to(self.reference_energies.device)
+        return self
+
+
+def _faults_of(pairs: Pairs, batch: Tensor | None) -> Tensor:
+    expect_type("pairs", pairs, Pairs)
+    if pairs.n_centers != pairs.n_atoms:
+        raise ValueError(f"pairs must have no ghost atoms; got {pairs.n_centers} centers among {pairs.n_atoms} atoms")
+    if batch is None:
+        return pairs.status
+    if pairs.batch is None or pairs.batch.shape != batch.shape:
+        raise ValueError("pairs must have been made with this batch: pass batch and n_systems to Pairs")
+    return pairs.status | (pairs.batch != batch).any().int() * OTHER_BATCH

@@ -1,0 +1,13 @@
+add_library(kmlip_torch SHARED src/arguments.cpp src/backends.cpp src/library.cpp src/message_passing.cpp
+                               src/neighbors.cpp src/pair_vectors.cpp src/segments.cpp)
+add_library(kmlip::torch ALIAS kmlip_torch)
+set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)
+target_compile_features(kmlip_torch PUBLIC cxx_std_20)
+target_compile_definitions(kmlip_torch PRIVATE KMLIP_VERSION="${PROJECT_VERSION}"
+                                               KMLIP_DEVICE_LIBRARY="${KMLIP_DEVICE_LIBRARY}"
+                                               KMLIP_DEVICE_ARCH="${device_arch}")
+target_include_directories(kmlip_torch PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+                                              "$<INSTALL_INTERFACE:include>")
+target_link_libraries(kmlip_torch PUBLIC "$<BUILD_INTERFACE:kmlip_libtorch>"
+                      PRIVATE "$<BUILD_INTERFACE:kmlip_backend_interface>" ${CMAKE_DL_LIBS})
+add_dependencies(kmlip_torch kmlip_backend)

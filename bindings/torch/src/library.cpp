@@ -1,0 +1,44 @@
+// What belongs to no family: autocast, and the facts of the build.
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends.hpp"
+#include "operator.hpp"
+
+namespace kmlip::ops {
+namespace {
+
+void widen_and_call(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  for (auto argument = stack->end() - std::ssize(handle.schema().arguments()); argument != stack->end(); ++argument) {
+    if (!argument->isTensor()) continue;
+    const at::Tensor& tensor = argument->toTensor();
+    if (tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16))
+      *argument = tensor.to(at::kFloat);
+  }
+  handle.callBoxed(stack);
+}
+
+// The GPU library is not opened for this: it needs a driver, which a login node lacks.
+std::vector<std::string> build_facts() {
+  const auto& host = table_for<backend::Runtime>(at::kCPU);
+  return {KMLIP_VERSION, host.backend, host.architecture, host.kokkos_version, KMLIP_DEVICE_LIBRARY, KMLIP_DEVICE_ARCH};
+}
+
+std::int64_t launch_count(c10::Device device) { return table_for<backend::Runtime>(device).launch_count(); }
+
+}  // namespace
+
+void register_autocast(torch::Library& library, const char* name) {
+  for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA}) {
+    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<widen_and_call>()));
+  }
+}
+
+TORCH_LIBRARY(kmlip, library) {
+  library.def("_build_facts() -> str[]", build_facts);
+  library.def("_launch_count(Device device) -> int", launch_count);
+}
+
+}  // namespace kmlip::ops

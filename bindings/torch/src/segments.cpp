@@ -1,0 +1,181 @@
+// group_ids, check_status, gather_rows and segment_sum.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/zeros.h>
+
+#include <kmlip/backend/segments.hpp>
+#include <kmlip/status.hpp>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "backends.hpp"
+#include "operator.hpp"
+
+namespace kmlip::ops {
+namespace {
+
+using backend::SegmentsTable;
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> group_ids_kernel(const at::Tensor& given, c10::SymInt n,
+                                                                            const OptionalTensor& count) {
+  expect_integers({"ids", given});
+  expect_dimensions({"ids", given}, 1, "(items,)");
+  expect_within_limit("the length of ids", given.sym_size(0));
+  expect_within_limit("n", n);
+  if (count) {
+    expect_same_device({"count", *count}, {"ids", given});
+    expect_dtype({"count", *count}, at::kLong);
+    expect_dimensions({"count", *count}, 0, "()");
+  }
+  at::Tensor ids = allocate(given.sym_sizes(), given, at::kLong);
+  at::Tensor offsets = allocate({n + 1}, given, at::kInt);
+  at::Tensor order = allocate(given.sym_sizes(), given, at::kInt);
+  at::Tensor status = at::zeros({}, offsets.options());
+  if (!given.is_meta()) {
+    const Target target(given.device());
+    const auto& table = target.table<SegmentsTable>();
+    const at::Tensor input = given.contiguous();
+    const Workspace workspace(table.group_ids_workspace(input.size(0)), input);
+    table.group_ids(target.launch(),
+                    {data_of(input), input.scalar_type() == at::kInt, data_of<std::int64_t>(tensor_of(count)),
+                     input.size(0), n.expect_int(), data_of<std::int64_t>(ids), data_of<std::int32_t>(offsets),
+                     data_of<std::int32_t>(order), data_of<std::int32_t>(status), workspace.bytes()});
+  }
+  return {ids, offsets, order, status};
+}
+
+// Only `status` is read unless it holds a fault. The rest serves to name the culprit.
+at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10::SymIntArrayRef sizes,
+                               const std::vector<std::string>& names, const c10::List<OptionalTensor>& counts) {
+  expect_dtype({"status", status}, at::kInt);
+  TORCH_CHECK_VALUE(ids.size() == sizes.size() && ids.size() == names.size() && ids.size() == counts.size(),
+                    "ids, sizes, names and counts must be equally long");
+  if (status.is_meta()) return status.clone();
+  Target(status.device()).expect_to_read("Checking indices");
+  const int faults = status.item<std::int32_t>();
+  if (faults == 0) return status.clone();
+
+  for (std::size_t k = 0; k < ids.size(); ++k) {
+    const std::int64_t length = ids[k].size(0);
+    const OptionalTensor count = counts[k];
+    const std::int64_t n_real = count ? count->item<std::int64_t>() : length;
+    TORCH_CHECK_VALUE(n_real >= 0 && n_real <= length, "count must be from 0 to the length of ", names[k], ", ", length,
+                      "; got ", n_real);
+    const at::Tensor real = ids[k].narrow(0, 0, n_real);
+    const at::Tensor culprits = ((real < 0) | (real >= sizes[k].expect_int())).nonzero();
+    if (culprits.size(0) == 0) continue;
+    const auto index = culprits[0].item<std::int64_t>();
+    TORCH_CHECK_INDEX(false, names[k], " must hold indices in [0, ", sizes[k], "); got ",
+                      real[index].item<std::int64_t>(), " at position ", index);
+  }
+  TORCH_CHECK_INDEX(false, "an index, count or int32 shift was out of range when these indices were grouped (status ",
+                    faults, ")");
+}
+
+// Summing is the transpose of gathering, so one function of each kind serves both.
+template <bool Sums>
+at::Tensor rows_kernel(const at::Tensor& given, const at::Tensor& ids, const at::Tensor& offsets,
+                       const OptionalTensor& order, const at::Tensor& status) {
+  const Named named{"values", given};
+  const backend::Precision precision = precision_of(named);
+  const Segments segments = checked(Segments{ids, offsets, tensor_of(order), status}, named);
+  TORCH_CHECK_VALUE(given.dim() > 0, "values must have at least one dimension; got a scalar");
+  c10::SymDimVector shape(given.sym_sizes());
+  shape[0] = Sums ? n_items_of(segments) : n_segments_of(segments);
+  expect_shape(named, shape, Sums ? "(items, ...)" : "(segments, ...)");
+  shape[0] = Sums ? n_segments_of(segments) : n_items_of(segments);
+  at::Tensor output = allocate(shape, given);
+  if (given.is_meta()) return output;
+
+  const Target target(given.device());
+  const auto& table = target.table<SegmentsTable>();
+  const at::Tensor values = given.contiguous();
+  backend::RowsCall call{precision,
+                         data_of(values),
+                         data_of(segments, offsets.size(0) - 1),
+                         c10::multiply_integers(values.sizes().slice(1)),
+                         data_of(output),
+                         {}};
+  const Workspace workspace(Sums ? table.segment_sum_workspace(call) : 0, values);
+  call.workspace = workspace.bytes();
+  (Sums ? table.segment_sum : table.gather_rows)(target.launch(), call);
+  return output;
+}
+
+template <bool Sums>
+at::Tensor call_rows(const at::Tensor& values, const Segments& segments) {
+  static const auto handle = find_operator<decltype(rows_kernel<Sums>)>(Sums ? "segment_sum" : "gather_rows");
+  return handle.call(values, segments.ids, segments.offsets, optional_of(segments.order), segments.status);
+}
+
+template <bool Sums>
+struct Rows : torch::autograd::Function<Rows<Sums>> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& values, const Segments& segments) {
+    context->save_for_backward({segments.ids, segments.offsets, segments.order, segments.status});
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return call_rows<Sums>(values, segments);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    return {call_rows<!Sums>(gradients[0], {saved[0], saved[1], saved[2], saved[3]}), {}};
+  }
+};
+
+template <bool Sums>
+at::Tensor rows_autograd(const at::Tensor& values, const at::Tensor& ids, const at::Tensor& offsets,
+                         const OptionalTensor& order, const at::Tensor& status) {
+  const Segments segments{ids, offsets, tensor_of(order), status};
+  if (is_differentiated(values)) return Rows<Sums>::apply(values, segments);
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  return call_rows<Sums>(values, segments);
+}
+
+Segments group_unchecked(const at::Tensor& ids, std::int64_t n) {
+  static const auto handle = find_operator<decltype(group_ids_kernel)>("group_ids");
+  Segments segments;
+  std::tie(segments.ids, segments.offsets, segments.order, segments.status) = handle.call(ids, n, std::nullopt);
+  return segments;
+}
+
+}  // namespace
+
+Segments group_ids(const at::Tensor& ids, std::int64_t n) {
+  Segments segments = group_unchecked(ids, n);
+  check_status_kernel(segments.status, {segments.ids}, {n}, {"ids"}, c10::List<OptionalTensor>({std::nullopt}));
+  return segments;
+}
+
+Pairs group_pairs(const at::Tensor& first, const at::Tensor& second, std::int64_t n_atoms) {
+  expect_shape({"second", second}, first.sym_sizes(), "(pairs,)");
+  expect_same_device({"second", second}, {"first", first});
+  Pairs pairs{group_unchecked(first, n_atoms), group_unchecked(second, n_atoms), n_atoms, {}, {}};
+  pairs.by_first.status = pairs.by_second.status = check_status_kernel(
+      pairs.by_first.status | pairs.by_second.status, {pairs.by_first.ids, pairs.by_second.ids}, {n_atoms, n_atoms},
+      {"first", "second"}, c10::List<OptionalTensor>({std::nullopt, std::nullopt}));
+  return pairs;
+}
+
+at::Tensor gather_rows(const at::Tensor& values, const Segments& segments) {
+  return call_rows<false>(values, segments);
+}
+
+at::Tensor segment_sum(const at::Tensor& values, const Segments& segments) { return call_rows<true>(values, segments); }
+
+TORCH_LIBRARY_FRAGMENT(kmlip, library) {
+  library.def(
+      "group_ids(Tensor ids, SymInt n, Tensor? count) -> (Tensor ids, Tensor offsets, Tensor order, Tensor status)",
+      {at::Tag::pt2_compliant_tag});
+  library.def("check_status(Tensor status, Tensor[] ids, SymInt[] sizes, str[] names, Tensor?[] counts) -> Tensor",
+              {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe});
+  library.def("gather_rows(Tensor values, Tensor ids, Tensor offsets, Tensor? order, Tensor status) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  library.def("segment_sum(Tensor values, Tensor ids, Tensor offsets, Tensor? order, Tensor status) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  register_kernel(library, "group_ids", TORCH_FN(group_ids_kernel));
+  register_kernel(library, "check_status", TORCH_FN(check_status_kernel));
+  register_differentiable(library, "gather_rows", TORCH_FN(rows_kernel<false>), TORCH_FN(rows_autograd<false>));
+  register_differentiable(library, "segment_sum", TORCH_FN(rows_kernel<true>), TORCH_FN(rows_autograd<true>));
+}
+
+}  // namespace kmlip::ops
