@@ -1,0 +1,1 @@
+"""The data handling and the training loop that the examples share."""

@@ -1,0 +1,115 @@
+"""Reads labelled frames from any file that ASE reads, and names the frame that is at fault."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import ase.io
+import numpy as np
+import torch
+from ase import Atoms
+from ase.io.formats import filetype, open_with_compression
+
+import kmlip
+from common.frames import DataError, Frame
+
+_SAME_PLACE = 1e-3  # Atoms closer than this have no finite energy.
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", errors="replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data[:4]:
+        raise ValueError("it is binary, or UTF-16 without a byte-order mark; save it as UTF-8")
+    return data.decode("utf-8", errors="replace").replace("\ufeff", "")
+
+
+def _xyz_frames(path: Path) -> Iterator[Atoms]:
+    """ASE takes a blank line for the end of an XYZ file and drops the rest, so it gets one frame at a time."""
+    with open_with_compression(str(path), "rb") as file:
+        lines = io.StringIO(_decoded(file.read()), newline=None).readlines()
+    start = 0
+    while start < len(lines):
+        header = lines[start].strip(" \t\n\x1a")
+        if not header:
+            start += 1
+            continue
+        if not header.isdecimal():
+            raise ValueError(f"line {start + 1} should hold the number of atoms; got {header[:40]!r}")
+        end = start + 2 + int(header)
+        if end > len(lines):
+            raise ValueError(f"the file ends within the {header} atoms that line {start + 1} announces")
+        while end < len(lines) and lines[end].lstrip().startswith("VEC"):
+            end += 1
+        yield cast(Atoms, ase.io.read(io.StringIO("".join(lines[start:end])), format="extxyz"))
+        start = end
+
+
+def _atoms_in(path: Path) -> Iterator[Atoms]:
+    # An absolute path, because ASE takes some relative names for the addresses of database servers.
+    kind = filetype(str(path.absolute()))
+    if kind in ("xyz", "extxyz"):
+        yield from _xyz_frames(path)
+    else:
+        yield from ase.io.iread(path.absolute(), ":", format=kind, do_not_split_by_at_sign=True)
+
+
+def _label(atoms: Atoms, key: str, meaning: str, shape: tuple[int, ...]) -> torch.Tensor:
+    # Not get_forces(), which would zero the forces of constrained atoms.
+    stored: dict[str, Any] = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
+    if key not in stored:
+        others = ", ".join(sorted(set(stored) - {"numbers", "positions"})) or "no labels"
+        raise ValueError(
+            f"the {meaning} label {key!r} is missing; the frame has {others}. Name it with --{meaning}-key"
+        )
+    try:
+        values = np.asarray(stored[key])
+        if values.dtype == bool:
+            raise TypeError
+        values = values.astype(np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"the {meaning} label {key!r} is not a number; got {str(stored[key])[:40]!r}") from None
+    if values.shape != shape and not (shape == () and values.size == 1):
+        raise ValueError(f"the {meaning} label {key!r} must have shape {shape}; got {values.shape}")
+    if not np.isfinite(values).all():
+        where = f" for atom {np.argwhere(~np.isfinite(values))[0, 0]}" if shape else ""
+        raise ValueError(f"the {meaning} label {key!r} is not finite{where}")
+    return torch.tensor(values.reshape(shape))
+
+
+def frame_of(atoms: Atoms, energy_key: str = "energy", force_key: str = "forces") -> Frame:
+    if not len(atoms):
+        raise ValueError("it has no atoms")
+    frame = Frame(
+        numbers=torch.tensor(atoms.numbers, dtype=torch.int64),
+        positions=torch.tensor(atoms.positions),
+        cell=torch.tensor(atoms.cell[:]),
+        pbc=torch.tensor(atoms.pbc),
+        energy=_label(atoms, energy_key, "energy", ()),
+        forces=_label(atoms, force_key, "force", (len(atoms), 3)),
+    )
+    # The search also refuses positions and cells that training could not use.
+    overlaps = kmlip.neighbor_list(frame.positions, _SAME_PLACE, frame.cell, frame.pbc, by_second=False)
+    if len(overlaps.first):
+        raise ValueError(f"atoms {int(overlaps.first[0])} and {int(overlaps.second[0])} are in the same place")
+    return frame
+
+
+def read_frames(path: Path, energy_key: str, force_key: str) -> list[Frame]:
+    if not path.exists():
+        raise DataError(f"{path} does not exist")
+    frames: list[Frame] = []
+    try:
+        if path.is_dir() or path.stat().st_size:
+            for atoms in _atoms_in(path):
+                frames.append(frame_of(atoms, energy_key, force_key))
+    except Exception as error:  # ASE's readers raise every kind.
+        cause = str(error) if type(error) is ValueError else f"ASE cannot read it ({type(error).__name__}: {error})"
+        raise DataError(f"{path}, frame {len(frames)}: {cause}") from error
+    if not frames:
+        raise DataError(f"{path} holds no frames")
+    return frames
