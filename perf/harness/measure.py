@@ -1,0 +1,94 @@
+"""Measures time, memory and launches of a call, and the ceilings of the hardware."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+WARM_UP = 3
+MOST_REPEATS = 41
+
+Call = Callable[[], object]
+
+
+class Timing(NamedTuple):
+    median_ms: float
+    spread_ms: float  # Between the quartiles.
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+
+
+def time_of(call: Call, device: torch.device) -> Timing:
+    """Wall time to the end of the work, after warm-up. Slow calls are repeated less often."""
+    for _ in range(WARM_UP):
+        call()
+    times: list[float] = []
+    while len(times) < 5 or (len(times) < MOST_REPEATS and sum(times) < 500):
+        synchronize(device)
+        start = time.perf_counter()
+        call()
+        synchronize(device)
+        times.append(1e3 * (time.perf_counter() - start))
+    low, median, high = statistics.quantiles(times, n=4)
+    return Timing(median, high - low)
+
+
+def _status_mib(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def peak_mib(call: Call, device: torch.device) -> float | None:
+    """What a call holds at its peak, result included. On a CPU that is the growth of the resident set."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    resident = _status_mib("VmRSS")
+    call()
+    return max(_status_mib("VmHWM") - resident, 0)
+
+
+def launches(call: Call, device: torch.device) -> int | None:
+    """On a GPU every kernel and copy, by torch's profiler, which slows later launches. On a CPU only kmlip's show."""
+    if device.type != "cuda":
+        before = torch.ops.kmlip._launch_count(device)
+        call()
+        return int(torch.ops.kmlip._launch_count(device) - before) or None
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        synchronize(device)
+    return sum(event.device_type == torch.autograd.DeviceType.CUDA for event in profile.events()) or None
+
+
+def copy_bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written by a copy far larger than any cache, in GB/s."""
+    source = torch.rand(2**28 if device.type == "cuda" else 2**27, device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / time_of(lambda: target.copy_(source), device).median_ms / 1e6
+
+
+def arithmetic_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """That of a large matrix product at full precision, in GFLOP/s."""
+    size = 4096 if device.type == "cuda" else 2048
+    left, right, product = torch.randn(3, size, size, dtype=dtype, device=device)
+    return 2 * size**3 / time_of(lambda: torch.mm(left, right, out=product), device).median_ms / 1e6
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    names = re.findall(r"model name\s*:\s*(.*)", Path("/proc/cpuinfo").read_text())
+    return names[0] if names else platform.machine()
