@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <array>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <kmlip/message_passing.hpp>
+
+#include "kokkos_kernels_envsum.hpp"
+#include "support.hpp"
+
+namespace kmlip::testing {
+namespace {
+
+struct Sizes {
+  int n_centers, n_atoms, n_pairs, n_sensitivities, n_features;
+  int n_padding = 0;
+  int misalignment = 0;  // In scalars.
+};
+
+template <class Scalar>
+struct Problem : Sizes {
+  Indices first, second;
+  std::vector<Scalar> env, sense, features;
+
+  explicit Problem(const Sizes& sizes) : Sizes(sizes) {
+    std::mt19937 random(n_pairs + n_features);
+    first = random_indices(random, n_pairs, n_centers);
+    second = random_indices(random, n_pairs, n_atoms);
+    first.resize(n_pairs + n_padding, -1);
+    second.resize(n_pairs + n_padding, -1);
+    env = random_values<Scalar>(random, std::int64_t{n_centers} * n_sensitivities * n_features);
+    sense = random_values<Scalar>(random, std::int64_t{n_pairs} * n_sensitivities);
+    sense.resize(first.size() * n_sensitivities, NAN);
+    features = random_values<Scalar>(random, std::int64_t{n_atoms} * n_features);
+  }
+
+  GroupedPairs grouped() const { return {first, second, n_centers, n_atoms, n_pairs}; }
+
+  std::array<Expected, 3> by_plain_loops() const {
+    std::array<Expected, 3> sums{Expected(env.size()), Expected(sense.size()), Expected(features.size())};
+    for (std::int64_t pair = 0; pair < n_pairs; ++pair) {
+      for (std::int64_t k = 0; k < std::int64_t{n_sensitivities} * n_features; ++k) {
+        const std::int64_t e = first[pair] * n_sensitivities * n_features + k;
+        const std::int64_t s = pair * n_sensitivities + k / n_features;
+        const std::int64_t f = second[pair] * n_features + k % n_features;
+        sums[0].add(e, double(sense[s]) * features[f]);
+        sums[1].add(s, double(env[e]) * features[f]);
+        sums[2].add(f, double(env[e]) * sense[s]);
+      }
+    }
+    return sums;
+  }
+};
+
+/// The three arrays of a problem on the device.
+template <class Scalar>
+struct Arrays {
+  std::array<Array<Scalar*>, 3> owners;
+  View<Space, Scalar***> env;
+  View<Space, Scalar**> sense, features;
+
+  Arrays(const Problem<Scalar>& problem, bool poison) {
+    const auto place = [&](int index, std::vector<Scalar> values) {
+      values.insert(values.begin(), problem.misalignment, NAN);
+      owners[index] = poison ? poisoned<Scalar>(std::int64_t(values.size())) : upload(values);
+      return owners[index].data() + problem.misalignment;
+    };
+    env = decltype(env)(place(0, problem.env), problem.n_centers, problem.n_sensitivities, problem.n_features);
+    sense = decltype(sense)(place(1, problem.sense), problem.first.size(), problem.n_sensitivities);
+    features = decltype(features)(place(2, problem.features), problem.n_atoms, problem.n_features);
+  }
+
+  std::array<std::vector<Scalar>, 3> values() const { return {download(env), download(sense), download(features)}; }
+};
+
+template <class Configuration, class Scalar>
+auto three_sums(const Problem<Scalar>& problem, const GroupedPairs& grouped, const Space& space,
+                std::size_t* n_launches = nullptr) {
+  const auto schedule = Configuration::schedule();
+  const Arrays<Scalar> in(problem, false);
+  const Arrays<Scalar> out(problem, true);
+  const auto workspace = poisoned<std::byte>(
+      featsum_workspace<Space, Scalar, decltype(schedule)>(std::int64_t(problem.first.size()), problem.n_features));
+  const auto run = [&] {
+    envsum(space, in.sense, in.features, grouped.pairs(), out.env, schedule);
+    sensesum(space, in.env, in.features, grouped.pairs(), out.sense, schedule);
+    featsum(space, in.env, in.sense, grouped.pairs(), out.features, workspace, schedule);
+  };
+  if (n_launches != nullptr) {
+    *n_launches = checked_launch_count(space, run);
+  } else {
+    run();
+  }
+  space.fence();
+  return out.values();
+}
+
+template <class Configuration>
+void check_against_plain_loops(const Sizes& sizes) {
+  CAPTURE(sizes.n_centers, sizes.n_atoms, sizes.n_pairs, sizes.n_sensitivities, sizes.n_features, sizes.n_padding,
+          sizes.misalignment);
+  const Problem<typename Configuration::Scalar> problem(sizes);
+  const auto actual = three_sums<Configuration>(problem, problem.grouped(), Configuration::space());
+  const auto expected = problem.by_plain_loops();
+  CHECK(expected[0].mismatches(actual[0]) == 0);
+  CHECK(expected[1].mismatches(actual[1]) == 0);
+  CHECK(expected[2].mismatches(actual[2]) == 0);
+}
+
+TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at awkward sizes", "", Configurations) {
+  const std::vector<Sizes> cases{
+      {0, 0, 0, 3, 4},         {0, 0, 0, 3, 4, 5},      {4, 4, 0, 3, 4},       {4, 4, 9, 0, 4},    {4, 4, 9, 3, 0},
+      {1, 1, 1, 1, 1},         {40, 40, 9, 5, 7},       {3, 9, 40, 6, 10, 11}, {5, 5, 90, 20, 80}, {5, 5, 90, 18, 50},
+      {5, 5, 60, 8, 16, 0, 1}, {5, 5, 60, 8, 16, 0, 2}, {2, 3, 30, 140, 9},    {2, 3, 30, 9, 140}, {1, 2, 20, 132, 132},
+      {1, 50, 3000, 5, 17},    {50, 50, 300, 4, 4},     {2, 2, 700, 12, 36},
+  };
+  for (const Sizes& sizes : cases) check_against_plain_loops<TestType>(sizes);
+}
+
+TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at random sizes", "", Configurations) {
+  std::mt19937 random(3);
+  const auto below = [&](int bound) { return int(random() % bound); };
+  for (int trial = 0; trial < 25; ++trial) {
+    const int n_centers = 1 + below(6);
+    check_against_plain_loops<TestType>(
+        {n_centers, n_centers + below(3), below(120), 1 + below(40), 1 + below(100), below(3), below(4)});
+  }
+}
+
+TEMPLATE_TEST_CASE("envsum equals Kokkos Kernels' sparse and batched products", "", float, double) {
+  const Problem<TestType> problem({30, 30, 400, 9, 21});
+  const auto ours = three_sums<Tuned>(problem, problem.grouped(), Space())[0];
+  const SortedPairs pairs(problem.first, problem.second, problem.n_atoms);
+  const Arrays<TestType> in(problem, false);
+  const auto check_with = [&](const auto& oracle) {
+    const Arrays<TestType> out(problem, true);
+    oracle(in.sense, in.features, out.env);
+    Expected expected = problem.by_plain_loops()[0];
+    const auto theirs = download(out.env);
+    expected.values.assign(theirs.begin(), theirs.end());
+    CHECK(expected.mismatches(ours) == 0);
+  };
+  check_with(SparseEnvsum<TestType>(pairs, problem.n_sensitivities));
+  check_with(BatchedEnvsum<TestType>(pairs, problem.n_sensitivities, problem.n_features));
+}
+
+TEMPLATE_LIST_TEST_CASE("An index out of range turns every result to NaN", "", Configurations) {
+  Problem<typename TestType::Scalar> problem({6, 6, 20, 5, 18, 2});
+  (GENERATE(true, false) ? problem.first : problem.second)[7] = GENERATE(-1, 6, 1 << 30);
+  for (const auto& values : three_sums<TestType>(problem, problem.grouped(), TestType::space())) {
+    CHECK(std::all_of(values.begin(), values.end(), [](auto value) { return std::isnan(value); }));
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("A NaN reaches only the results that depend on it", "", Configurations) {
+  Problem<typename TestType::Scalar> problem({8, 8, 60, 7, 19});
+  problem.env[3 * 7 * 19 + 6 * 19 + 15] = problem.sense[11 * 7] = problem.features[2 * 19 + 4] = NAN;
+  const auto actual = three_sums<TestType>(problem, problem.grouped(), TestType::space());
+  const auto expected = problem.by_plain_loops();
+  for (int array = 0; array < 3; ++array) {
+    const auto same_kind = [](auto ours, double theirs) { return std::isnan(ours) == std::isnan(theirs); };
+    CHECK(std::equal(actual[array].begin(), actual[array].end(), expected[array].values.begin(), same_kind));
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("The sums take at most four launches, and neither allocate nor fence", "", Configurations) {
+  const int n_atoms = GENERATE(2, 100);
+  const Problem<typename TestType::Scalar> problem({n_atoms, n_atoms, 5 * n_atoms, 4, 8});
+  std::size_t n_launches = 0;
+  three_sums<TestType>(problem, problem.grouped(), TestType::space(), &n_launches);
+  CHECK(n_launches <= 4);
+}
+
+#ifdef KOKKOS_ENABLE_OPENMP
+TEST_CASE("The number of threads changes no bit") {
+  const Problem<float> problem({40, 40, 4000, 7, 37});
+  const GroupedPairs grouped = problem.grouped();
+  CHECK(three_sums<Tuned>(problem, grouped, Space(GENERATE(2, 3, 7))) == three_sums<Tuned>(problem, grouped, Space(1)));
+}
+#endif
+
+TEST_CASE("Shapes that disagree are refused") {
+  const Problem<float> problem({3, 3, 5, 2, 4});
+  const GroupedPairs grouped = problem.grouped();
+  const Arrays<float> arrays(problem, false);
+  const View<Space, float**> short_sense(arrays.sense.data(), 4, 2);
+  CHECK_THROWS_WITH(envsum(Space(), short_sense, arrays.features, grouped.pairs(), arrays.env, Tuned::schedule()),
+                    "kmlip: sense must have shape (5, 2); got (4, 2)");
+}
+
+}  // namespace
+}  // namespace kmlip::testing

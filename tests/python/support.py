@@ -1,0 +1,127 @@
+"""Plain references, and inputs that several test files share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import torch
+
+import kmlip
+
+DEVICES = ["cpu", "cuda"] if kmlip.build_info()["device_backend"] and torch.cuda.is_available() else ["cpu"]
+SUMS = ("envsum", "sensesum", "featsum")
+
+
+@contextlib.contextmanager
+def poisoned_memory():
+    """In this mode torch fills every new tensor with NaN or the largest integer, so an unwritten element shows."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*[Dd]eterministic")
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def assert_close(actual, expected, tolerance=None):
+    """Relative to the largest expected value."""
+    tolerance = tolerance or {torch.float32: 1e-5, torch.float64: 1e-13}[actual.dtype]
+    expected = torch.as_tensor(expected, dtype=torch.float64).cpu()
+    scale = float(expected.detach().abs().max()) if expected.numel() else 0
+    torch.testing.assert_close(actual.double().cpu(), expected, rtol=0, atol=tolerance * scale)
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, env=os.environ | environment)
+
+
+def random_indices(n_atoms, n_pairs, device="cpu"):
+    return torch.randint(max(n_atoms, 1), (2, n_pairs)).to(device).unbind()
+
+
+def random_arrays(n_atoms, n_pairs, n_sensitivities, n_features, dtype=torch.float64, device="cpu", n_centers=None):
+    """env, sense and features."""
+    n_centers = n_atoms if n_centers is None else n_centers
+    shapes = [(n_centers, n_sensitivities, n_features), (n_pairs, n_sensitivities), (n_atoms, n_features)]
+    return [torch.randn(shape, dtype=dtype).to(device) for shape in shapes]
+
+
+def inputs_of(name, arrays):
+    return [array for result, array in zip(SUMS, arrays, strict=True) if result != name]
+
+
+def our_sums(arrays, *index):
+    return [getattr(kmlip, name)(*inputs_of(name, arrays), *index) for name in SUMS]
+
+
+def plain_sums(arrays, first, second):
+    env, sense, features = (array.double().cpu() for array in arrays)
+    first, second = first.cpu(), second.cpu()
+    return [
+        torch.zeros_like(env).index_add(0, first, sense[:, :, None] * features[second, None, :]),
+        (env[first] * features[second, None, :]).sum(2),
+        torch.zeros_like(features).index_add(0, second, (env[first] * sense[:, :, None]).sum(1)),
+    ]
+
+
+def assert_all_close(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs)
+
+
+def assert_same_bits(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert torch.equal(ours, theirs)
+
+
+def batch_of(structures, dtype=torch.float64, device="cpu"):
+    """positions, cell, pbc and batch for a list of ASE structures."""
+    sizes = torch.tensor([len(atoms) for atoms in structures])
+    return (
+        torch.tensor(np.concatenate([atoms.positions for atoms in structures]), dtype=dtype, device=device),
+        torch.tensor(np.stack([atoms.cell[:] for atoms in structures]), dtype=dtype, device=device),
+        torch.tensor(np.stack([atoms.pbc for atoms in structures]), device=device),
+        torch.repeat_interleave(sizes).to(device),
+    )
+
+
+def rows_of(pairs):
+    """The (first, second, shift) rows in the list's order."""
+    return [tuple(row) for row in torch.column_stack([pairs.first, pairs.second, pairs.shifts]).tolist()]
+
+
+def random_crystals(sizes, dtype=torch.float64, device="cpu"):
+    """positions, cell and batch of skewed cells a few Å wide."""
+    batch = torch.repeat_interleave(torch.tensor(sizes))
+    cell = 4 * torch.eye(3) + torch.rand(len(sizes), 3, 3)
+    return (4 * torch.rand(len(batch), 3)).to(device, dtype), cell.to(device, dtype), batch.to(device)
+
+
+class Everything:
+    """Runs every operator that takes an index, forward and twice backward."""
+
+    def __init__(self, device, dtype=torch.float32, sizes=(20, 30)):
+        self.positions, self.cell, self.batch = random_crystals(sizes, dtype, device)
+        self.features = torch.randn(len(self.batch), 12).to(device, dtype)
+        self.pairs = self.search()
+
+    def search(self):
+        return kmlip.neighbor_list(self.positions, 3.0, self.cell, batch=self.batch)
+
+    def __call__(self, pairs=None):
+        pairs = pairs or self.pairs
+        inputs = [tensor.detach().requires_grad_() for tensor in (self.positions, self.cell, self.features)]
+        positions, cell, features = inputs
+        vectors = kmlip.pair_vectors(positions, pairs, cell)
+        env = kmlip.envsum(vectors, features, pairs)
+        per_atom = kmlip.featsum(env, kmlip.sensesum(env, features, pairs).sin(), pairs)
+        total = kmlip.segment_sum(kmlip.gather_rows(per_atom, pairs.by_second).cos(), pairs.by_first)
+        # With the outputs as their own weights, no reduction of torch's takes part.
+        gradients = torch.autograd.grad(total, inputs, total, create_graph=True)
+        again = torch.autograd.grad(gradients, inputs, gradients)
+        return [tensor.detach() for tensor in (total, *gradients, *again)]

@@ -1,0 +1,103 @@
+"""Each message names the argument, what was expected and what came."""
+
+import re
+
+import pytest
+import torch
+
+import kmlip
+from kmlip import Pairs, Segments, envsum, featsum, neighbor_list, pair_vectors, sensesum
+
+NAN, INF = torch.nan, torch.inf
+
+
+def ids(*values):
+    return torch.tensor(values or [0, 1, 1])
+
+
+def pairs():
+    return Pairs(ids(), ids(), 2)
+
+
+def atoms(x=1.0):
+    return torch.tensor([[0, 0, 0], [x, 0, 0]])
+
+
+def cube(*edges):
+    return torch.tensor(edges or [5.0] * 3).diag()
+
+
+def periodic():
+    return neighbor_list(atoms(), 2, cube())
+
+
+ones = torch.ones
+CASES = {
+    "sense must have shape (pairs, sensitivities) = [3, 4]; got [2, 4]": lambda: envsum(
+        ones(2, 4), ones(2, 5), pairs()
+    ),
+    "features must have shape (atoms, features) = [2, 5]; got [9, 5]": lambda: envsum(ones(3, 4), ones(9, 5), pairs()),
+    "features must have shape (atoms, features) = [2, 5]; got [2, 6]": lambda: sensesum(
+        ones(2, 4, 5), ones(2, 6), pairs()
+    ),
+    "env must have shape (centers, sensitivities, features); got [2, 4]": lambda: featsum(
+        ones(2, 4), ones(3, 4), pairs()
+    ),
+    "sense must be float32 or float64; got float16": lambda: envsum(ones(3, 4).half(), ones(2, 5).half(), pairs()),
+    "features must have the dtype of sense, float32; got float64": lambda: envsum(
+        ones(3, 4), ones(2, 5).double(), pairs()
+    ),
+    "pairs must be a Pairs, or the two tensors first and second": lambda: envsum(ones(3, 4), ones(2, 5), ids()),
+    "first must be int32 or int64; got torch.float32": lambda: Pairs(ones(3), ids(), 2),
+    "first must be a Tensor; got list": lambda: Pairs([0], [0], 1),
+    "second must have shape (3,); got (2,)": lambda: Pairs(ids(), ids(0, 1), 2),
+    "n_atoms must be from 0 to 2147483647; got 2147483648": lambda: Pairs(ids(), ids(), 2**31),
+    "n_centers must be from 0 to n_atoms, 2; got 3": lambda: Pairs(ids(), ids(), 2, n_centers=3),
+    "first must hold indices in [0, 1); got 1 at position 1": lambda: Pairs(ids(), ids(), 2, n_centers=1),
+    "int32 shift was out of range": lambda: Pairs(ids(0), ids(0), 1, shifts=ids(0, 0, 2**31)[None]),
+    "lists must hold at least one Pairs; got none": lambda: Pairs.cat([]),
+    "lists must agree in half and device": lambda: Pairs.cat([pairs(), Pairs(ids(), ids(), 2, half=True)]),
+    "n must be from 0 to 2147483647; got -1": lambda: Segments(ids(), -1),
+    "values must have shape (items, ...) = [3, 4]; got [2, 4]": lambda: kmlip.segment_sum(
+        ones(2, 4), Segments(ids(), 2)
+    ),
+    "positions must have shape (atoms, 3) = [2, 3]; got [2, 2]": lambda: neighbor_list(ones(2, 2), 1),
+    "positions must be float32 or float64; got int64": lambda: neighbor_list(ones(2, 3).long(), 1),
+    "positions must be finite; got [nan, 0, 0] for atom 1": lambda: neighbor_list(atoms(NAN), 1),
+    "positions must be finite; got [inf, 0, 0] for atom 1": lambda: neighbor_list(atoms(INF), 1, cube()),
+    "positions must lie within": lambda: neighbor_list(atoms(1e20), 1, cube()),
+    "cutoff must be positive and finite; got 0": lambda: neighbor_list(atoms(), 0),
+    "cutoff must be positive and finite; got nan": lambda: neighbor_list(atoms(), NAN),
+    "cutoff must give at most 2147483647 pairs": lambda: neighbor_list(atoms(), 1e5, cube()),
+    "cell must be finite": lambda: neighbor_list(atoms(), 1, cube(1, NAN, 1)),
+    "cell must have independent, non-zero vectors": lambda: neighbor_list(atoms(), 1, cube(0.0, 1, 1)),
+    "cell must be given where pbc is true": lambda: neighbor_list(atoms(), 1, pbc=True),
+    "pbc must have shape (3,) or (systems, 3)": lambda: neighbor_list(atoms(), 1, cube(), [True, False]),
+    "batch must be ascending": lambda: neighbor_list(atoms(), 1, batch=ids(1, 0)),
+    "with values in [0, 1); got 1 for atom 1": lambda: neighbor_list(atoms(), 1, cube()[None], batch=ids(0, 1)),
+    "batch must give the system of each atom": lambda: neighbor_list(atoms(), 1, cube().expand(2, 3, 3)),
+    "cell must be given, since the pairs are periodic": lambda: pair_vectors(atoms(), periodic()),
+    "cell must be None": lambda: pair_vectors(atoms(), pairs(), cube()),
+    "cell must have shape (3, 3) or (1, 3, 3); got (2, 3, 3)": lambda: pair_vectors(atoms(), periodic(), ones(2, 3, 3)),
+    "positions must have shape (atoms, 3) = [2, 3]; got [5, 3]": lambda: pair_vectors(ones(5, 3), pairs()),
+}
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_message(device, message):
+    with device, pytest.raises((TypeError, ValueError, IndexError), match=re.escape(message)):
+        CASES[message]()
+
+
+def test_mixed_devices(gpu):
+    with pytest.raises(ValueError, match="features must be on the device of sense, cuda:0; got cpu"):
+        envsum(ones(3, 4, device=gpu), ones(2, 5), pairs().to(gpu))
+    with pytest.raises(ValueError, match="the pairs or segments must be on the device of sense, cuda:0; got cpu"):
+        envsum(ones(3, 4, device=gpu), ones(2, 5, device=gpu), pairs())
+
+
+def test_forward_mode_raises(device):
+    with device, torch.autograd.forward_ad.dual_level():
+        sense = torch.autograd.forward_ad.make_dual(ones(3, 4), ones(3, 4))
+        with pytest.raises(RuntimeError, match="jvp"):
+            envsum(sense, ones(2, 5), pairs())

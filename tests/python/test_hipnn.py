@@ -1,0 +1,127 @@
+import pytest
+import torch
+
+import kmlip
+from support import assert_close, random_crystals
+
+
+def make_model(device="cpu", dtype=torch.float64):
+    model = kmlip.nn.Hipnn([1, 8], cutoff=3.5, n_features=6, n_sensitivities=5, n_atom_layers=1)
+    model.reference_energies.copy_(torch.tensor([-13.6, -2037.123456789], dtype=torch.float64))
+    return model.to(device, dtype)
+
+
+def make_batch(device="cpu", dtype=torch.float64):
+    positions, cell, batch = random_crystals([3, 5, 4], dtype, device)
+    return {
+        "numbers": 1 + 7 * (torch.arange(12, device=device) % 2),
+        "positions": positions,
+        "cell": cell,
+        "batch": batch,
+    }
+
+
+def test_forces_and_stress_are_finite_differences_of_the_energy(device):
+    model, inputs = make_model(device), make_batch(device)
+    prediction = model(**inputs, stress=True)
+    positions, cell = inputs["positions"], inputs["cell"]
+    direction, strain = torch.randn_like(positions), torch.randn_like(cell[0])
+
+    def slope(moved):
+        energies = [model(**inputs | moved(step), forces=False).energy for step in (1e-5, -1e-5)]
+        return (energies[0] - energies[1]) / 2e-5
+
+    along = slope(lambda step: {"positions": positions + step * direction})
+    assert_close(-(prediction.forces * direction).sum(), along.sum(), 1e-5)
+    strained = slope(
+        lambda step: {"positions": positions + step * positions @ strain, "cell": cell + step * cell @ strain}
+    )
+    assert_close((prediction.stress * strain).sum((1, 2)) * cell.det().abs(), strained, 1e-5)
+
+
+def test_a_batch_equals_its_systems(device):
+    model, inputs = make_model(device), make_batch(device)
+    together = model(**inputs)
+    for system in range(3):
+        mine = inputs["batch"] == system
+        alone = model(inputs["numbers"][mine], inputs["positions"][mine], inputs["cell"][system])
+        assert_close(together.energy[system], alone.energy[0])
+        assert_close(together.forces[mine], alone.forces, 1e-11)
+
+
+def test_a_nan_stays_in_its_system(device, dtype):
+    model, inputs = make_model(device, dtype), make_batch(device, dtype)
+    pairs = kmlip.neighbor_list(inputs["positions"], 3.5, inputs["cell"], batch=inputs["batch"])
+    clean = model(**inputs, pairs=pairs, stress=True)
+    inputs["positions"][4] = torch.nan
+    spoiled = model(**inputs, pairs=pairs, stress=True)
+    others = inputs["batch"] != 1
+    assert spoiled.energy[1].isnan()
+    assert torch.equal(spoiled.energy[::2], clean.energy[::2])
+    assert torch.equal(spoiled.stress[::2], clean.stress[::2])
+    assert torch.equal(spoiled.forces[others], clean.forces[others])
+
+
+def test_reference_energies_keep_their_digits_in_a_float32_model(device):
+    model = make_model(device, torch.float32)
+    inputs = torch.tensor([8], device=device), torch.zeros(1, 3, device=device)
+    energy = model(*inputs).energy.item()
+    model.reference_energies.zero_()
+    assert energy - model(*inputs).energy.item() == pytest.approx(-2037.123456789, abs=1e-10)
+
+
+def test_an_unknown_element(device):
+    model, inputs = make_model(device), make_batch(device)
+    inputs["numbers"][0] = 6
+    with pytest.raises(ValueError, match=r"the model's elements, \[1, 8\]; got \[6\]"):
+        model(**inputs)
+    pairs = kmlip.neighbor_list(inputs["positions"], 3.5, inputs["cell"], batch=inputs["batch"])
+    prediction = model(**inputs, pairs=pairs)
+    assert prediction.energy.isnan().tolist() == [True, False, False]
+    with pytest.raises(ValueError, match="the model's elements"):
+        prediction.check()
+
+
+def test_a_list_that_would_miss_neighbours_is_refused():
+    model, numbers, positions = make_model(), torch.tensor([1, 8]), torch.rand(2, 3, dtype=torch.float64)
+    with pytest.raises(ValueError, match="must reach the layer's cutoff"):
+        model(numbers, positions, pairs=kmlip.neighbor_list(positions, 3.0))
+    with pytest.raises(ValueError, match="must be a full list"):
+        model(numbers, positions, pairs=kmlip.Pairs(torch.tensor([0]), torch.tensor([1]), 2, half=True))
+
+
+def test_save_and_load(device, dtype, tmp_path):
+    model, inputs = make_model(device, dtype), make_batch(device, dtype)
+    model.save(tmp_path / "model.pt")
+    loaded = kmlip.nn.Hipnn.load(tmp_path / "model.pt").to(device)
+    assert torch.equal(loaded(**inputs).energy, model(**inputs).energy)
+    assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+def test_format_1_stays_readable(tmp_path):
+    layer = "blocks.0.0.base_layer."
+    shapes = {layer + "int_weights": (1, 1, 1), layer + "selfint.weight": (1, 1), layer + "selfint.bias": (1,)}
+    shapes |= {layer + "sensitivity.mu": (1, 1), layer + "sensitivity.sigma": (1, 1)}
+    shapes |= {"blocks.0.0.res_layer.weight": (1, 1), "blocks.0.0.res_layer.bias": (1,)}
+    shapes |= {"heads.0.weight": (1, 1), "heads.1.weight": (1, 1), "heads.1.bias": (1,)}
+    state = {name: torch.ones(shape) for name, shape in shapes.items()}
+    state |= {"elements": torch.tensor([1]), "reference_energies": torch.tensor([-10.0], dtype=torch.float64)}
+    arguments = {"elements": [1], "cutoff": 2.0, "soft_min": 0.75, "soft_max": None}
+    arguments |= {"n_features": 1, "n_sensitivities": 1, "n_interactions": 1, "n_atom_layers": 0}
+    torch.save({"format": "kmlip.nn.Hipnn", "version": 1, "arguments": arguments, "state": state}, tmp_path / "old.pt")
+    prediction = kmlip.nn.Hipnn.load(tmp_path / "old.pt")(torch.tensor([1, 1]), torch.tensor([[0.0, 0, 0], [1, 0, 0]]))
+    # At its peak, the one sensitivity is the envelope cos²(π/4).
+    assert_close(prediction.atom_energies, (torch.tensor(2.5).exp().log1p() + 4 - 10).expand(2), 1e-6)
+
+
+def test_a_file_that_is_no_model_is_named(tmp_path):
+    path = tmp_path / "model.pt"
+    make_model().save(path)
+    whole = path.read_bytes()
+    for content in (b"", b"text", whole[: len(whole) // 2]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"model\.pt is not a saved"):
+            kmlip.nn.Hipnn.load(path)
+    torch.save({"format": "kmlip.nn.Hipnn", "version": 2}, path)
+    with pytest.raises(ValueError, match="has format 2"):
+        kmlip.nn.Hipnn.load(path)

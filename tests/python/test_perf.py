@@ -1,0 +1,102 @@
+"""The harness measures the right things. No test here judges a time."""
+
+import dataclasses
+import json
+import types
+
+import numpy as np
+import pytest
+import torch
+
+import bench_sums
+import compare
+import kmlip
+from harness.implementations import KMLIP
+from harness.results import SUMS, Result, Run
+from harness.targets import verdicts
+from harness.workloads import CASES, Workload, molecule_pairs
+
+FORMAT_1 = {
+    "format": "kmlip-benchmark",
+    "version": 1,
+    "harness": "python",
+    "build": {"backend": "cuda"},
+    "hardware": {"device": "A card", "threads": None, "bandwidth_gb_s": 1000.0, "gflop_s": {"float32": 1000.0}},
+    "results": [
+        {"workload": "large", "dtype": "float32", "kernel": kernel, "implementation": implementation}
+        | {"atoms": 10, "pairs": 90, "sensitivities": 20, "features": 80, "median_ms": median, "spread_ms": 0.1}
+        | {"floor_ms": 0.5, "peak_mib": 0.1, "launches": 1, "error": 1e-7}
+        for implementation, medians in [("kmlip", [1, 1, 2]), ("a|$peer$", [10, 10, 3])]
+        for kernel, median in zip(SUMS, medians, strict=True)
+    ],
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    (tmp_path / "old.json").write_text(json.dumps(FORMAT_1))
+    return tmp_path / "old.json"
+
+
+@pytest.mark.parametrize("name", ["small", "medium", "large", "mega", "ultra", "giga"])
+def test_the_workloads_are_hippynns(name):
+    test_env = pytest.importorskip("hippynn.custom_kernels.test_env")
+    sizes, case = test_env.TEST_PARAMS[name], CASES[name]
+    assert (case.n_sensitivities, case.n_features) == (sizes["n_nu"], sizes["n_features"])
+    np.random.seed(0)
+    _, features, first, second = test_env.get_simulated_data(**sizes | {"n_nu": 4, "n_features": 1}, device="cpu")
+    ours = molecule_pairs(case.n_molecules)
+    assert (ours[0].tolist(), ours[1].tolist(), ours[2]) == (first.tolist(), second.tolist(), len(features))
+
+
+def test_a_run_is_stored_with_its_build_and_hardware(device, tmp_path, capsys):
+    bench_sums.main(["small", "--no-peers", f"--device={device.type}", f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    assert [(result.kernel, result.implementation) for result in run.results] == [(name, "kmlip") for name in SUMS]
+    assert all(result.launches > 0 and result.error < 1e-5 for result in run.results)
+    assert run.build["kokkos"] == kmlip.build_info()["kokkos"]
+    assert run.hardware["device"] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kernel", SUMS)
+@pytest.mark.parametrize("factor", [1.001, torch.nan])
+def test_a_wrong_result_is_never_timed(kernel, factor):
+    kernels = {name: getattr(kmlip, name) for name in SUMS}
+    kernels[kernel] = lambda *arguments: factor * getattr(kmlip, kernel)(*arguments)
+    work = Workload.of(CASES["small"], None, torch.device("cpu"))
+    with pytest.raises(RuntimeError, match="is wrong"):
+        next(bench_sums.checked_calls(KMLIP._replace(kernels=types.SimpleNamespace(**kernels)), work, shuffled=False))
+
+
+def test_targets_are_judged(stored):
+    run = Run.load(stored)
+    assert [(verdict.measured, verdict.met) for verdict in verdicts(run)[:2]] == [("5.75×", True), ("1.50×", False)]
+    assert verdicts(run)[-1].met
+    run.results[0] = Result(**dataclasses.asdict(run.results[0]) | {"peak_mib": 50})
+    assert not verdicts(run)[-1].met
+
+
+def test_comparison_of_format_1(stored, tmp_path, capsys):
+    (tmp_path / "new.json").write_bytes(stored.read_text().encode("utf-16"))
+    compare.main([str(stored), str(tmp_path / "new.json"), f"--plot={tmp_path / 'plot.png'}"])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "| large | three sums" + " | 4.000 | 23.0 | 1.500" * 2 + " |" in lines
+    assert any(r"old: a\|$peer$" in line for line in lines)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("{", "is not JSON"),
+        ("[]", "is not a kmlip benchmark result"),
+        (json.dumps(FORMAT_1 | {"version": 2}), "has format 2"),
+        (json.dumps(FORMAT_1 | {"results": [{}]}), "has a missing or malformed field"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_result_file_is_named(stored, capsys, content, cause):
+    stored.write_text(content)
+    with pytest.raises(SystemExit):
+        compare.main([str(stored)])
+    assert f"old.json {cause}" in capsys.readouterr().err

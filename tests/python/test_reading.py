@@ -1,0 +1,83 @@
+"""The examples' reader, on files as users save them."""
+
+import gzip
+import re
+
+import ase.io
+import pytest
+from ase.constraints import FixAtoms
+
+from common.frames import DataError
+from common.reading import read_frames
+
+FRAME = """2
+Lattice="9 0 0 0 9 0 0 0 9" Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 note="Å" pbc="T T F"
+H 0 0 0 0.25 0 0
+O 1 0 0 -0.25 0 0
+"""
+VALUES = [[1, 8], [[0, 0, 0], [1, 0, 0]], [[9, 0, 0], [0, 9, 0], [0, 0, 9]], [True, True, False], -1.5]
+VALUES.append([[0.25, 0, 0], [-0.25, 0, 0]])
+
+
+def values_in(path, energy_key="energy", force_key="forces"):
+    return [[field.tolist() for field in frame] for frame in read_frames(path, energy_key, force_key)]
+
+
+SAVED = {
+    "clean.xyz": (2 * FRAME).encode(),
+    "windows.xyz": (2 * FRAME).replace("\n", "\r\n").encode("utf-8-sig"),
+    "joined marks.xyz": 2 * FRAME.encode("utf-8-sig"),
+    "utf16.extxyz": (2 * FRAME).encode("utf-16"),
+    "latin.XYZ": (2 * FRAME).encode("latin-1"),
+    "blank lines.xyz": f"\n{FRAME}\n \n{FRAME}\n\n".encode(),
+    "no last newline.xyz": (2 * FRAME).rstrip().encode(),
+    "run@300K.xyz": (2 * FRAME).encode(),
+    "packed.xyz.gz": gzip.compress((2 * FRAME).encode()),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_reads_like_a_clean_one(tmp_path, name):
+    (tmp_path / name).write_bytes(SAVED[name])
+    assert values_in(tmp_path / name) == [VALUES] * 2
+
+
+@pytest.mark.parametrize("suffix", ["traj", "db", "json"])
+def test_other_formats_keep_the_forces_of_fixed_atoms(tmp_path, suffix):
+    (tmp_path / "in.xyz").write_text(FRAME)
+    atoms = ase.io.read(tmp_path / "in.xyz")
+    atoms.set_constraint(FixAtoms([0]))
+    ase.io.write(tmp_path / f"out.{suffix}", [atoms] * 2)
+    assert values_in(tmp_path / f"out.{suffix}") == [VALUES] * 2
+
+
+def test_named_keys(tmp_path):
+    (tmp_path / "in.xyz").write_text(FRAME.replace("energy", "REF_energy").replace("forces", "REF_forces"))
+    assert values_in(tmp_path / "in.xyz", "REF_energy", "REF_forces") == [VALUES]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (
+            "energy",
+            "E",
+            "the energy label 'energy' is missing; the frame has E, forces, note. Name it with --energy-key",
+        ),
+        ("forces", "F", "the force label 'forces' is missing"),
+        ("-1.5", "nan", "the energy label 'energy' is not finite"),
+        ("-1.5", "failed", "the energy label 'energy' is not a number; got 'failed'"),
+        ("-1.5", '"1 2"', "the energy label 'energy' must have shape (); got (2,)"),
+        ("-0.25", "inf", "the force label 'forces' is not finite for atom 1"),
+        ("O 1", "O nan", "positions must be finite"),
+        ("O 1", "O 9", "atoms 0 and 1 are in the same place"),
+        ('"9 0', '"0 0', "cell must have independent, non-zero vectors"),
+        ("O 1 0 0 -0.25 0 0\n", "", "the file ends within the 2 atoms that line 5 announces"),
+        ("2\n", "two\n", "line 5 should hold the number of atoms; got 'two'"),
+        ("O 1", "Qq 1", "ASE cannot read it"),
+    ],
+)
+def test_a_fault_is_named_with_its_frame(tmp_path, old, new, cause):
+    (tmp_path / "in.xyz").write_text(FRAME + FRAME.replace(old, new))
+    with pytest.raises(DataError, match=re.escape(f"in.xyz, frame 1: {cause}")):
+        values_in(tmp_path / "in.xyz")

@@ -1,0 +1,145 @@
+"""The training example, from the command line to the saved model."""
+
+import re
+
+import ase.io
+import pytest
+import torch
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+import kmlip
+import train_hipnn
+from common.demo_data import demo_frames
+from common.frames import DataError, collate, elements_of, fit_reference_energies, hold_out, shuffled_batches
+from common.options import settings_of
+from common.reading import frame_of, read_frames
+from common.training import training_steps
+
+SMALL = ["--features=8", "--sensitivities=4", "--atom-layers=1", "--steps=3"]
+
+
+def labelled(formula, energy):
+    atoms = Atoms(formula)
+    atoms.positions[:, 0] = range(len(atoms))
+    atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=0 * atoms.positions)
+    return atoms
+
+
+def frames_of(energies):
+    return [frame_of(labelled(formula, energy)) for formula, energy in energies]
+
+
+def failure_of(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        train_hipnn.main([*SMALL, *map(str, arguments)])
+    assert stop.value.code
+    return capsys.readouterr().err
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_without_a_file_it_learns_and_saves(device, tmp_path, capsys):
+    train_hipnn.main([*SMALL, "--steps=120", "--batch-size=5", "--learning-rate=0.02", f"--device={device.type}"])
+    reported = float(re.search(r"Test RMSE: .* force ([\d.]+)", capsys.readouterr().out)[1])
+    test = collate(hold_out(demo_frames(240, 0), 0.1, 0)[1], torch.float32, torch.device("cpu"))
+    forces = kmlip.nn.Hipnn.load("runs/hipnn-1/model.pt")(*test[:5]).forces.detach()
+    assert 1000 * (forces - test.forces).square().mean().sqrt() == pytest.approx(reported, abs=0.1)
+    assert reported < 0.5 * 1000 * test.forces.square().mean().sqrt()
+    assert (tmp_path / "runs/hipnn-1/learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_several_files_with_named_keys_and_a_second_run(tmp_path, capsys):
+    for name, formula in [("a.xyz", "H2O"), ("b.traj", "O"), ("test.xyz", "OH")]:
+        atoms = labelled(formula, 0)
+        atoms.info["E"] = -7.0 * len(atoms)
+        ase.io.write(name, [atoms] * 2)
+    for _ in range(2):
+        train_hipnn.main([*SMALL, "a.xyz", "b.traj", "--test=test.xyz", "--energy-key=E", "--float64"])
+    assert "4 training and 2 test frames" in capsys.readouterr().out
+    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["hipnn-1", "hipnn-2"]
+    assert kmlip.nn.Hipnn.load("runs/hipnn-2/model.pt").reference_energies.tolist() == pytest.approx([-7, -7])
+
+
+def test_faults_end_in_a_message(capsys):
+    ase.io.write("one.xyz", labelled("H2", -1))
+    ase.io.write("other.xyz", [labelled("CO", -1)] * 3)
+    assert "too few frames" in failure_of(capsys, "one.xyz")
+    assert "no training frame has: C, O" in failure_of(capsys, "one.xyz", "--test=other.xyz")
+    assert "cannot write to one.xyz" in failure_of(capsys, "other.xyz", "--output=one.xyz")
+    assert "absent.xyz does not exist" in failure_of(capsys, "absent.xyz")
+    assert "must be a whole number above 0; got '0'" in failure_of(capsys, "--steps=0")
+    assert "diverged" in failure_of(capsys, "other.xyz", "--learning-rate=1e30")
+
+
+def test_reference_energies():
+    hydrogen, oxygen = -13.568422178253735, -2037.796869412825
+    mixed = frames_of([("H2", 2 * hydrogen), ("H2O", 2 * hydrogen + oxygen), ("O3", 3 * oxygen)])
+    assert fit_reference_energies(mixed, [1, 8]).tolist() == pytest.approx([hydrogen, oxygen], abs=1e-10)
+    uniform = frames_of([("H2O", -2065.0001), ("H2O", -2065.0003)])
+    assert fit_reference_energies(uniform, [1, 8]).tolist() == pytest.approx([-826.00008, -413.00004], abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rare_element_is_never_held_out(seed):
+    train, test = hold_out(frames_of([("H2", -1)] * 9 + [("CO", -2)]), 0.5, seed)
+    assert (len(train), len(test), elements_of(train), elements_of(test)) == (5, 5, [1, 6, 8], [1])
+
+
+def test_batches_cover_every_frame_evenly():
+    batches = shuffled_batches(range(7), 3, seed=0)
+    assert sorted(index for _ in range(7) for index in next(batches)) == sorted([*range(7)] * 3)
+    with pytest.raises(DataError):
+        hold_out([], 0.1, 0)
+
+
+def hippynn_twin(model, periodic):
+    """hippynn's own pair finder, network and energy head, with the weights of `model`."""
+    hippynn = pytest.importorskip("hippynn")
+    from hippynn.layers.pairs import OpenPairIndexer, PeriodicPairIndexer
+
+    hippynn.custom_kernels.set_custom_kernels("_pytorch_raw")
+    network = hippynn.networks.hipnn.Hipnn(16, 20, 0.75, 4.25, 5.0, 3, 2, [0, *model.elements.tolist()]).double()
+    head = hippynn.layers.targets.HEnergy(network.feature_sizes).double()
+    network.blocks.load_state_dict(model.blocks.state_dict())
+    head.layers.load_state_dict(model.heads.state_dict())
+
+    def predict(batch):
+        n_frames, atoms = len(batch.sizes), torch.arange(len(batch.numbers))
+        positions = batch.positions.view(n_frames, -1, 3).requires_grad_()
+        padding = torch.ones(positions.shape[:2], dtype=torch.bool), atoms, atoms
+        finder = PeriodicPairIndexer(5.0) if periodic else OpenPairIndexer(5.0)
+        distances, first, second, *_ = finder(positions, *padding, *[batch.cell] * periodic)
+        one_hot = (batch.numbers.unsqueeze(1) == model.elements).double()
+        energy = head(network(one_hot, first, second, distances), batch.batch, n_frames)[0][:, 0]
+        (gradient,) = torch.autograd.grad(energy.sum(), positions, create_graph=True)
+        return energy + (one_hot @ model.reference_energies).view(n_frames, -1).sum(1), -gradient.view(-1, 3)
+
+    return predict, [parameter for parameter in (*network.parameters(), *head.parameters()) if parameter.requires_grad]
+
+
+def assert_same_losses_as_hippynn(frames, batch_size, device):
+    arguments = ["--float64", "--features=16", "--steps=20", f"--batch-size={batch_size}", "--device=cpu"]
+    options = train_hipnn.make_parser().parse_args(arguments)
+    settings = settings_of(options)
+    model = train_hipnn.make_model(options, frames, settings)
+    twin = hippynn_twin(model, periodic=bool(frames[0].pbc.any()))
+    theirs = [float(loss) for loss, _ in training_steps(*twin, frames, settings)]
+    predict = train_hipnn.predictor_of(model.to(device))
+    steps = training_steps(predict, list(model.parameters()), frames, settings._replace(device=device))
+    assert [float(loss) for loss, _ in steps] == pytest.approx(theirs, rel=0, abs=1e-8)
+    assert theirs[-1] < theirs[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_first_losses_equal_hippynns(device):
+    assert_same_losses_as_hippynn(demo_frames(30, 0)[2::3], 4, device)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "batch_size"), [("acetylacetone/train_300K.xyz", 20), ("water.xyz", 2)])
+def test_the_first_losses_equal_hippynns_on_real_data(device, data, name, batch_size):
+    assert_same_losses_as_hippynn(read_frames(data / name, "energy", "forces"), batch_size, device)
