@@ -45,6 +45,12 @@ else()
   set(KMLIP_LIBRARY host)
 endif()
 
+if(KMLIP_BACKEND STREQUAL "cuda")
+  # Kokkos reaches nvcc through a launcher of its own, and refuses a second one such as ccache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+  unset(ENV{CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()

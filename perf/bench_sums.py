@@ -31,7 +31,7 @@ def shuffled_copies(work: Workload, count: int) -> list[Workload]:
 
 
 def calls_of(implementation: Implementation, work: Workload) -> dict[str, functools.partial[torch.Tensor]]:
-    index = implementation.index(work.first, work.second, len(work.env))
+    index = implementation.index_arguments(work.first, work.second, len(work.env))
     return {
         kernel: functools.partial(getattr(implementation.kernels, kernel), *work.inputs(kernel), *index)
         for kernel in SUMS

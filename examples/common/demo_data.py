@@ -14,7 +14,7 @@ _LATTICE_CONSTANTS = {"Cu": 3.59, "Au": 4.06}
 
 def _alloy(shape: Atoms, generator: np.random.Generator) -> Atoms:
     """Fills a shape of lattice constant 1 with copper and gold, and strains and rattles it."""
-    atoms = shape.copy()
+    atoms: Atoms = shape.copy()
     gold = generator.random()
     atoms.symbols = generator.choice(list(_LATTICE_CONSTANTS), len(atoms), p=[1 - gold, gold])
     scale = np.mean([_LATTICE_CONSTANTS[symbol] for symbol in atoms.symbols]) * generator.uniform(0.98, 1.02)

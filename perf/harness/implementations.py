@@ -14,7 +14,7 @@ import kmlip
 class Implementation(NamedTuple):
     name: str
     kernels: Any  # Has envsum, sensesum and featsum.
-    index: Callable[[Tensor, Tensor, int], tuple[object, ...]]  # Their last arguments, for a pair list.
+    index_arguments: Callable[[Tensor, Tensor, int], tuple[object, ...]]  # Their last arguments, for a pair list.
 
 
 KMLIP = Implementation("kmlip", kmlip, lambda first, second, n_atoms: (kmlip.Pairs(first, second, n_atoms),))

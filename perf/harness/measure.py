@@ -70,7 +70,7 @@ def launches(call: Call, device: torch.device) -> int | None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         synchronize(device)
-    return sum(event.device_type == torch.autograd.DeviceType.CUDA for event in profile.events()) or None
+    return sum(event.device_type.name == "CUDA" for event in profile.events()) or None
 
 
 def copy_bandwidth(device: torch.device) -> float:

@@ -59,7 +59,7 @@ def water_pairs(path: Path) -> tuple[Tensor, Tensor, int]:
     import ase.io
 
     (frame,) = ase.io.read(path, slice(1))
-    atoms = frame.repeat(3)  # type: ignore[union-attr]
+    atoms = frame.repeat(3)
     try:
         from vesin import ase_neighbor_list
     except ImportError:

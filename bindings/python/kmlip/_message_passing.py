@@ -13,9 +13,8 @@ def _pairs_of(pairs: Pairs | Tensor, second: Tensor | None, name: str, per_atom:
     if isinstance(pairs, Pairs) and second is None:
         return pairs
     if isinstance(pairs, Pairs) or second is None:
-        raise TypeError(
-            f"pairs must be a Pairs, or the two tensors first and second; got {type(pairs).__name__} and {type(second).__name__}"
-        )
+        given = f"{type(pairs).__name__} and {type(second).__name__}"
+        raise TypeError(f"pairs must be a Pairs, or the two tensors first and second; got {given}")
     expect_type(name, per_atom, Tensor)
     return Pairs(pairs, second, per_atom.shape[0] if per_atom.dim() else 0)
 

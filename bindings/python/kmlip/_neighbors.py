@@ -61,7 +61,6 @@ def neighbor_list(
     return Pairs._assemble(tensors, {"half": False, "cutoff": float(cutoff), "periodic": periodic})
 
 
-@torch.library.register_fake("kmlip::neighbor_list")
 def _fake_neighbor_list(
     positions: Tensor,
     cutoff: float,
@@ -91,6 +90,9 @@ def _fake_neighbor_list(
         positions.new_empty((n_atoms,), dtype=torch.int64),
         positions.new_empty((systems + 1,), dtype=torch.int32),
     )
+
+
+torch.library.register_fake("kmlip::neighbor_list", _fake_neighbor_list)
 
 
 def pair_vectors(positions: Tensor, pairs: Pairs, cell: Tensor | None = None) -> Tensor:

@@ -162,9 +162,8 @@ class Hipnn(nn.Module):
         if positions.dtype != weight.dtype:
             raise TypeError(f"positions must have the model's dtype, {weight.dtype}; got {positions.dtype}")
         if positions.device != weight.device or numbers.device != weight.device:
-            raise ValueError(
-                f"numbers and positions must be on the model's device, {weight.device}; got {numbers.device} and {positions.device}"
-            )
+            given = f"{numbers.device} and {positions.device}"
+            raise ValueError(f"numbers and positions must be on the model's device, {weight.device}; got {given}")
 
     def _learned_energies(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         first_head, *heads = self.heads
@@ -180,7 +179,7 @@ class Hipnn(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # float() and to(dtype) would round the reference energies.
         references = self.reference_energies
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if self.reference_energies.dtype != torch.float64:
             self.reference_energies = references.to(self.reference_energies.device)
         return self

@@ -1,7 +1,6 @@
 """HIP-NN's interaction layer, with the state-dict keys of hippynn's."""
 
 import math
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +31,7 @@ class _Sensitivity(nn.Module):
 
 
 class HipnnInteraction(nn.Module):
-    """out[a] = Σ sensitivity(r[p])[ν] · W[ν] features[second[p]] over ν and the pairs of a, plus a linear map of features[a].
+    """out[a] = selfint(features[a]) + Σ sensitivity(r[p])[ν] · W[ν] features[second[p]] over ν and the pairs p of a.
 
     The sensitivities are Gaussians in 1/r whose peaks start between `soft_min` and `soft_max`, by default 0.85 of
     the cutoff.
@@ -72,4 +71,4 @@ class HipnnInteraction(nn.Module):
         sense = self.sensitivity(torch.linalg.vector_norm(vectors, dim=1, keepdim=True))
         env = envsum(sense, features, pairs).flatten(1)
         weights = self.int_weights.transpose(1, 2).flatten(0, 1)
-        return cast(Tensor, torch.addmm(self.selfint(features[: pairs.n_centers]), env, weights))
+        return torch.addmm(self.selfint(features[: pairs.n_centers]), env, weights)
