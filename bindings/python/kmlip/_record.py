@@ -38,7 +38,8 @@ class Record:
 
     def _fill(self, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> None:
         # Sorted, so that equal records have equal pytree structures however they were made.
-        self._tensors = {name: tensor for name in sorted(tensors) if (tensor := tensors[name]) is not None}
+        present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        self._tensors = {name: present[name] for name in sorted(present)}
         self._facts = {name: facts[name] for name in sorted(facts)}
 
     @property
@@ -60,7 +61,8 @@ class Record:
         return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
 
     def _flatten_with_keys(self) -> tuple[list[tuple[pytree.KeyEntry, Any]], list[Any]]:
-        return [(pytree.GetAttrKey(f"_{name}"), tensor) for name, tensor in self._tensors.items()], self._flatten()[1]
+        # Not attribute keys: torch.export rewrites them as text, and takes `first` for a part of `first_offsets`.
+        return [(pytree.MappingKey(name), tensor) for name, tensor in self._tensors.items()], self._flatten()[1]
 
     @classmethod
     def _unflatten(cls, tensors: Iterable[Tensor], context: list[Any]) -> Self:
