@@ -7,7 +7,9 @@ namespace kmlip::backend {
 
 /// Tuned on an H100.
 struct Schedule : DefaultSchedule {
-  static constexpr int resident_teams = 3;
+  static constexpr int envsum_resident = 4;
+  static constexpr int sensesum_resident = 4;
+  static constexpr int featsum_resident = 3;
 
   Schedule() { team_granule = 32; }
 

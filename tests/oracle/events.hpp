@@ -33,7 +33,7 @@ Events watch(const Action& action) {
   tools::set_begin_parallel_scan_callback(on_kernel);
   tools::set_begin_fence_callback([](const char* label, std::uint32_t /*instance*/, std::uint64_t* /*id*/) {
     // Kokkos itself fences round every kernel while a tool listens.
-    if (std::string(label).find("Tool Requested Fence") == std::string::npos) ++watched.fences;
+    if (std::string(label).find("Profile Tool Fence") == std::string::npos) ++watched.fences;
   });
   tools::set_allocate_data_callback(
       [](Kokkos_Profiling_SpaceHandle /*space*/, const char* /*label*/, const void* /*data*/, std::uint64_t size) {

@@ -9,9 +9,11 @@ namespace kmlip {
 struct DefaultSchedule {
   /// Runs the GPU form of a kernel on a host space too, so that it can be tested without a GPU.
   static constexpr bool tiles_on_host = false;
-  /// The launch bounds, which cap the registers of a thread.
+  /// Launch bounds: so many teams of `thread_limit` threads must fit on a multiprocessor, which caps registers.
   static constexpr int thread_limit = 256;
-  static constexpr int resident_teams = 2;
+  static constexpr int envsum_resident = 2;
+  static constexpr int sensesum_resident = 2;
+  static constexpr int featsum_resident = 2;
 
   int team_granule = 64;  ///< Teams are a multiple of this many threads.
   int scratch_bytes = 32 * 1024;
@@ -20,9 +22,9 @@ struct DefaultSchedule {
   int envsum_threads = 128;
   int envsum_sensitivities = 128;  ///< The most that one team takes.
   int envsum_packs = 32;           ///< The most 16-byte packs of features that one team takes.
-  int sensesum_threads = 256;
-  int sensesum_sensitivities = 128;
-  int featsum_threads = 256;
+  int sensesum_threads = 128;
+  int sensesum_sensitivities = 64;
+  int featsum_threads = 128;
   int featsum_packs = 32;
 
   /// Tells the compiler that a pointer leads to scratch, which it cannot see through Kokkos.

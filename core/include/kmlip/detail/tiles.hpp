@@ -12,9 +12,6 @@
 
 namespace kmlip::detail {
 
-template <class Schedule>
-using BoundsOf = Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::resident_teams>;
-
 /// The packs per row that are staged at a time along a summed dimension: one cache line.
 inline constexpr int depth_packs = 8;
 
