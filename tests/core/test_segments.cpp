@@ -52,7 +52,7 @@ TEST_CASE("Padding is set aside, and only bad ids before it are faults") {
   CHECK(download(padded.order) == std::vector<std::int32_t>{1, 0, 2, 3});
   CHECK(download(padded.status)[0] == 0);
 
-  const std::int64_t bad = GENERATE(-1, 3, std::int64_t{1} << 32);
+  const std::int64_t bad = GENERATE(as<std::int64_t>{}, -1, 3, std::int64_t{1} << 32);
   CHECK(download(group<Tuned>(Indices{0, bad}, 3, 2).status)[0] == index_out_of_range);
   CHECK(download(group<Tuned>(Indices{0, 1}, 3, 3).status)[0] == count_out_of_range);
 }

@@ -59,7 +59,7 @@ TEST_CASE("A two-layer HIP-NN learns the energies and forces of a pair potential
 
   std::vector<double> force_errors;
   std::vector<double> energy_errors;
-  for (int step = 0; step < 150; ++step) {
+  for (int step = 0; step < 500; ++step) {
     const Tensor lengths = frames.distances();
     const Tensor sense = at::exp(-4 * (lengths - centers).square()) * envelope(lengths);
     Tensor features = at::ones({n_frames * frame_size, 1}, at::kDouble);
