@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from harness.results import SUMS, Result, Run, markdown_table, total_ms
+from harness.results import Result, Run, markdown_table, total_ms
 
 Row = tuple[str, str]  # The workload, and a kernel or TOTAL.
 Times = dict[str, dict[Row, float]]  # By column.
@@ -18,14 +18,14 @@ def times_of(runs: dict[str, Run]) -> Times:
     for label, run in runs.items():
         groups: dict[tuple[str, str], list[Result]] = {}
         for result in run.results:
-            named = result.dtype == "float32" or result.dtype in result.workload
+            named = run.harness == "python" or result.dtype == "float32"
             workload = result.workload if named else f"{result.workload}-{result.dtype}"
             groups.setdefault((result.implementation, workload), []).append(result)
         for field in ("median_ms", "floor_ms"):
             for (implementation, workload), results in groups.items():
                 column = times.setdefault(f"{label}: {implementation if field == 'median_ms' else 'floor'}", {})
                 column |= {
-                    (workload, result.kernel): getattr(result, field) for result in results if result.kernel in SUMS
+                    (workload, result.kernel): getattr(result, field) for result in results if result.kernel != "all"
                 }
                 if total := total_ms(results, field):
                     column[workload, TOTAL] = total
@@ -35,7 +35,7 @@ def times_of(runs: dict[str, Run]) -> Times:
 def rows_of(times: Times) -> list[Row]:
     present = {row: None for column in times.values() for row in column}
     workloads = dict.fromkeys(workload for workload, _ in present)
-    return [(workload, kernel) for workload in workloads for kernel in (*SUMS, TOTAL) if (workload, kernel) in present]
+    return [row for workload in workloads for row in present if row[0] == workload]
 
 
 def table(times: Times) -> str:
@@ -44,20 +44,16 @@ def table(times: Times) -> str:
 
 
 def plot(times: Times, path: Path) -> None:
-    workloads = list(dict.fromkeys(workload for workload, _ in rows_of(times)))
-    figure = Figure(figsize=(12, 1.8 + 0.35 * len(workloads)), layout="constrained")
-    panels = figure.subplots(1, len(SUMS) + 1, sharey=True, sharex=True)
-    for panel, kernel in zip(panels, (*SUMS, TOTAL), strict=True):
-        for index, (label, column) in enumerate(times.items()):
-            rows = [row for row in column if row[1] == kernel]
-            marker = "|" if label.endswith(": floor") else "osD^"[index // 10 % 4]
-            places = [workloads.index(workload) for workload, _ in rows]
-            panel.plot([column[row] for row in rows], places, marker, color=f"C{index % 10}", markersize=8)
-        panel.set(xscale="log", title=kernel, xlabel="ms")
-        panel.grid(alpha=0.3)
-    panels[0].set_yticks(range(len(workloads)), workloads, parse_math=False)
-    panels[0].invert_yaxis()
-    legend = figure.legend(panels[0].lines, list(times), loc="outside lower center", ncols=min(len(times), 4))
+    rows = rows_of(times)
+    figure = Figure(figsize=(10, 1.5 + 0.25 * len(rows) + 0.1 * len(times)), layout="constrained")
+    panel = figure.add_subplot(xscale="log", xlabel="ms")
+    for index, (label, column) in enumerate(times.items()):
+        marker = "|" if label.endswith(": floor") else "osD^"[index // 10 % 4]
+        panel.plot(list(column.values()), list(map(rows.index, column)), marker, color=f"C{index % 10}", markersize=8)
+    panel.grid(alpha=0.3)
+    panel.set_yticks(range(len(rows)), [": ".join(row) for row in rows], parse_math=False)
+    panel.invert_yaxis()
+    legend = figure.legend(panel.lines, list(times), loc="outside lower center", ncols=min(len(times), 3))
     for text in legend.get_texts():
         text.set_parse_math(False)
     figure.savefig(path, dpi=120)

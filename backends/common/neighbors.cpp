@@ -8,34 +8,73 @@ namespace kmlip::backend {
 namespace {
 
 template <class Space, class Scalar>
-Systems<Space, Scalar> systems_of(const SearchCall& call) {
-  return {wrap<Space, const Scalar**>(call.positions, call.n_atoms, 3),
-          wrap<Space, const Scalar***>(call.cells, call.n_cells, 3, 3),
-          wrap<Space, const bool**>(call.pbc, call.n_pbc, 3),
-          wrap<Space, const std::int64_t*>(call.batch, call.n_atoms), call.n_systems};
+Systems<Space, Scalar> systems_of(const SystemsData& data) {
+  return {wrap<Space, const Scalar**>(data.positions, data.n_atoms, 3),
+          wrap<Space, const Scalar***>(data.cells, data.n_cells, 3, 3),
+          wrap<Space, const bool**>(data.pbc, data.n_pbc, 3),
+          wrap<Space, const std::int64_t*>(data.batch, data.n_atoms),
+          wrap<Space, const bool*>(data.mask, data.n_atoms),
+          data.n_systems,
+          data.axes};
 }
 
-void count(const Launch& launch, const SearchCall& call, SearchSummary* summary) {
-  dispatch(launch, call.precision, [&](auto space, auto zero) {
-    using Space = decltype(space);
-    count_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff,
-                    wrap<Space, std::int32_t*>(call.offsets, call.n_atoms + 1), View<Space, SearchSummary>(summary),
-                    wrap<Space>(call.workspace), Schedule{});
+std::int64_t workspace_for(const SystemsData& data, const SearchOptions& options) {
+  return with_scalar(data.precision, [&](auto zero) {
+    return search_workspace(systems_of<Kokkos::DefaultExecutionSpace, decltype(zero)>(data), options, Schedule{});
   });
 }
 
-void write(const Launch& launch, const SearchCall& call, const SearchSummary& summary, const NeighborsData& data) {
-  dispatch(launch, call.precision, [&](auto space, auto zero) {
+void count(const Launch& launch, const SearchCall& call) {
+  dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
-    const NeighborArrays<Space> output{wrap<Space, std::int64_t*>(data.first, summary.n_pairs),
-                                       wrap<Space, std::int64_t*>(data.second, summary.n_pairs),
-                                       wrap<Space, std::int32_t**>(data.shifts, summary.n_pairs, 3),
-                                       wrap<Space, std::int32_t*>(data.second_order, summary.n_pairs),
-                                       wrap<Space, std::int64_t*>(data.systems, call.n_atoms),
-                                       wrap<Space, std::int32_t*>(data.system_offsets, summary.n_systems + 1)};
-    write_neighbors(space, systems_of<Space, decltype(zero)>(call), call.cutoff,
-                    wrap<Space, const std::int32_t*>(call.offsets, call.n_atoms + 1), summary, output,
-                    wrap<Space>(call.workspace), wrap<Space>(data.reverse_workspace));
+    count_neighbors(space, systems_of<Space, decltype(zero)>(call.systems), call.options,
+                    View<Space, SearchSummary>(call.summary), wrap<Space>(call.workspace), Schedule{});
+  });
+}
+
+void write(const Launch& launch, const SearchCall& call, const NeighborsData& data) {
+  dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
+    using Space = decltype(space);
+    const NeighborArrays<Space> output{wrap<Space, std::int64_t*>(data.first, data.capacity),
+                                       wrap<Space, std::int64_t*>(data.second, data.capacity),
+                                       wrap<Space, std::int32_t**>(data.shifts, data.capacity, 3),
+                                       wrap<Space, std::int32_t*>(data.first_offsets, call.options.n_centers + 1),
+                                       wrap<Space, std::int32_t*>(data.second_offsets, call.systems.n_atoms + 1),
+                                       wrap<Space, std::int32_t*>(data.second_order, data.capacity),
+                                       wrap<Space, std::int64_t*>(data.systems, call.systems.n_atoms),
+                                       wrap<Space, std::int32_t*>(data.system_offsets, data.n_systems + 1),
+                                       View<Space, std::int64_t>(data.count),
+                                       View<Space, std::int32_t>(data.status)};
+    write_neighbors(space, systems_of<Space, decltype(zero)>(call.systems), call.options,
+                    View<Space, SearchSummary>(call.summary), output, wrap<Space>(call.workspace),
+                    wrap<Space>(data.workspace), Schedule{});
+  });
+}
+
+void nearest(const Launch& launch, const SearchCall& call, const NearestData& data) {
+  dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
+    using Space = decltype(space);
+    using Scalar = decltype(zero);
+    const std::int64_t n_rows = call.options.n_centers;
+    const NearestArrays<Space, Scalar> output{wrap<Space, std::int64_t**>(data.indices, n_rows, data.k),
+                                              wrap<Space, std::int32_t***>(data.shifts, n_rows, data.k, 3),
+                                              wrap<Space, Scalar***>(data.vectors, n_rows, data.k, 3),
+                                              wrap<Space, std::int64_t**>(data.species, n_rows, data.k),
+                                              wrap<Space, std::int32_t*>(data.dropped, n_rows),
+                                              wrap<Space, std::int32_t*>(data.flags, 2)};
+    write_nearest(space, systems_of<Space, Scalar>(call.systems), call.options,
+                  View<Space, SearchSummary>(call.summary),
+                  wrap<Space, const std::int64_t*>(data.atom_species, call.systems.n_atoms), output,
+                  wrap<Space>(call.workspace), wrap<Space>(data.workspace), Schedule{});
+  });
+}
+
+void skin(const Launch& launch, const SkinCall& call) {
+  dispatch(launch, call.now.precision, [&](auto space, auto zero) {
+    using Space = decltype(space);
+    using Scalar = decltype(zero);
+    check_skin(space, systems_of<Space, Scalar>(call.now), systems_of<Space, Scalar>(call.then), call.cutoff, call.skin,
+               View<Space, const std::int32_t>(call.status), View<Space, bool>(call.stale));
   });
 }
 
@@ -61,7 +100,8 @@ void vectors(const Launch& launch, const VectorsCall& call) {
 }  // namespace
 
 KMLIP_EXPORT_TABLE NeighborsTable kmlip_neighbors() {
-  return {search_workspace, count, reverse_pairs_workspace, write, vectors<false>, vectors<true>};
+  return {workspace_for,  count,        write_neighbors_workspace, write, write_nearest_workspace, nearest, skin,
+          vectors<false>, vectors<true>};
 }
 
 }  // namespace kmlip::backend

@@ -31,7 +31,7 @@ def time_of(call: Call, device: torch.device) -> Timing:
     for _ in range(WARM_UP):
         call()
     times: list[float] = []
-    while len(times) < 5 or (len(times) < MOST_REPEATS and sum(times) < 500):
+    while len(times) < (5 if sum(times) < 3000 else 3) or (len(times) < MOST_REPEATS and sum(times) < 500):
         synchronize(device)
         start = time.perf_counter()
         call()

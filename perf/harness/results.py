@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FORMAT = "kmlip-benchmark"
 VERSION = 1
@@ -71,6 +71,18 @@ class Run:
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} has a missing or malformed field: {error}") from None
         return run
+
+
+class Verdict(NamedTuple):
+    workload: str
+    measure: str
+    target: str
+    measured: str
+    met: bool
+
+
+def at_least(workload: str, measure: str, target: float, measured: float) -> Verdict:
+    return Verdict(workload, measure, f"≥ {target:.3g}×", f"{measured:.2f}×", measured >= target)
 
 
 def total_ms(results: Iterable[Result], field: str = "median_ms") -> float | None:

@@ -4,17 +4,20 @@ import dataclasses
 import json
 import types
 
+import ase.build
 import numpy as np
 import pytest
 import torch
 
+import bench_neighbors
 import bench_sums
 import compare
 import kmlip
-from harness.implementations import KMLIP
+from harness import driver, neighbors_targets, structures
 from harness.results import SUMS, Result, Run
-from harness.targets import verdicts
-from harness.workloads import CASES, Workload, molecule_pairs
+from harness.sums_implementations import KMLIP
+from harness.sums_targets import verdicts
+from harness.sums_workloads import CASES, Workload, molecule_pairs
 
 FORMAT_1 = {
     "format": "kmlip-benchmark",
@@ -50,7 +53,9 @@ def test_the_workloads_are_hippynns(name):
 
 
 def test_a_run_is_stored_with_its_build_and_hardware(device, tmp_path, capsys):
-    bench_sums.main(["small", "--no-peers", f"--device={device.type}", f"--json={tmp_path / 'run.json'}"])
+    driver.main(
+        bench_sums.BENCHMARK, ["small", "--no-peers", f"--device={device.type}", f"--json={tmp_path / 'run.json'}"]
+    )
     run = Run.load(tmp_path / "run.json")
     assert [(result.kernel, result.implementation) for result in run.results] == [(name, "kmlip") for name in SUMS]
     assert all(result.launches > 0 and result.error < 1e-5 for result in run.results)
@@ -66,6 +71,37 @@ def test_a_wrong_result_is_never_timed(kernel, factor):
     work = Workload.of(CASES["small"], None, torch.device("cpu"))
     with pytest.raises(RuntimeError, match="is wrong"):
         next(bench_sums.checked_calls(KMLIP._replace(kernels=types.SimpleNamespace(**kernels)), work, shuffled=False))
+
+
+def test_the_crystal_is_ases():
+    atoms = ase.build.bulk("Al", "fcc", a=4.0, cubic=True).repeat(3)
+    assert structures.fcc(3).positions.tolist() == atoms.positions.tolist()
+    assert structures.fcc(3).cell.tolist() == atoms.cell[:].tolist()
+
+
+def test_every_form_of_search_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    forms = ("list", "list with by_second", "captured list", "half list", "64 nearest", "Verlet step")
+    monkeypatch.setitem(
+        bench_neighbors.CASES, "fcc", bench_neighbors.Case(lambda _: structures.fcc(4), forms, against_peers=True)
+    )
+    arguments = ["fcc", "one-segment", f"--device={device.type}", f"--json={tmp_path / 'run.json'}"]
+    driver.main(bench_neighbors.BENCHMARK, arguments)
+    run = Run.load(tmp_path / "run.json")
+    assert [result.kernel for result in run.results if result.implementation == "kmlip"] == [*forms, "segment_sum"]
+    assert run.results[0].pairs == 42 * 256
+    for result in run.results:
+        result.median_ms = 1 if result.implementation == "kmlip" else 1.5
+    judged = [(verdict.target, verdict.met) for verdict in neighbors_targets.verdicts(run)[:2]]
+    assert judged == [("≥ 2×", False), ("≥ 1.33×", True)]
+
+
+def test_a_wrong_list_is_never_timed(monkeypatch):
+    search = kmlip.neighbor_list
+    monkeypatch.setattr(
+        kmlip, "neighbor_list", lambda positions, _, *rest, **options: search(positions, 4.5, *rest, **options)
+    )
+    with pytest.raises(RuntimeError, match="the list is wrong"):
+        driver.main(bench_neighbors.BENCHMARK, ["fcc-256x108", "--no-peers"])
 
 
 def test_targets_are_judged(stored):

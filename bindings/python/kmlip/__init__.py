@@ -3,18 +3,23 @@
 from kmlip import interop, nn
 from kmlip._library import build_info
 from kmlip._message_passing import envsum, featsum, sensesum
+from kmlip._nearest import NeighborTable, nearest_neighbors
 from kmlip._neighbors import neighbor_list, pair_vectors
 from kmlip._pairs import Pairs
 from kmlip._segments import Segments, gather_rows, segment_sum
+from kmlip._verlet import VerletList
 
 __all__ = [
+    "NeighborTable",
     "Pairs",
     "Segments",
+    "VerletList",
     "build_info",
     "envsum",
     "featsum",
     "gather_rows",
     "interop",
+    "nearest_neighbors",
     "neighbor_list",
     "nn",
     "pair_vectors",

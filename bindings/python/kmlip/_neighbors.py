@@ -1,7 +1,7 @@
 """Neighbour lists and pair vectors."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -9,9 +9,8 @@ from torch import Tensor
 from kmlip._library import ops
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
+from kmlip._search import Periodicity, Search, search_of
 from kmlip._segments import Segments, gather_rows
-
-Periodicity = bool | Sequence[bool] | Sequence[Sequence[bool]] | Tensor
 
 _PADDING_LENGTH_WITHOUT_CUTOFF = 1e3
 
@@ -23,73 +22,66 @@ def neighbor_list(
     pbc: Periodicity | None = None,
     batch: Tensor | None = None,
     *,
+    half: bool = False,
+    max_pairs: int | None = None,
     n_systems: int | None = None,
     by_second: bool = True,
+    n_centers: int | None = None,
+    mask: Tensor | None = None,
+    species: Tensor | None = None,
 ) -> Pairs:
-    """Every pair closer than `cutoff`, in both directions and sorted by `first`. Reads from the device once.
+    """Every pair closer than `cutoff`, sorted by `first`. Reads from the device once, or with `max_pairs` not at all.
 
     Args:
-        positions: (atoms, 3), wrapped or not.
+        positions: (atoms, 3), wrapped or not. Or (systems, atoms, 3), whose atoms are then counted through.
         cutoff: A pair at exactly this distance is left out.
         cell: (3, 3) or (systems, 3, 3), with the vectors as rows. Those of open axes are not used.
         pbc: One bool, three, or (systems, 3). By default, periodic where a cell is given.
         batch: The system of each atom, ascending. Systems may be empty.
-        n_systems: Needed only where the last systems are empty and neither `cell` nor `pbc` shows their number.
+        half: Lists a pair only where first < second, or where they are equal and the first non-zero shift is positive.
+        max_pairs: A fixed length, filled up with padding. A fault, or more pairs than this, then sets `status`,
+            turns the results to NaN, and is raised by `check()`.
+        n_systems: Needed where `cell` and `pbc` do not show it, if the last systems are empty or `max_pairs` is given.
         by_second: With False the pairs are not grouped by sender, which `featsum` and most gradients need.
+        n_centers: Only the first `n_centers` atoms are ever `first`. The others are ghosts.
+        mask, species: An atom is padding where `mask` is False or `species` negative. Its position is never read.
     """
-    expect_type("positions", positions, Tensor)
-    periodic = cell is not None
-    if pbc is not None:
-        flags = pbc if isinstance(pbc, Tensor) else torch.tensor(pbc, device="cpu").bool()
-        if flags.is_cpu and not torch.compiler.is_compiling():
-            periodic = bool(flags.any())
-        pbc = (flags.expand(3) if flags.dim() == 0 else flags).to(positions.device)
-    first, second, shifts, offsets, second_order, batch, batch_offsets = ops.neighbor_list.default(
-        positions, cutoff, cell, pbc, batch, n_systems, by_second
-    )
+    search = search_of(positions, cutoff, cell, pbc, batch, n_systems, mask, species, n_centers)
+    return pairs_of(search, search_arrays(search, half, by_second, max_pairs), half, by_second)
+
+
+def search_arrays(search: Search, half: bool, by_second: bool, max_pairs: int | None) -> Sequence[Tensor]:
+    if max_pairs is None:
+        return cast(Sequence[Tensor], ops.neighbor_list.default(*search, half, by_second))
+    return cast(Sequence[Tensor], ops.padded_neighbor_list.default(*search, half, by_second, max_pairs))
+
+
+def pairs_of(search: Search, arrays: Sequence[Tensor], half: bool, by_second: bool) -> Pairs:
+    first, second, shifts, first_offsets, second_offsets, second_order, batch, batch_offsets, status, *count = arrays
     tensors = {
-        "first": first,
-        "second": second,
-        "shifts": None if cell is None else shifts,
-        "first_offsets": offsets,
-        "second_offsets": offsets if by_second else None,
-        "second_order": second_order if by_second else None,
         "batch": batch,
         "batch_offsets": batch_offsets,
-        "status": offsets.new_zeros(()),
+        "count": count[0] if count else None,
+        "first": first,
+        "first_offsets": first_offsets,
+        "second": second,
+        "second_offsets": second_offsets if by_second else None,
+        "second_order": second_order if by_second else None,
+        "shifts": None if search.cell is None else shifts,
+        "status": status,
     }
-    return Pairs._assemble(tensors, {"half": False, "cutoff": float(cutoff), "periodic": periodic})
+    return Pairs._assemble(tensors, {"cutoff": float(search.cutoff), "half": bool(half), "periodic": search.periodic})
 
 
-def _fake_neighbor_list(
-    positions: Tensor,
-    cutoff: float,
-    cell: Tensor | None,
-    pbc: Tensor | None,
-    batch: Tensor | None,
-    n_systems: int | None,
-    by_second: bool,
-) -> tuple[Tensor, ...]:
-    context = torch.library.get_ctx()
-    n_atoms, n_pairs = positions.shape[0], context.new_dynamic_size()
-    systems: int | torch.SymInt
-    if n_systems is not None:
-        systems = n_systems
-    elif cell is not None and cell.dim() == 3:
-        systems = cell.shape[0]
-    elif pbc is not None and pbc.dim() == 2:
-        systems = pbc.shape[0]
-    else:
-        systems = 1 if batch is None else context.new_dynamic_size()
-    return (
-        positions.new_empty((n_pairs,), dtype=torch.int64),
-        positions.new_empty((n_pairs,), dtype=torch.int64),
-        positions.new_empty((n_pairs, 3), dtype=torch.int32),
-        positions.new_empty((n_atoms + 1,), dtype=torch.int32),
-        positions.new_empty((n_pairs if by_second else 0,), dtype=torch.int32),
-        positions.new_empty((n_atoms,), dtype=torch.int64),
-        positions.new_empty((systems + 1,), dtype=torch.int32),
+def _fake_neighbor_list(*arguments: Any) -> tuple[Tensor, ...]:
+    *given, half, by_second = arguments
+    search, context = Search(*given), torch.library.get_ctx()
+    per_system = (search.cell is not None and search.cell.dim() == 3) or (
+        search.pbc is not None and search.pbc.dim() == 2
     )
+    if search.n_systems is None and search.batch is not None and not per_system:
+        search = search._replace(n_systems=cast(int, context.new_dynamic_size()))
+    return tuple(ops.padded_neighbor_list.default(*search, half, by_second, context.new_dynamic_size())[:-1])
 
 
 torch.library.register_fake("kmlip::neighbor_list", _fake_neighbor_list)
@@ -101,6 +93,9 @@ def pair_vectors(positions: Tensor, pairs: Pairs, cell: Tensor | None = None) ->
     Padding gets a constant vector beyond the cutoff.
     """
     expect_type("pairs", pairs, Pairs)
+    expect_type("positions", positions, Tensor)
+    if positions.dim() == 3:
+        positions = positions.flatten(0, 1)
     padding_length = _PADDING_LENGTH_WITHOUT_CUTOFF if pairs.cutoff is None else 2 * pairs.cutoff
     if cell is None and pairs.periodic:
         raise ValueError("cell must be given, since the pairs are periodic; got None")

@@ -8,8 +8,6 @@
 namespace kmlip::ops {
 namespace {
 
-bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
-
 // A large result is fresh memory, and faulting it in by small pages takes longer than computing it.
 void prefer_huge_pages(const at::Tensor& tensor) {
 #ifdef MADV_HUGEPAGE
@@ -58,11 +56,10 @@ void expect_same_dtype(const Named& argument, const Named& other) {
                    "; got ", c10::getDtypeNames(argument.tensor.scalar_type()).first);
 }
 
-void expect_within_limit(const char* name, const c10::SymInt& size) {
+void expect_within_limit(const char* name, const c10::SymInt& size, std::int64_t limit) {
   // A symbolic size is left alone, since a bound would become a guard of the traced program.
   const std::optional<std::int64_t> value = size.maybe_as_int();
-  TORCH_CHECK_VALUE(!value || (*value >= 0 && *value <= max_items), name, " must be from 0 to ", max_items, "; got ",
-                    size);
+  TORCH_CHECK_VALUE(!value || (*value >= 0 && *value <= limit), name, " must be from 0 to ", limit, "; got ", size);
 }
 
 backend::Precision precision_of(const Named& argument) {

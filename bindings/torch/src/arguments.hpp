@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <kmlip/backend/runtime.hpp>
+#include <kmlip/status.hpp>
 #include <kmlip/torch.hpp>
 #include <optional>
 
@@ -32,6 +33,9 @@ struct Named {
   const at::Tensor& tensor;
 };
 
+/// While tracing, a condition on symbolic sizes becomes a guard or an assertion.
+inline bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
+
 void expect_dimensions(const Named& argument, std::int64_t n_dimensions, const char* meaning);
 void expect_shape(const Named& argument, c10::SymIntArrayRef shape, const char* meaning);
 void expect_dtype(const Named& argument, at::ScalarType dtype);
@@ -39,7 +43,7 @@ void expect_integers(const Named& argument);
 void expect_same_device(const Named& argument, const Named& other);
 /// Also expects the same device.
 void expect_same_dtype(const Named& argument, const Named& other);
-void expect_within_limit(const char* name, const c10::SymInt& size);
+void expect_within_limit(const char* name, const c10::SymInt& size, std::int64_t limit = max_items);
 backend::Precision precision_of(const Named& argument);
 
 /// Segments as an operator receives them, checked against the device of `values` and made contiguous.

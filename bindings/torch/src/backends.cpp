@@ -71,8 +71,8 @@ Target::Target(c10::Device device) : device_(device), guard_(device), launch_(la
 void Target::expect_to_read(const char* what) const {
   TORCH_CHECK(
       !table<backend::Runtime>().is_capturing(launch_), what,
-      " reads from the device, which a graph cannot capture. Build the index before the capture, or from your own "
-      "indices with check=False.");
+      " reads from the device, which a graph cannot capture. Build the index before the capture, or use the form "
+      "that reads nothing: max_pairs for a search, check=False for the rest.");
 }
 
 }  // namespace kmlip::ops

@@ -1,177 +1,242 @@
-// neighbor_list. Its sizes depend on the data, so its fake kernel has to be in Python.
-#include <ATen/ops/zeros.h>
-
+// The forms of a neighbour search. The sizes of neighbor_list depend on the data, so its fake kernel is in Python.
 #include <cmath>
-#include <kmlip/backend/neighbors.hpp>
-#include <kmlip/status.hpp>
 #include <tuple>
+#include <utility>
+#include <vector>
 
-#include "backends.hpp"
 #include "operator.hpp"
+#include "search.hpp"
 
 namespace kmlip::ops {
 namespace {
 
 using at::Tensor;
+using backend::NeighborsTable;
 
-struct Search {
-  Tensor positions, cell, pbc, batch;
-  double cutoff;
-  std::int64_t n_systems;  // Negative where the batch decides.
+/// The arrays of a list, in the order that the operators return and take them.
+struct List {
+  enum Part : std::uint8_t {
+    first,
+    second,
+    shifts,
+    first_offsets,
+    second_offsets,
+    second_order,
+    batch,
+    batch_offsets,
+    status,
+    count,
+    n_parts
+  };
+  struct Form {
+    c10::SymDimVector shape;
+    at::ScalarType dtype;
+  };
+  static constexpr const char* schema =
+      "Tensor first, Tensor second, Tensor shifts, Tensor first_offsets, Tensor second_offsets, Tensor second_order, "
+      "Tensor batch, Tensor batch_offsets, Tensor status";
 
-  Search(const Tensor& given_positions, double given_cutoff, const OptionalTensor& given_cell,
-         const OptionalTensor& given_pbc, const OptionalTensor& given_batch,
-         const std::optional<c10::SymInt>& given_systems)
-      : positions(given_positions.contiguous()),
-        cell(contiguous(tensor_of(given_cell))),
-        pbc(contiguous(tensor_of(given_pbc))),
-        batch(tensor_of(given_batch)),
-        cutoff(given_cutoff),
-        n_systems(given_systems ? given_systems->expect_int() : -1) {
-    const Named leader{"positions", positions};
-    expect_dimensions(leader, 2, "(atoms, 3)");
-    expect_shape(leader, {positions.size(0), 3}, "(atoms, 3)");
-    expect_within_limit("the number of atoms", positions.size(0));
-    TORCH_CHECK_VALUE(cutoff > 0 && std::isfinite(cutoff), "cutoff must be positive and finite; got ", cutoff);
-    if (given_systems) expect_within_limit("n_systems", n_systems);
-    if (cell.defined()) {
-      expect_same_dtype({"cell", cell}, leader);
-      expect_per_system({"cell", cell}, {3, 3}, "(3, 3) or (systems, 3, 3)");
-    }
-    if (pbc.defined()) {
-      expect_same_device({"pbc", pbc}, leader);
-      expect_dtype({"pbc", pbc}, at::kBool);
-      expect_per_system({"pbc", pbc}, {3}, "(3,) or (systems, 3)");
-    }
-    if (batch.defined()) {
-      expect_same_device({"batch", batch}, leader);
-      expect_integers({"batch", batch});
-      expect_shape({"batch", batch}, {positions.size(0)}, "(atoms,)");
-      batch = batch.to(at::kLong).contiguous();
-      if (n_systems < 0 && batch.numel() == 0) n_systems = 0;
-    } else {
-      TORCH_CHECK_VALUE(n_systems < 0 || n_systems == 1,
-                        "batch must give the system of each atom, since cell, pbc or n_systems is for ", n_systems,
-                        " systems; got None");
-    }
+  std::array<Tensor, n_parts> parts;
+
+  static std::array<Form, n_parts> forms(const Search& search, bool by_second, const c10::SymInt& capacity,
+                                         const c10::SymInt& n_systems) {
+    return {{{{capacity}, at::kLong},
+             {{capacity}, at::kLong},
+             {{capacity, 3}, at::kInt},
+             {{search.n_centers + 1}, at::kInt},
+             {{by_second ? search.n_atoms() + 1 : 0}, at::kInt},
+             {{by_second ? capacity : 0}, at::kInt},
+             {{search.n_atoms()}, at::kLong},
+             {{n_systems + 1}, at::kInt},
+             {{}, at::kInt},
+             {{}, at::kLong}}};
   }
 
-  void expect_per_system(const Named& argument, c10::SymDimVector shape, const char* meaning) {
-    if (argument.tensor.dim() == std::ssize(shape) + 1) {
-      if (n_systems < 0) n_systems = argument.tensor.size(0);
-      shape.insert(shape.begin(), n_systems);
-    }
-    expect_shape(argument, shape, meaning);
+  void allocate_parts(std::initializer_list<Part> wanted, const std::array<Form, n_parts>& all, const Tensor& like) {
+    for (const Part part : wanted) parts[part] = allocate(all[part].shape, like, all[part].dtype);
   }
 
-  Tensor cell_of(std::int64_t system) const { return cell.dim() == 3 ? cell[system] : cell; }
+  void write(const Target& target, const Counted& counted) const {
+    const auto& table = target.table<NeighborsTable>();
+    const std::int64_t capacity = parts[first].size(0);
+    const Workspace workspace(table.write_workspace(capacity, counted.call().options), parts[first]);
+    table.write(target.launch(), counted.call(),
+                {data_of<std::int64_t>(parts[first]), data_of<std::int64_t>(parts[second]),
+                 data_of<std::int32_t>(parts[shifts]), data_of<std::int32_t>(parts[first_offsets]),
+                 data_of<std::int32_t>(parts[second_offsets]), data_of<std::int32_t>(parts[second_order]),
+                 data_of<std::int64_t>(parts[batch]), data_of<std::int32_t>(parts[batch_offsets]),
+                 data_of<std::int64_t>(parts[count]), data_of<std::int32_t>(parts[status]), capacity,
+                 parts[batch_offsets].size(0) - 1, workspace.bytes()});
+  }
 
-  void raise(const SearchSummary& summary) const {
-    const std::int64_t culprit = summary.culprit();
-    const auto listed = [](const Tensor& values) {
-      const Tensor numbers = values.to(at::kCPU, at::kDouble).contiguous();
-      return c10::str(c10::ArrayRef<double>(numbers.const_data_ptr<double>(), numbers.numel()));
-    };
-    switch (summary.fault()) {
-      case batch_malformed:
-        TORCH_CHECK_VALUE(false, "batch must be ascending, with values in [0, ", n_systems >= 0 ? n_systems : max_items,
-                          "); got ", batch[culprit].item<std::int64_t>(), " for atom ", culprit);
-      case cell_not_finite:
-        TORCH_CHECK_VALUE(false, "cell must be finite; got ", listed(cell_of(culprit)), " for system ", culprit);
-      case cell_singular:
-        TORCH_CHECK_VALUE(cell.defined(), "cell must be given where pbc is true, as for system ", culprit,
-                          "; got None");
-        TORCH_CHECK_VALUE(false,
-                          "cell must have independent, non-zero vectors along its periodic axes; got the singular ",
-                          listed(cell_of(culprit)), " for system ", culprit);
-      case position_not_finite:
-        TORCH_CHECK_VALUE(false, "positions must be finite; got ", listed(positions[culprit]), " for atom ", culprit);
-      case position_too_far:
-        TORCH_CHECK_VALUE(false, "positions must lie within ", max_distance_in_cells,
-                          " cutoffs and cells of the origin; got ", listed(positions[culprit]), " for atom ", culprit);
-      default:
-        TORCH_CHECK_VALUE(false, "cutoff must give at most ", max_items, " pairs and periodic images; got ", cutoff,
-                          ", which gives more. Are positions, cell and cutoff in one unit?");
-    }
+  template <std::size_t... Index>
+  auto as_tuple(std::index_sequence<Index...> /*indices*/) {
+    return std::make_tuple(std::move(parts[Index])...);
   }
 };
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> neighbor_list_kernel(
-    const Tensor& positions, double cutoff, const OptionalTensor& cell, const OptionalTensor& pbc,
-    const OptionalTensor& batch, std::optional<c10::SymInt> n_systems,
-    bool by_second) {  // NOLINT(performance-unnecessary-value-param): torch's signature.
-  const backend::Precision precision = precision_of({"positions", positions});
+c10::SymInt known_systems(const Search& search) {
+  TORCH_CHECK_VALUE(search.n_systems,
+                    "n_systems must be given with max_pairs, unless cell or pbc has a row per system; got None");
+  return *search.n_systems;
+}
+
+auto neighbor_list_kernel(KMLIP_SEARCH_PARAMETERS, bool half, bool by_second) {
+  const Search search = KMLIP_SEARCH_FROM_PARAMETERS;
   const Target target(positions.device());
-  target.expect_to_read("neighbor_list");
-  const Search search(positions, cutoff, cell, pbc, batch, n_systems);
-  const auto& table = target.table<backend::NeighborsTable>();
-
-  const std::int64_t n_atoms = positions.size(0);
-  const std::int64_t n_cells = cell ? cell->numel() / 9 : 0;
-  const std::int64_t n_pbc = pbc ? pbc->numel() / 3 : 0;
-  const Workspace workspace(table.search_workspace(n_atoms, std::max(n_cells, n_pbc)), positions);
-  Tensor offsets = allocate({n_atoms + 1}, positions, at::kInt);
-  const backend::SearchCall call{precision,
-                                 data_of(search.positions),
-                                 data_of(search.cell),
-                                 data_of<bool>(search.pbc),
-                                 data_of<std::int64_t>(search.batch),
-                                 n_atoms,
-                                 n_cells,
-                                 n_pbc,
-                                 search.n_systems,
-                                 cutoff,
-                                 data_of<std::int32_t>(offsets),
-                                 workspace.bytes()};
-  const Tensor on_device = allocate({std::int64_t{sizeof(SearchSummary)}}, positions, at::kByte);
-  table.count(target.launch(), call, data_of<SearchSummary>(on_device));
-  const SearchSummary summary = *data_of<SearchSummary>(on_device.cpu());
+  target.expect_to_read("neighbor_list without max_pairs");
+  const Counted counted(target, search, half, by_second);
+  List list;
+  // What needs no count is allocated while the device works.
+  list.allocate_parts({List::first_offsets, List::second_offsets, List::batch, List::status},
+                      List::forms(search, by_second, 0, 0), positions);
+  const SearchSummary summary = counted.read_summary();
   if (summary.fault() != 0) search.raise(summary);
+  list.allocate_parts({List::first, List::second, List::shifts, List::second_order, List::batch_offsets},
+                      List::forms(search, by_second, summary.n_pairs, summary.n_systems), positions);
+  list.write(target, counted);
+  return list.as_tuple(std::make_index_sequence<List::count>());
+}
 
-  const std::int64_t n_reverse = by_second ? summary.n_pairs : 0;
-  Tensor first = allocate({summary.n_pairs}, positions, at::kLong);
-  Tensor second = allocate({summary.n_pairs}, positions, at::kLong);
-  Tensor shifts = allocate({summary.n_pairs, 3}, positions, at::kInt);
-  Tensor second_order = allocate({n_reverse}, positions, at::kInt);
-  Tensor systems = allocate({n_atoms}, positions, at::kLong);
-  Tensor system_offsets = allocate({summary.n_systems + 1}, positions, at::kInt);
-  const Workspace reverse_workspace(table.reverse_workspace(n_reverse), positions);
-  table.write(target.launch(), call, summary,
-              {data_of<std::int64_t>(first), data_of<std::int64_t>(second), data_of<std::int32_t>(shifts),
-               data_of<std::int32_t>(second_order), data_of<std::int64_t>(systems),
-               data_of<std::int32_t>(system_offsets), reverse_workspace.bytes()});
-  return {first, second, shifts, offsets, second_order, systems, system_offsets};
+auto padded_kernel(KMLIP_SEARCH_PARAMETERS, bool half, bool by_second,
+                   c10::SymInt max_pairs) {  // NOLINT(performance-unnecessary-value-param): torch's signature.
+  const Search search = KMLIP_SEARCH_FROM_PARAMETERS;
+  expect_within_limit("max_pairs", max_pairs);
+  const auto forms = List::forms(search, by_second, max_pairs, known_systems(search));
+  List list;
+  for (std::size_t part = 0; part < forms.size(); ++part) {
+    list.parts[part] = allocate(forms[part].shape, positions, forms[part].dtype);
+  }
+  if (!positions.is_meta()) {
+    const Target target(positions.device());
+    list.write(target, Counted(target, search, half, by_second));
+  }
+  return list.as_tuple(std::make_index_sequence<List::n_parts>());
+}
+
+void refresh_kernel(KMLIP_SEARCH_PARAMETERS, bool half, bool by_second, const Tensor& stale, at::TensorList parts) {
+  const Search search = KMLIP_SEARCH_FROM_PARAMETERS;
+  expect_same_device({"stale", stale}, {"positions", positions});
+  expect_dtype({"stale", stale}, at::kBool);
+  expect_dimensions({"stale", stale}, 0, "()");
+  TORCH_CHECK_VALUE(parts.size() == List::n_parts, "list must hold what padded_neighbor_list returned; got ",
+                    parts.size(), " tensors");
+  expect_dimensions({"list", parts[List::first]}, 1, "(pairs,)");
+  const auto forms = List::forms(search, by_second, parts[List::first].sym_size(0), known_systems(search));
+  List list;
+  for (std::size_t part = 0; part < forms.size(); ++part) {
+    const Named named{"each tensor of list", list.parts[part] = parts[part]};
+    expect_same_device(named, {"positions", positions});
+    expect_dtype(named, forms[part].dtype);
+    expect_shape(named, forms[part].shape, "as padded_neighbor_list returned it");
+    TORCH_CHECK_VALUE(named.tensor.is_contiguous(), "each tensor of list must be contiguous; got a strided one");
+  }
+  if (positions.is_meta()) return;
+  // Autograd may have saved the list for an earlier step, and must then refuse it.
+  for (const Tensor& part : parts) {
+    if (!part.is_inference()) part.unsafeGetTensorImpl()->bump_version();
+  }
+  const Target target(positions.device());
+  list.write(target, Counted(target, search, half, by_second, data_of<bool>(stale)));
+}
+
+Tensor check_skin_kernel(KMLIP_SEARCH_PARAMETERS, double skin, const Tensor& old_positions,
+                         const OptionalTensor& old_cell, const OptionalTensor& old_pbc, const OptionalTensor& old_batch,
+                         const OptionalTensor& old_mask, const Tensor& status) {
+  const Search then(old_positions, cutoff, old_cell, old_pbc, axes, old_batch, n_systems, old_mask, n_centers);
+  const Search now = KMLIP_SEARCH_FROM_PARAMETERS;
+  TORCH_CHECK_VALUE(skin >= 0 && std::isfinite(skin), "skin must be finite and not negative; got ", skin);
+  expect_same_dtype({"old_positions", old_positions}, {"positions", positions});
+  expect_same_device({"status", status}, {"positions", positions});
+  expect_dtype({"status", status}, at::kInt);
+  expect_dimensions({"status", status}, 0, "()");
+  Tensor stale = allocate({}, positions, at::kBool);
+  if (positions.is_meta()) return stale;
+  const Target target(positions.device());
+  target.table<NeighborsTable>().check_skin(
+      target.launch(), {now.data(), then.data(), cutoff, skin, data_of<std::int32_t>(status), data_of<bool>(stale)});
+  return stale;
+}
+
+auto nearest_kernel(KMLIP_SEARCH_PARAMETERS,
+                    c10::SymInt k,  // NOLINT(performance-unnecessary-value-param): torch's signature.
+                    const OptionalTensor& given_species) {
+  TORCH_CHECK(!is_differentiated(positions) && !is_differentiated(tensor_of(cell)),
+              "This operator has no derivative. Detach its arguments, or call kmlip.nearest_neighbors.");
+  const Search search = KMLIP_SEARCH_FROM_PARAMETERS;
+  const c10::SymInt& n_rows = search.n_centers;
+  expect_within_limit("k", k);
+  expect_within_limit("k times the number of centers", n_rows * k);
+  Tensor atom_species;
+  if (given_species) {
+    expect_same_device({"species", *given_species}, {"positions", positions});
+    expect_integers({"species", *given_species});
+    expect_shape({"species", *given_species}, {search.n_atoms()}, "(atoms,)");
+    atom_species = given_species->to(at::kLong).contiguous();
+  }
+  Tensor indices = allocate({n_rows, k}, positions, at::kLong);
+  Tensor shifts = allocate({n_rows, k, 3}, positions, at::kInt);
+  Tensor vectors = allocate({n_rows, k, 3}, positions);
+  Tensor species = allocate({given_species ? n_rows : 0, k}, positions, at::kLong);
+  Tensor dropped = allocate({n_rows}, positions, at::kInt);
+  Tensor flags = allocate({2}, positions, at::kInt);
+  if (!positions.is_meta()) {
+    const Target target(positions.device());
+    const auto& table = target.table<NeighborsTable>();
+    const Counted counted(target, search, false, false);
+    const Workspace workspace(table.nearest_workspace(n_rows.expect_int(), k.expect_int()), positions);
+    table.write_nearest(
+        target.launch(), counted.call(),
+        {data_of<std::int64_t>(atom_species), data_of<std::int64_t>(indices), data_of<std::int32_t>(shifts),
+         data_of(vectors), data_of<std::int64_t>(species), data_of<std::int32_t>(dropped), data_of<std::int32_t>(flags),
+         k.expect_int(), workspace.bytes()});
+  }
+  return std::make_tuple(indices, shifts, vectors, species, dropped, flags);
 }
 
 }  // namespace
 
 Pairs neighbor_list(const Tensor& positions, double cutoff, const OptionalTensor& cell, const OptionalTensor& pbc,
                     const OptionalTensor& batch) {
-  static const auto handle = find_operator<decltype(neighbor_list_kernel)>("neighbor_list");
-  const std::optional<c10::SymInt> n_systems;
-  auto [first, second, shifts, offsets, second_order, systems, system_offsets] =
-      handle.call(positions, cutoff, cell, pbc, batch, n_systems, true);
-  const Tensor status = at::zeros({}, offsets.options());
-  return {{first, offsets, {}, status},
-          {second, offsets, second_order, status},
+  static const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow("kmlip::neighbor_list", "");
+  const c10::IValue none;
+  torch::jit::Stack stack{positions, cutoff, cell,  pbc, std::array{true, true, true}, batch, none,
+                          none,      none,   false, true};
+  handle.callBoxed(stack);
+  const auto part = [&](List::Part which) { return stack[which].toTensor(); };
+  const Tensor status = part(List::status);
+  return {{part(List::first), part(List::first_offsets), {}, status},
+          {part(List::second), part(List::second_offsets), part(List::second_order), status},
           positions.sym_size(0),
-          cell ? shifts : Tensor(),
-          {systems, system_offsets, {}, status}};
+          cell ? part(List::shifts) : Tensor(),
+          {part(List::batch), part(List::batch_offsets), {}, status}};
 }
 
 TORCH_LIBRARY_FRAGMENT(kmlip, library) {
-  library.def(
-      "neighbor_list(Tensor positions, float cutoff, Tensor? cell, Tensor? pbc, Tensor? batch, SymInt? n_systems, bool "
-      "by_second) -> "
-      "(Tensor first, Tensor second, Tensor shifts, Tensor offsets, Tensor second_order, Tensor batch, Tensor "
-      "system_offsets)",
-      {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+  const auto define = [&](const std::string& name, const std::string& rest, std::vector<at::Tag> tags = {}) {
+    tags.push_back(at::Tag::pt2_compliant_tag);
+    library.def((name + "(" KMLIP_SEARCH_SCHEMA ", " + rest).c_str(), std::as_const(tags));
+    library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+    register_autocast(library, name.c_str());
+  };
+  const std::string list = List::schema;
+  define("neighbor_list", "bool half, bool by_second) -> (" + list + ")",
+         {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+  define("padded_neighbor_list", "bool half, bool by_second, SymInt max_pairs) -> (" + list + ", Tensor count)");
+  define("refresh_neighbor_list", "bool half, bool by_second, Tensor stale, Tensor(a!)[] list) -> ()");
+  define("check_skin",
+         "float skin, Tensor old_positions, Tensor? old_cell, Tensor? old_pbc, Tensor? old_batch, Tensor? old_mask, "
+         "Tensor status) -> Tensor");
+  define("nearest_neighbors",
+         "SymInt k, Tensor? species) -> (Tensor indices, Tensor shifts, Tensor vectors, Tensor species, "
+         "Tensor dropped, Tensor flags)");
   for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
     library.impl("neighbor_list", torch::dispatch(key, TORCH_FN(neighbor_list_kernel)));
   }
-  library.impl("neighbor_list", torch::dispatch(c10::DispatchKey::Autograd,
-                                                torch::CppFunction::makeFallthrough()));  // Only integers come out.
-  register_autocast(library, "neighbor_list");
+  register_kernel(library, "padded_neighbor_list", TORCH_FN(padded_kernel));
+  register_kernel(library, "refresh_neighbor_list", TORCH_FN(refresh_kernel));
+  register_kernel(library, "check_skin", TORCH_FN(check_skin_kernel));
+  register_kernel(library, "nearest_neighbors", TORCH_FN(nearest_kernel));
 }
 
 }  // namespace kmlip::ops

@@ -44,6 +44,25 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> group_ids_kernel(cons
   return {ids, offsets, order, status};
 }
 
+// A search that read nothing has kept only the kind of its fault.
+void raise_search_fault(int faults, at::TensorList ids, const c10::List<OptionalTensor>& counts) {
+  if ((faults & capacity_exceeded) != 0) {
+    const OptionalTensor count = counts.empty() ? std::nullopt : OptionalTensor(counts[0]);
+    TORCH_CHECK_VALUE(!count, "max_pairs must be at least ", count->item<std::int64_t>(), "; got ", ids[0].size(0));
+    TORCH_CHECK_VALUE(false, "max_pairs must be at least the count of the pairs; got less");
+  }
+  const auto refuse = [&](Fault fault, const auto&... expected) {
+    TORCH_CHECK_VALUE((faults & fault) == 0, expected...,
+                      "; got otherwise. The same search with a read from the device names the culprit.");
+  };
+  refuse(batch_malformed, "batch must be ascending, with values in [0, n_systems)");
+  refuse(cell_not_finite, "cell must be finite");
+  refuse(cell_singular, "cell must have independent, non-zero vectors along its periodic axes");
+  refuse(position_not_finite, "positions must be finite");
+  refuse(position_too_far, "positions must lie within ", max_distance_in_cells, " cutoffs and cells of the origin");
+  refuse(too_many_pairs, "cutoff must give at most ", max_items, " pairs and periodic images");
+}
+
 // Only `status` is read unless it holds a fault. The rest serves to name the culprit.
 at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10::SymIntArrayRef sizes,
                                const std::vector<std::string>& names, const c10::List<OptionalTensor>& counts) {
@@ -55,6 +74,7 @@ at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10
   const int faults = status.item<std::int32_t>();
   if (faults == 0) return status.clone();
 
+  raise_search_fault(faults, ids, counts);
   for (std::size_t k = 0; k < ids.size(); ++k) {
     const std::int64_t length = ids[k].size(0);
     const OptionalTensor count = counts[k];

@@ -2,135 +2,167 @@
 // (first, second, S) has the vector  r[second] - r[first] + S H,  and is listed when that is shorter than the
 // cutoff, measured in float64. Shifts refer to the positions as given, which need not be wrapped.
 //
-// A search is count_neighbors, one read of its summary to size the list, and write_neighbors. The list is
-// full and sorted by `first`. Within an atom the order is unspecified, but depends on its own system alone.
+// A search is count_neighbors and then write_neighbors or write_nearest, with the same systems, options,
+// summary, workspace and schedule. Read the summary in between to size a list exactly, or give the list a fixed
+// capacity and read nothing.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/binning.hpp>
+#include <kmlip/detail/nearest.hpp>
 #include <kmlip/detail/pair_geometry.hpp>
-#include <kmlip/detail/search.hpp>
+#include <kmlip/detail/pair_list.hpp>
+#include <kmlip/detail/skin.hpp>
 #include <kmlip/schedule.hpp>
+#include <kmlip/search_options.hpp>
 #include <kmlip/status.hpp>
+#include <kmlip/systems.hpp>
 #include <kmlip/views.hpp>
 
 namespace kmlip {
 
-template <class Space, class Scalar>
-struct Systems {
-  View<Space, const Scalar**> positions;   ///< (atoms, 3)
-  View<Space, const Scalar***> cells;      ///< (systems or 1, 3, 3), or empty.
-  View<Space, const bool**> pbc;           ///< (systems or 1, 3), or empty for periodic where there are cells.
-  View<Space, const std::int64_t*> batch;  ///< The system of each atom, ascending, or empty for one system.
-  std::int64_t n_systems = -1;             ///< Negative to take it from cells, pbc or the end of batch.
-};
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const SearchOptions& options,
+                              const Schedule& schedule = {}) {
+  const detail::Atoms atoms = detail::atoms_of(systems);
+  return detail::bytes_of<detail::SearchLayout>(atoms.n_atoms, atoms.n_grids, detail::parts_for<Space>(atoms, schedule),
+                                                detail::counts_senders(atoms, options));
+}
 
+/// Finds the pairs, leaves them in the workspace, and writes the summary.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
+                     Argument<Space, SearchSummary> summary, Workspace<Space> workspace,
+                     const Schedule& schedule = {}) {
+  using namespace detail;
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
+  const SearchLayout& work = search.work;
+  bin_atoms<tiled>(space, search, options.only_if);
+  launch_range("kmlip::search::count", space, SlotPart::count(search),
+               OnlyIf<CountHits<tiled>>{options.only_if, {search}});
+  exclusive_scan(space, work.starts, work.n_starts, &summary.data()->n_pairs, work.scan_state(1), options.only_if);
+  if (search.counts_senders()) {
+    exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), options.only_if);
+  }
+}
+
+/// A list sorted by `first`. Within an atom the order is unspecified, but depends on its own system alone. The
+/// length of `first` is the capacity, and the entries past the pairs are padding: indices -1 and shifts 0.
 template <class Space>
 struct NeighborArrays {
   View<Space, std::int64_t*> first;
   View<Space, std::int64_t*> second;
   View<Space, std::int32_t**> shifts;
-  View<Space, std::int32_t*> second_order;    ///< May be empty. Both groupings have the offsets of the count.
+  View<Space, std::int32_t*> first_offsets;   ///< centers + 1
+  View<Space, std::int32_t*> second_offsets;  ///< atoms + 1. This and the order are used only with by_second.
+  View<Space, std::int32_t*> second_order;
   View<Space, std::int64_t*> systems;         ///< The system of each atom.
-  View<Space, std::int32_t*> system_offsets;  ///< Where the atoms of each system start: n_systems + 1.
+  View<Space, std::int32_t*> system_offsets;  ///< Where the atoms of each system start: systems + 1.
+  View<Space, std::int64_t> count;            ///< The pairs found, also where they do not fit. May be left out.
+  View<Space, std::int32_t> status;           ///< 0 or a Fault. After one, every entry is (0, 0) and means nothing.
 };
 
-namespace detail {
-
-template <class Space, class Scalar>
-Traversal traversal_of(const Systems<Space, Scalar>& systems, double cutoff, View<Space, SearchSummary> summary,
-                       Workspace<Space> workspace) {
-  if (!(cutoff > 0) || !std::isfinite(cutoff)) {
-    throw std::invalid_argument("kmlip: cutoff must be positive and finite; got " + std::to_string(cutoff));
-  }
-  const std::int64_t n_atoms = extent(systems.positions, 0);
-  const std::int64_t n_cells = extent(systems.cells, 0);
-  const std::int64_t n_pbc = extent(systems.pbc, 0);
-  const std::int64_t n_grids = larger<std::int64_t>(larger(n_cells, n_pbc), 1);
-  const std::int64_t n_systems = systems.n_systems < 0 && n_grids > 1 ? n_grids : systems.n_systems;
-  expect_size("the number of atoms", n_atoms);
-  expect_size("the number of systems", larger(n_systems, n_grids));
-  expect_shape("positions", systems.positions, n_atoms, 3);
-  if (n_cells > 0) expect_shape("cells", systems.cells, n_cells > 1 ? n_systems : 1, 3, 3);
-  if (n_pbc > 0) expect_shape("pbc", systems.pbc, n_pbc > 1 ? n_systems : 1, 3);
-  const bool batched = systems.batch.extent(0) > 0;
-  if (batched) expect_shape("batch", systems.batch, n_atoms);
-  return {{lay_out<SearchLayout>(workspace, n_atoms, n_grids), summary.data(), batched ? systems.batch.data() : nullptr,
-           n_systems, int(n_atoms), int(n_grids), cutoff},
-          squared_threshold(cutoff)};
+inline std::int64_t write_neighbors_workspace(std::int64_t capacity, const SearchOptions& options) {
+  return options.by_second ? capacity * std::int64_t{sizeof(std::uint64_t)} : 0;
 }
 
-}  // namespace detail
-
-/// `n_cells` is the larger of the numbers of cells and of pbc rows.
-inline std::int64_t search_workspace(std::int64_t n_atoms, std::int64_t n_cells) {
-  return detail::bytes_of<detail::SearchLayout>(n_atoms, detail::larger<std::int64_t>(n_cells, 1));
-}
-
-/// Writes where the pairs of each atom will start (atoms + 1 offsets), and the summary.
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
-void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, double cutoff,
-                     Argument<Space, std::int32_t*> offsets, Argument<Space, SearchSummary> summary,
-                     Workspace<Space> workspace, const Schedule& schedule = {}) {
+void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
+                     Argument<Space, SearchSummary> summary, const NeighborArrays<Space>& output,
+                     Workspace<Space> workspace, Workspace<Space> write_workspace, const Schedule& schedule = {}) {
   using namespace detail;
-  const Traversal search = traversal_of(systems, cutoff, summary, workspace);
-  const SearchLayout& work = search.work;
-  const std::int64_t n_atoms = search.n_atoms;
-  expect_shape("offsets", offsets, n_atoms + 1);
-  const AtomLocator<Scalar> locator{search, systems.positions.data()};
-
-  launch_range("kmlip::search::reset", space, 1, ResetSummary{search});
-  launch_range("kmlip::search::grids", space, search.n_grids,
-               BuildGrids<Scalar>{search, data_or_null(systems.cells), data_or_null(systems.pbc),
-                                  systems.cells.extent(0) > 1 ? 9 : 0, systems.pbc.extent(0) > 1 ? 3 : 0});
-  launch_range("kmlip::search::hash", space, n_atoms, HashAtoms<Scalar>{locator});
-  group_keys(space, search.n_atoms, work.n_buckets, work.bucket_offsets, work.atom_order, work.grouping, schedule);
-  launch_range("kmlip::search::sorted_atoms", space, n_atoms, CopySortedAtoms<Scalar>{locator});
-  launch_range("kmlip::search::count", space, n_atoms + 1, CountNeighbors{search, offsets.data()});
-  exclusive_scan(space, offsets.data(), n_atoms + 1, &summary.data()->n_pairs, work.grouping.tile_sums);
-  launch_range("kmlip::search::total", space, 1, CheckTotal{search});
+  const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
+  const std::int64_t n_atoms = search.atoms.n_atoms;
+  const std::int64_t capacity = extent(output.first, 0);
+  const std::int64_t n_systems = extent(output.system_offsets, 0) - 1;
+  expect_size("the capacity", capacity);
+  expect_size("the number of systems", n_systems, max_systems);
+  expect_shape("second", output.second, capacity);
+  expect_shape("shifts", output.shifts, capacity, 3);
+  expect_shape("first_offsets", output.first_offsets, std::int64_t{search.n_centers} + 1);
+  expect_shape("systems", output.systems, n_atoms);
+  if (options.by_second) {
+    expect_shape("second_offsets", output.second_offsets, n_atoms + 1);
+    expect_shape("second_order", output.second_order, capacity);
+  }
+  if (output.status.data() == nullptr) throw std::invalid_argument("kmlip: the list has no status word");
+  expect_workspace(write_workspace, write_neighbors_workspace(capacity, options));
+  const PairList list{search,
+                      output.first.data(),
+                      output.second.data(),
+                      output.shifts.data(),
+                      output.first_offsets.data(),
+                      options.by_second ? output.second_offsets.data() : nullptr,
+                      output.second_order.data(),
+                      options.by_second ? reinterpret_cast<std::uint64_t*>(write_workspace.data()) : nullptr,
+                      output.systems.data(),
+                      output.system_offsets.data(),
+                      output.count.data(),
+                      output.status.data(),
+                      int(n_systems),
+                      int(capacity)};
+  write_pair_list(space, list, options.only_if, schedule);
 }
 
-/// Needed only with second_order.
-inline std::int64_t reverse_pairs_workspace(std::int64_t n_pairs) {
-  return n_pairs * std::int64_t{sizeof(std::int32_t)};
-}
-
-/// Writes the list. Takes the arguments of count_neighbors as that left them, and the summary as read from
-/// it, which must hold no fault.
+/// Row a holds the k nearest neighbours of centre a, by distance, then index, then shift. Empty entries have index
+/// and species -1, and zero shifts and vectors.
 template <class Space, class Scalar>
-void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, double cutoff,
-                     Argument<Space, const std::int32_t*> offsets, const SearchSummary& summary,
-                     const NeighborArrays<Space>& output, Workspace<Space> workspace,
-                     Workspace<Space> reverse_workspace) {
-  using namespace detail;
-  if (summary.fault() != 0)
-    throw std::invalid_argument("kmlip: the count ended in fault " + std::to_string(summary.fault()));
-  const Traversal search = traversal_of(systems, cutoff, {}, workspace);
-  const std::int64_t n_reverse = output.second_order.extent(0) > 0 ? summary.n_pairs : 0;
-  expect_shape("offsets", offsets, std::int64_t{search.n_atoms} + 1);
-  expect_shape("first", output.first, summary.n_pairs);
-  expect_shape("second", output.second, summary.n_pairs);
-  expect_shape("shifts", output.shifts, summary.n_pairs, 3);
-  expect_shape("second_order", output.second_order, n_reverse);
-  expect_shape("systems", output.systems, search.n_atoms);
-  expect_shape("system_offsets", output.system_offsets, summary.n_systems + 1);
-  expect_workspace(reverse_workspace, reverse_pairs_workspace(n_reverse));
+struct NearestArrays {
+  View<Space, std::int64_t**> indices;  ///< (centers, k)
+  View<Space, std::int32_t***> shifts;  ///< (centers, k, 3)
+  View<Space, Scalar***> vectors;       ///< (centers, k, 3); NaN after a fault.
+  View<Space, std::int64_t**> species;  ///< (centers, k); used only where the atoms' species are given.
+  View<Space, std::int32_t*> dropped;   ///< For each centre, the neighbours that did not fit.
+  View<Space, std::int32_t*> flags;     ///< Two: 0 or a Fault, and whether any neighbour was dropped.
+};
 
-  const PairWriter writer{search,
-                          offsets.data(),
-                          output.first.data(),
-                          output.second.data(),
-                          output.shifts.data(),
-                          n_reverse > 0 ? reinterpret_cast<std::int32_t*>(reverse_workspace.data()) : nullptr,
-                          output.second_order.data(),
-                          output.systems.data()};
-  launch_range("kmlip::search::write", space, search.n_atoms, WriteNeighbors{writer});
-  launch_range("kmlip::search::reverse", space, n_reverse, FindReversePairs{writer});
-  launch_range("kmlip::search::system_offsets", space, summary.n_systems + 1,
-               FindOffsets<std::int64_t>{output.systems.data(), output.system_offsets.data(), search.n_atoms});
+inline std::int64_t write_nearest_workspace(std::int64_t n_centers, std::int64_t k) {
+  return n_centers * k * std::int64_t{sizeof(double)};
+}
+
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
+                   Argument<Space, SearchSummary> summary, Argument<Space, const std::int64_t*> species,
+                   const NearestArrays<Space, Scalar>& output, Workspace<Space> workspace,
+                   Workspace<Space> write_workspace, const Schedule& schedule = {}) {
+  using namespace detail;
+  const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
+  const std::int64_t k = extent(output.indices, 1);
+  expect_size("k", k);
+  expect_shape("indices", output.indices, search.n_centers, k);
+  expect_shape("shifts", output.shifts, search.n_centers, k, 3);
+  expect_shape("vectors", output.vectors, search.n_centers, k, 3);
+  expect_shape("dropped", output.dropped, search.n_centers);
+  expect_shape("flags", output.flags, 2);
+  if (species.size() > 0) {
+    expect_shape("the atoms' species", species, search.atoms.n_atoms);
+    expect_shape("species", output.species, search.n_centers, k);
+  }
+  expect_workspace(write_workspace, write_nearest_workspace(search.n_centers, k));
+  const Selection selection{
+      search, output.indices.data(), output.shifts.data(), reinterpret_cast<double*>(write_workspace.data()), int(k),
+      0};
+  select_nearest(space,
+                 FinishTable<Scalar>{selection, species.data(), species.size() > 0 ? output.species.data() : nullptr,
+                                     output.vectors.data(), output.dropped.data(), output.flags.data()},
+                 options.only_if, schedule);
+}
+
+/// Sets `stale` unless a list that was searched in `then` at cutoff + skin surely holds every pair that `now` has
+/// within the cutoff. A fault in the list's `status`, which may be left out, makes it stale too. Pass `stale` on as
+/// SearchOptions::only_if to search again with no read.
+template <class Space, class Scalar>
+void check_skin(const Space& space, const Systems<Space, Scalar>& now, const Systems<Space, Scalar>& then,
+                double cutoff, double skin, Argument<Space, const std::int32_t> status, Argument<Space, bool> stale) {
+  using namespace detail;
+  const CheckSkin check{atoms_of(now), atoms_of(then), cutoff, skin, stale.data()};
+  if (check.now.n_atoms != check.then.n_atoms || check.now.n_grids != check.then.n_grids) {
+    throw std::invalid_argument("kmlip: a skin check needs the same numbers of atoms and of cells as the search had");
+  }
+  launch_range("kmlip::skin::start", space, 1, StartSkinCheck{status.data(), stale.data()});
+  launch_range("kmlip::skin::check", space, check.now.n_atoms, check);
 }
 
 /// vectors[p] = positions[second] - positions[first] + shifts[p] atom_cells[first], and (padding_length, 0, 0)

@@ -14,11 +14,16 @@ struct DefaultSchedule {
   static constexpr int envsum_resident = 2;
   static constexpr int sensesum_resident = 2;
   static constexpr int featsum_resident = 2;
+  static constexpr int search_thread_limit = 320;
+  static constexpr int search_resident = 2;
 
   int team_granule = 64;  ///< Teams are a multiple of this many threads.
   int scratch_bytes = 32 * 1024;
 
   int grouping_threads = 256;
+  int search_threads = search_thread_limit;
+  int search_atoms_by_row = 1 << 16;  ///< Up to so many atoms, a thread takes a row of bins and not a plane.
+  int search_writer_bits = 4;         ///< 2 to this power threads write the pairs of an atom.
   int envsum_threads = 128;
   int envsum_sensitivities = 128;  ///< The most that one team takes.
   int envsum_packs = 32;           ///< The most 16-byte packs of features that one team takes.

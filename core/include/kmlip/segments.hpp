@@ -53,13 +53,14 @@ void gather_rows(const Space& space, Argument<Space, const Scalar**> values, con
   detail::expect_size("the number of columns", n_columns);
   detail::expect_shape("values", values, groups.n_segments, n_columns);
   detail::expect_shape("the output", output, groups.n_items, n_columns);
-  const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(), nullptr, int(n_columns)};
+  const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(), {}, int(n_columns)};
   detail::launch_rows<detail::GatherRows, Schedule>("kmlip::gather_rows", space, groups.n_items, rows);
 }
 
 template <class Scalar>
 std::int64_t segment_sum_workspace(std::int64_t n_items, std::int64_t n_columns) {
-  return detail::chunks_in(int(n_items)) * n_columns * std::int64_t{sizeof(Scalar)};
+  const int n_chunks = detail::chunks_in(int(n_items));
+  return (n_chunks + detail::chunks_in(n_chunks)) * n_columns * std::int64_t{sizeof(Scalar)};
 }
 
 /// output[s] = the sum of values[k] over the items k of segment s: the transpose of gather_rows.
@@ -72,10 +73,13 @@ void segment_sum(const Space& space, Argument<Space, const Scalar**> values, con
   detail::expect_shape("values", values, groups.n_items, n_columns);
   detail::expect_shape("the output", output, groups.n_segments, n_columns);
   detail::expect_workspace(workspace, segment_sum_workspace<Scalar>(groups.n_items, n_columns));
-  const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(),
-                                          reinterpret_cast<Scalar*>(workspace.data()), int(n_columns)};
-  detail::launch_rows<detail::SumChunks, Schedule>("kmlip::segment_sum::chunks", space,
-                                                   detail::chunks_in(groups.n_items), rows);
+  const int n_chunks = detail::chunks_in(groups.n_items);
+  auto* const sums = reinterpret_cast<Scalar*>(workspace.data());
+  const detail::RowArguments<Scalar> rows{
+      groups, values.data(), output.data(), {sums, sums + n_chunks * n_columns}, int(n_columns)};
+  detail::launch_rows<detail::SumChunks, Schedule>("kmlip::segment_sum::chunks", space, n_chunks, rows);
+  detail::launch_rows<detail::SumChunksAgain, Schedule>("kmlip::segment_sum::chunks_again", space,
+                                                        detail::chunks_in(n_chunks), rows);
   detail::launch_rows<detail::SumSegments, Schedule>("kmlip::segment_sum::segments", space, groups.n_segments, rows);
 }
 

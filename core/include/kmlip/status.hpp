@@ -5,10 +5,13 @@
 
 namespace kmlip {
 
-/// The most atoms, pairs, systems or segments in one call. Arrays of values may have more elements.
+/// The most atoms, pairs or segments in one call. Arrays of values may have more elements.
 inline constexpr std::int64_t max_items = 2147483647;
 
-/// The bits of a status word. Kernels add bits and never clear them.
+/// The most systems in one neighbour search.
+inline constexpr std::int64_t max_systems = std::int64_t{1} << 27;
+
+/// The bits of a status word.
 enum Fault : std::int32_t {
   index_out_of_range = 1,
   count_out_of_range = 2,
@@ -18,6 +21,7 @@ enum Fault : std::int32_t {
   position_not_finite = 32,
   position_too_far = 64,
   too_many_pairs = 128,
+  capacity_exceeded = 256,
 };
 
 /// A position may lie this many cutoffs, or cells, from the origin. It keeps every shift within an int32.
@@ -31,8 +35,12 @@ struct SearchSummary {
   std::int64_t n_systems;
   std::int64_t first_fault;  ///< no_fault, or the lowest (Fault << 32) + the index of its atom or system.
   std::int64_t pairs_so_far;
+  std::int64_t truncated;
 
-  std::int32_t fault() const { return first_fault == no_fault ? 0 : static_cast<std::int32_t>(first_fault >> 32); }
+  std::int32_t fault() const {
+    if (first_fault != no_fault) return static_cast<std::int32_t>(first_fault >> 32);
+    return n_pairs > max_items ? std::int32_t{too_many_pairs} : 0;
+  }
   std::int64_t culprit() const { return first_fault & 0xffffffff; }
 };
 

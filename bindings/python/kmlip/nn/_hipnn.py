@@ -8,9 +8,10 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
-from kmlip._neighbors import Periodicity, neighbor_list
+from kmlip._neighbors import neighbor_list
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
+from kmlip._search import Periodicity
 from kmlip._segments import expect_indices
 from kmlip.nn._interaction import HipnnInteraction, expect_count
 from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict

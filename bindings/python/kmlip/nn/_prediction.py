@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kmlip._library import ops
 from kmlip._neighbors import pair_vectors
 from kmlip._pairs import Pairs
 from kmlip._segments import segment_sum
@@ -30,8 +31,7 @@ class Prediction(NamedTuple):
             raise ValueError("numbers must hold only the model's elements; got another")
         if status & OTHER_BATCH:
             raise ValueError("batch must equal the batch that the pairs were made with; got another")
-        if status:
-            raise IndexError("pairs holds an index out of range, which pairs.check() names")
+        ops.check_status.default(self.status, [], [], [], [])
 
 
 def predict(

@@ -1,155 +1,199 @@
-// Sorts atoms by bin. Bins are hashed into about as many buckets as there are atoms, so time and memory never
-// depend on a volume. An atom keeps its true bin, which tells apart the bins that share a bucket.
+// Checks the atoms and sorts them by bucket, with a counting sort whose launches do not depend on any size.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/grid.hpp>
-#include <kmlip/detail/grouping.hpp>
-#include <kmlip/status.hpp>
+#include <kmlip/detail/search_state.hpp>
 
 namespace kmlip::detail {
 
-struct Bin {
-  int system;
-  int along[3];
-
-  KOKKOS_FORCEINLINE_FUNCTION bool operator==(const Bin& other) const {
-    return system == other.system && along[0] == other.along[0] && along[1] == other.along[1] &&
-           along[2] == other.along[2];
+struct PrepareSearch : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    if (index < work.n_bucket_offsets) work.bucket_offsets[index] = 0;
+    if (index < SearchLayout::n_scan_words) work.scan_states[index] = 0;
+    if (index < atoms.n_grids) work.grids[index] = grid_for(index);
+    if (index > 0) return;
+    const std::int64_t last = atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
+    *summary = {0, atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1, SearchSummary::no_fault,
+                0, 0};
+    work.starts[work.n_starts - 1] = work.sender_starts[work.n_starts - 1] = 0;
   }
 
-  /// Bins that follow each other along the last axis get consecutive buckets.
-  KOKKOS_FORCEINLINE_FUNCTION int bucket(int n_buckets) const {
-    std::uint32_t hash = std::uint32_t(system);
-    for (int a = 0; a < 2; ++a) {
-      hash = (hash * 0x9e3779b1U + std::uint32_t(along[a])) * 0x85ebca6bU;
-      hash ^= hash >> 15;
-    }
-    return int((hash + std::uint32_t(along[2])) & std::uint32_t(n_buckets - 1));
-  }
-};
-
-struct BinnedAtom {
-  Vector3 position;  // As given.
-  Bin bin;
-  int wraps[3];  // The shift from its image in the home cell to the atom.
-  int index;
-};
-
-struct SearchLayout {
-  int n_buckets;
-  GroupingLayout grouping;
-  Grid* grids;
-  BinnedAtom* atoms;  // By bucket, then by index.
-  std::int32_t* bucket_offsets;
-  std::int32_t* atom_order;
-
-  SearchLayout(Arena& arena, std::int64_t n_atoms, std::int64_t n_grids)
-      : n_buckets(1 << smaller(ceil_log2(n_atoms), 30)),
-        grouping(arena, n_atoms),
-        grids(arena.take<Grid>(n_grids)),
-        atoms(arena.take<BinnedAtom>(n_atoms)),
-        bucket_offsets(arena.take<std::int32_t>(n_buckets + 1)),
-        atom_order(arena.take<std::int32_t>(n_atoms)) {}
-};
-
-/// What every stage of the search needs.
-struct SearchState {
-  SearchLayout work;
-  SearchSummary* summary;
-  const std::int64_t* batch;  // Null for one system.
-  std::int64_t n_systems;     // Negative where the batch decides.
-  int n_atoms;
-  int n_grids;  // 1 where all systems share one.
-  double cutoff;
-
-  KOKKOS_FUNCTION const Grid& grid_of(int system) const { return work.grids[n_grids > 1 ? system : 0]; }
-  KOKKOS_FUNCTION bool faulted() const { return Kokkos::atomic_load(&summary->first_fault) != SearchSummary::no_fault; }
-  KOKKOS_FUNCTION void report(std::int32_t fault, std::int64_t culprit) const {
-    const std::int64_t code = (std::int64_t{fault} << 32) + culprit;
-    if (code < Kokkos::atomic_load(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);
-  }
-};
-
-struct ResetSummary : SearchState {
-  KOKKOS_FUNCTION void operator()(std::int64_t /*index*/) const {
-    const std::int64_t in_batch = batch != nullptr ? smaller<std::int64_t>(batch[n_atoms - 1], max_items - 1) + 1 : 1;
-    *summary = {0, n_systems >= 0 ? n_systems : in_batch, SearchSummary::no_fault, 0};
-  }
-};
-
-template <class Scalar>
-struct BuildGrids : SearchState {
-  const Scalar* cells;
-  const bool* pbc;
-  int cell_stride, pbc_stride;
-
-  KOKKOS_FUNCTION void operator()(std::int64_t system) const {
+  KOKKOS_FORCEINLINE_FUNCTION Grid grid_for(std::int64_t system) const {
     Grid grid{};
-    const std::int32_t fault = grid.build(cells != nullptr ? cells + system * cell_stride : nullptr,
-                                          pbc != nullptr ? pbc + system * pbc_stride : nullptr, cutoff,
-                                          Kokkos::Experimental::epsilon<Scalar>::value);
-    if (fault != 0) report(fault, system);
-    work.grids[system] = fault == 0 ? grid : Grid{};
+    for (int a = 0; a < 3; ++a) {
+      if (!atoms.cell_vector(system, a).is_finite()) grid.fault = cell_not_finite;
+    }
+    const double epsilon =
+        atoms.in_double ? Kokkos::Experimental::epsilon<double>::value : Kokkos::Experimental::epsilon<float>::value;
+    if (grid.fault == 0) grid.fault = grid.build(atoms.lattice_of(system), cutoff, epsilon);
+    const double n_bins = double(grid.periods[0].n_bins) * grid.periods[1].n_bins * grid.periods[2].n_bins;
+    const bool alone = atoms.batch == nullptr || atoms.n_systems == 1;
+    grid.direct = alone && grid.fully_periodic && n_bins < double(work.n_bucket_offsets);
+    return grid;
   }
 };
 
-template <class Scalar>
-struct AtomLocator : SearchState {
-  const Scalar* positions;
+struct Location {
+  Vector3 position;
+  Vector3 wraps;
+  Bin bin;
 
-  /// Returns a Fault, or 0.
-  KOKKOS_FUNCTION std::int32_t locate(int index, BinnedAtom& atom) const {
-    const std::int64_t system = batch != nullptr ? batch[index] : 0;
-    const bool descends = batch != nullptr && index > 0 && system < batch[index - 1];
-    if (descends || system < 0 || system >= max_items || (n_systems >= 0 && system >= n_systems))
-      return batch_malformed;
-    atom.index = index;
-    atom.bin.system = int(system);
-    atom.position = Vector3::from(positions + std::int64_t{3} * index);
-    if (!atom.position.is_finite()) return position_not_finite;
-
-    const Grid& grid = grid_of(int(system));
+  /// Returns a Fault, or 0. The atom's system and its grid must be sound.
+  KOKKOS_FORCEINLINE_FUNCTION std::int32_t find(const SearchState& search, int atom) {
+    bin.system = int(search.atoms.system_of(atom));
+    position = search.atoms.position(atom);
+    if (!position.is_finite()) return position_not_finite;
+    const Grid& grid = search.grid_of(bin.system);
     const auto limit = double(max_distance_in_cells);
-    Vector3 wraps{};
     double largest_shift = 0;
     for (int a = 0; a < 3; ++a) {
-      const double bins = Kokkos::floor(atom.position.dot(grid.to_bins[a]));
+      const Period& period = grid.periods[a];
+      double bins = Kokkos::floor(position.dot(grid.to_bins[a]));
       if (!(Kokkos::abs(bins) <= limit)) return position_too_far;
-      const double periods = grid.n_bins[a] > 0 ? Kokkos::floor(bins / grid.n_bins[a]) : 0;
-      atom.bin.along[a] = int(bins - periods * grid.n_bins[a]);
-      wraps = wraps + grid.multiples[a] * periods;
-      largest_shift = larger(largest_shift, grid.multiples[a].sum_of_magnitudes() * Kokkos::abs(periods));
+      if (period.n_bins == 0) {
+        bins += block_bins * 0.5;  // Keeps what lies round the origin in one block.
+      } else if (bins < 0 || bins >= period.n_bins) {
+        const double periods = Kokkos::floor(bins / period.n_bins);
+        const Vector3 shift = Vector3::from(period.shift) * periods;
+        bins -= periods * period.n_bins;
+        wraps = wraps + shift;
+        largest_shift = larger(largest_shift, shift.sum_of_magnitudes());
+      }
+      bin.along[a] = int(bins);
     }
-    if (largest_shift > limit ||
-        larger(Kokkos::abs(wraps.x), larger(Kokkos::abs(wraps.y), Kokkos::abs(wraps.z))) >= limit)
-      return position_too_far;
-    atom.wraps[0] = int(wraps.x);
-    atom.wraps[1] = int(wraps.y);
-    atom.wraps[2] = int(wraps.z);
-    return 0;
+    return largest_shift > limit || wraps.largest_magnitude() >= limit ? std::int32_t{position_too_far} : 0;
   }
 };
 
-template <class Scalar>
-struct HashAtoms : AtomLocator<Scalar> {
+struct CountBuckets : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
-    BinnedAtom atom{};
-    const std::int32_t fault = this->locate(int(index), atom);
-    if (fault != 0) this->report(fault, index);
-    this->work.grouping.keys[index] = fault == 0 ? atom.bin.bucket(this->work.n_buckets) : 0;
+    if (index < atoms.n_grids && work.grids[index].fault != 0) report(work.grids[index].fault, index);
+    if (index >= atoms.n_atoms) return;
+    const int atom = int(index);
+    for (int part = 0; part < n_parts; ++part) {
+      work.starts[start_index(atom, part)] = 0;
+      if (counts_senders()) work.sender_starts[start_index(atom, part)] = 0;
+    }
+    const int bucket = checked_bucket(atom);
+    work.places[atom] = {bucket, bucket >= 0 ? Kokkos::atomic_fetch_add(work.bucket_offsets + bucket, 1) : 0};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION int checked_bucket(int atom) const {
+    if (!atoms.has_valid_system(atom)) {
+      report(batch_malformed, atom);
+      return -1;
+    }
+    const int system = int(atoms.system_of(atom));
+    const Grid& grid = grid_of(system);
+    if (!atoms.is_real(atom) || grid.fault != 0) return -1;
+    Location location{};
+    if (const std::int32_t fault = location.find(*this, atom)) {
+      report(fault, atom);
+      return -1;
+    }
+    if (grid.fewest_images > 1 && atom < n_centers && fewest_pairs(grid, system) > most_pairs()) {
+      report(too_many_pairs, system);
+    }
+    return bucket_of(location.bin, grid);
+  }
+
+  /// From the images that a small cell must have, which stops a hopeless search before it starts.
+  KOKKOS_FUNCTION double fewest_pairs(const Grid& grid, int system) const {
+    const bool all_count = atoms.mask == nullptr && n_centers == atoms.n_atoms;
+    const double size = all_count ? atoms.first_atom_of(system + 1) - atoms.first_atom_of(system) : 1;
+    return size * ((grid.fully_periodic ? size : 1) * grid.fewest_images - 1);
   }
 };
 
-template <class Scalar>
-struct CopySortedAtoms : AtomLocator<Scalar> {
-  KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
-    BinnedAtom atom{};
-    atom.index = this->work.atom_order[slot];
-    this->locate(atom.index, atom);
-    this->work.atoms[slot] = atom;
+struct ScatterAtoms : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
+    const BucketPlace place = work.places[atom];
+    if (place.bucket >= 0) work.arrivals[work.bucket_offsets[place.bucket] + place.arrival] = int(atom);
   }
 };
+
+/// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
+template <bool Tiled>
+struct PlaceAtoms : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t arrival) const {
+    if (arrival >= n_slots()) {
+      store(arrival, {});  // Chunks read past the last atom.
+      return;
+    }
+    const int atom = work.arrivals[arrival];
+    const int bucket = work.places[atom].bucket;
+    const int begin = work.bucket_offsets[bucket];
+    const int end = work.bucket_offsets[bucket + 1];
+    if (double(end - begin) * (end - begin) > most_pairs() && is_hopeless(atom, begin, end, int(arrival))) return;
+    int slot = Tiled ? begin : int(arrival);
+    for (int other = begin; Tiled && other < end; ++other) slot += work.arrivals[other] < atom ? 1 : 0;
+
+    Location location{};
+    location.find(*this, atom);
+    work.bins[slot] = location.bin;
+    work.identities[slot] = {atom, {int(location.wraps.x), int(location.wraps.y), int(location.wraps.z)}};
+    store(slot, probe_of(location));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Probe probe_of(const Location& location) const {
+    const Grid& grid = grid_of(location.bin.system);
+    const Vector3& wraps = location.wraps;
+    const Vector3 home = location.position - (grid.cell[0] * wraps.x + grid.cell[1] * wraps.y + grid.cell[2] * wraps.z);
+    // Below these bounds a probe is finite, and float64 rounds a vector far less than float32 rounds a probe.
+    const bool usable =
+        home.largest_magnitude() < 0x1p17 * cutoff && grid.terms_of(wraps) + grid.furthest_image < 0x1p24 * cutoff;
+    const Vector3 scaled = home * (usable ? 1 / cutoff : Kokkos::Experimental::quiet_NaN<double>::value);
+    return {float(scaled.x), float(scaled.y), float(scaled.z), location.bin.tag()};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const Probe& probe) const {
+    if constexpr (Tiled) {
+      work.probes[slot] = probe;
+    } else {
+      const ProbeColumns columns(work.probes, atoms.n_atoms);
+      columns.x[slot] = probe.x;
+      columns.y[slot] = probe.y;
+      columns.z[slot] = probe.z;
+      columns.tags[slot] = probe.tag;
+    }
+  }
+
+  /// Looks, from a few atoms of a crowded bucket, for a clump whose atoms are all neighbours and too many.
+  KOKKOS_FUNCTION bool is_hopeless(int atom, int begin, int end, int arrival) const {
+    if (faulted()) return true;
+    if (n_centers < atoms.n_atoms || (arrival - begin) % 4096 != 0) return false;
+    double clump = 0;
+    for (int k = begin; k < end && clump * (clump - 1) <= most_pairs(); ++k) {
+      const int other = work.arrivals[k];
+      const bool close = 4.001 * (atoms.position(other) - atoms.position(atom)).square() < threshold;
+      clump += close && atoms.system_of(other) == atoms.system_of(atom) ? 1 : 0;
+    }
+    if (clump * (clump - 1) > most_pairs()) report(too_many_pairs, atoms.system_of(atom));
+    return faulted();
+  }
+};
+
+template <bool Tiled, class Space>
+void bin_atoms(const Space& space, const SearchState& search, const bool* only_if) {
+  const SearchLayout& work = search.work;
+  const std::int64_t n_atoms = search.atoms.n_atoms;
+  const std::int64_t n_grids = search.atoms.n_grids;
+  const auto run = [&](const char* label, std::int64_t size, auto kernel) {
+    launch_range(label, space, size, OnlyIf<decltype(kernel)>{only_if, kernel});
+  };
+  run("kmlip::search::prepare", std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}}),
+      PrepareSearch{search});
+  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), CountBuckets{search});
+  exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if);
+  run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
+  if constexpr (!Tiled) {
+    launch_range("kmlip::search::sort_buckets", space, work.n_bucket_offsets - 1, [=](std::int64_t bucket) {
+      if (only_if != nullptr && !*only_if) return;
+      std::sort(work.arrivals + work.bucket_offsets[bucket], work.arrivals + work.bucket_offsets[bucket + 1]);
+    });
+  }
+  run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<Tiled>{search});
+}
 
 }  // namespace kmlip::detail

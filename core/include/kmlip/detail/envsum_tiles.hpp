@@ -117,8 +117,8 @@ void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const 
 
 template <class Space, class Scalar, class Schedule>
 void envsum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  with_feature_lanes(problem.env, problem.features, problem.n_features,
-                     [&](auto lanes) { launch_envsum<decltype(lanes)::value>(space, problem, schedule); });
+  with_access_lanes(problem.env, problem.features, problem.n_features,
+                    [&](auto lanes) { launch_envsum<decltype(lanes)::value>(space, problem, schedule); });
 }
 
 }  // namespace kmlip::detail

@@ -116,11 +116,11 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
 
 template <class Space, class Scalar, class Schedule>
 void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
-  with_feature_lanes(problem.env, pair_rows, problem.n_features,
-                     [&](auto lanes) { launch_featsum<decltype(lanes)::value>(space, problem, pair_rows, schedule); });
+  with_access_lanes(problem.env, pair_rows, problem.n_features,
+                    [&](auto lanes) { launch_featsum<decltype(lanes)::value>(space, problem, pair_rows, schedule); });
   launch_rows<SumSegments, Schedule>(
       "kmlip::featsum::by_sender", space, problem.senders.n_segments,
-      RowArguments<Scalar>{problem.senders, pair_rows, problem.output, nullptr, problem.n_features});
+      RowArguments<Scalar>{problem.senders, pair_rows, problem.output, {}, problem.n_features});
 }
 
 }  // namespace kmlip::detail

@@ -19,14 +19,14 @@ struct GroupingLayout {
   std::int32_t* spare_keys;
   std::int32_t* spare_order;
   std::int32_t* digit_starts;
-  std::int64_t* tile_sums;
+  std::int64_t* scan_state;
 
   GroupingLayout(Arena& arena, std::int64_t n_items)
       : keys(arena.take<std::int32_t>(n_items)),
         spare_keys(arena.take<std::int32_t>(n_items)),
         spare_order(arena.take<std::int32_t>(n_items)),
         digit_starts(arena.take<std::int32_t>(divide_up(n_items, radix_tile) * n_digits)),
-        tile_sums(arena.take<std::int64_t>(max_scan_tiles)) {}
+        scan_state(arena.take<std::int64_t>(scan_state_size)) {}
 };
 
 /// Adds to a counter in scratch, which needs no atomic where one thread is the whole team.
@@ -53,9 +53,12 @@ struct RadixPass {
 };
 
 struct CountDigits : RadixPass {
+  std::int64_t* scan_state;
+
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int tile = team.league_rank();
+    for_each_in_share(team, 0, scan_state_size, [&](std::int64_t k) { scan_state[k] = 0; });
     auto* counts = scratch_of<std::uint32_t>(team);
     const auto digits = Kokkos::TeamThreadRange(team, int{n_digits});
     Kokkos::parallel_for(digits, [&](int digit) { counts[digit] = 0; });
@@ -111,9 +114,8 @@ struct PlaceByDigit : RadixPass {
   }
 };
 
-template <class Key>
 struct FindOffsets {
-  const Key* sorted_keys;
+  const std::int32_t* sorted_keys;
   std::int32_t* offsets;
   int n_items;
 
@@ -138,14 +140,13 @@ void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* o
   for (int index = 0; index < n_passes; ++index) {
     std::int32_t* next_order = (n_passes - index) % 2 == 1 ? order : work.spare_order;
     const RadixPass pass{keys, last_order, spare_keys, next_order, work.digit_starts, n_items, index * digit_bits};
-    launch_teams("kmlip::group::count_digits", space, shape, CountDigits{pass});
-    exclusive_scan(space, work.digit_starts, std::int64_t{n_tiles} * n_digits, nullptr, work.tile_sums);
+    launch_teams("kmlip::group::count_digits", space, shape, CountDigits{pass, work.scan_state});
+    exclusive_scan(space, work.digit_starts, std::int64_t{n_tiles} * n_digits, nullptr, work.scan_state);
     launch_teams("kmlip::group::place", space, shape, PlaceByDigit{pass, n_words});
     std::swap(keys, spare_keys);
     last_order = next_order;
   }
-  launch_range("kmlip::group::offsets", space, std::int64_t{n_segments} + 1,
-               FindOffsets<std::int32_t>{keys, offsets, n_items});
+  launch_range("kmlip::group::offsets", space, std::int64_t{n_segments} + 1, FindOffsets{keys, offsets, n_items});
 }
 
 template <class Id>

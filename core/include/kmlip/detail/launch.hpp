@@ -34,6 +34,28 @@ void launch_range(const char* label, const Space& space, std::int64_t size, cons
   if (size > 0) launch(label, Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>(space, 0, size), kernel);
 }
 
+/// Runs a kernel unless a flag on the device is false.
+template <class Kernel>
+struct OnlyIf {
+  const bool* flag;  // Null for always.
+  Kernel kernel;
+
+  template <class Work>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Work& work) const {
+    if (flag == nullptr || *flag) kernel(work);
+  }
+};
+
+/// Calls visit(k) for this thread's part of its team's consecutive share of [begin, end).
+template <class Team, class Visit>
+KOKKOS_FORCEINLINE_FUNCTION void for_each_in_share(const Team& team, std::int64_t begin, std::int64_t end,
+                                                   const Visit& visit) {
+  if (begin >= end) return;
+  const std::int64_t share = std::uint32_t(end - begin - 1) / std::uint32_t(team.league_size()) + 1;
+  const std::int64_t first = begin + share * team.league_rank();
+  for (std::int64_t k = first + team.team_rank(); k < first + share && k < end; k += team.team_size()) visit(k);
+}
+
 inline constexpr int scratch_alignment = 16;
 
 struct TeamShape {

@@ -3,6 +3,8 @@
 
 #include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/integers.hpp>
+#include <type_traits>
 
 namespace kmlip::detail {
 
@@ -37,6 +39,19 @@ int access_lanes(const Scalar* data, std::int64_t n_columns) {
     lanes /= 2;
   }
   return lanes;
+}
+
+/// Calls `run` with the widest access that suits the rows of both arrays, as a constant.
+template <class Scalar, class Run>
+void with_access_lanes(const Scalar* one, const Scalar* other, int n_columns, const Run& run) {
+  const int lanes = smaller(access_lanes(one, n_columns), access_lanes(other, n_columns));
+  if (lanes == pack_lanes<Scalar>) {
+    run(std::integral_constant<int, pack_lanes<Scalar>>{});
+  } else if (lanes == pack_lanes<Scalar> / 2) {
+    run(std::integral_constant<int, pack_lanes<Scalar> / 2>{});
+  } else {
+    run(std::integral_constant<int, 1>{});
+  }
 }
 
 }  // namespace kmlip::detail

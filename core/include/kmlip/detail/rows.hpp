@@ -15,10 +15,8 @@ template <class Schedule, class Space, class Scalar, class Run>
 void with_row_lanes(const Scalar* input, const Scalar* output, int n_columns, const Run& run) {
   if constexpr (!uses_tiles<Space, Schedule>) {
     run(std::integral_constant<int, 0>{});
-  } else if (smaller(access_lanes(input, n_columns), access_lanes(output, n_columns)) == pack_lanes<Scalar>) {
-    run(std::integral_constant<int, pack_lanes<Scalar>>{});
   } else {
-    run(std::integral_constant<int, 1>{});
+    with_access_lanes(input, output, n_columns, run);
   }
 }
 
@@ -90,11 +88,14 @@ struct RowArguments {
   Groups groups;
   const Scalar* input;
   Scalar* output;
-  Scalar* chunk_sums;  // Null where every segment is summed in one go.
+  Scalar* chunk_sums[2];  // By level. Null where every segment is summed in one go.
   int n_columns;
 
   KOKKOS_FORCEINLINE_FUNCTION const Scalar* row_in(int slot) const {
     return input + wide_product(groups.item(slot), n_columns);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION const Scalar* chunk_row(int level, int row) const {
+    return (level == 0 ? chunk_sums[0] : chunk_sums[1]) + wide_product(row, n_columns);
   }
 };
 
@@ -109,32 +110,45 @@ struct GatherRows : RowArguments<Scalar> {
   }
 };
 
-// A long segment is summed by chunks, counted from its own start so that the rest of the batch cannot change
-// its bits. Its last chunk takes the remainder too. Chunks then start at least `row_chunk` slots apart, which
-// makes start / row_chunk a unique row of `chunk_sums`.
-inline constexpr int row_chunk = 256;
+// A long segment is summed by chunks, and many chunks by chunks again. They are counted from the segment's own
+// start, so that the rest of the batch cannot change its bits, and the last takes the remainder too. Chunks then
+// start at least `row_chunk` rows apart, which makes start / row_chunk a unique row of the next level.
+inline constexpr int row_chunk = 64;
 
-KOKKOS_FORCEINLINE_FUNCTION constexpr int chunks_in(int n_slots) {
-  return n_slots >= 2 * row_chunk ? n_slots / row_chunk : 0;
+KOKKOS_FORCEINLINE_FUNCTION constexpr int chunks_in(int n_rows) {
+  return n_rows >= 2 * row_chunk ? n_rows / row_chunk : 0;
 }
 
-template <class Scalar, int Lanes>
-struct SumChunks : RowArguments<Scalar> {
+/// The rows of the next level that hold the sums of some rows' chunks.
+KOKKOS_FORCEINLINE_FUNCTION Slots chunks_of(Slots rows) {
+  return {rows.begin / row_chunk, rows.begin / row_chunk + chunks_in(rows.size())};
+}
+
+/// Sums chunks of items, or with `Again` chunks of those sums.
+template <class Scalar, int Lanes, bool Again>
+struct SumChunksOfLevel : RowArguments<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     const RowPart<Scalar, Lanes> part(index, this->n_columns);
     const Groups& groups = this->groups;
-    const int last_slot = int(part.row + 1) * row_chunk - 1;  // A chunk that starts in this window reaches it.
-    const int segment = partition_point(0, groups.n_segments, [&](int k) { return groups.start(k + 1) <= last_slot; });
+    const int last_row = int(part.row + 1) * row_chunk - 1;  // A chunk that starts in this window reaches it.
+    const int segment = partition_point(
+        0, groups.n_segments, [&](int k) { return groups.start(k + 1) / (Again ? row_chunk : 1) <= last_row; });
     if (segment == groups.n_segments) return;
-    const Slots slots = groups.slots(segment);
-    const int chunk = (last_slot - slots.begin) / row_chunk;
-    if (last_slot < slots.begin || chunk >= chunks_in(slots.size())) return;
-    const int begin = slots.begin + chunk * row_chunk;
-    const int count = chunk + 1 == chunks_in(slots.size()) ? slots.end - begin : row_chunk;
+    const Slots rows = Again ? chunks_of(groups.slots(segment)) : groups.slots(segment);
+    const int chunk = (last_row - rows.begin) / row_chunk;
+    if (last_row < rows.begin || chunk >= chunks_in(rows.size())) return;
+    const int begin = rows.begin + chunk * row_chunk;
+    const int count = chunk + 1 == chunks_in(rows.size()) ? rows.end - begin : row_chunk;
     part.sum(
-        Scalar(0), count, [&](int k) { return this->row_in(begin + k); }, this->chunk_sums);
+        Scalar(0), count, [&](int k) { return Again ? this->chunk_row(0, begin + k) : this->row_in(begin + k); },
+        this->chunk_sums[Again ? 1 : 0]);
   }
 };
+
+template <class Scalar, int Lanes>
+using SumChunks = SumChunksOfLevel<Scalar, Lanes, false>;
+template <class Scalar, int Lanes>
+using SumChunksAgain = SumChunksOfLevel<Scalar, Lanes, true>;
 
 template <class Scalar, int Lanes>
 struct SumSegments : RowArguments<Scalar> {
@@ -143,11 +157,11 @@ struct SumSegments : RowArguments<Scalar> {
     const Groups& groups = this->groups;
     const Slots slots = groups.slots(int(part.row));
     const auto blank = groups.blank<Scalar>();
-    if (this->chunk_sums != nullptr && chunks_in(slots.size()) > 0) {
-      const auto chunk = [&](int k) {
-        return this->chunk_sums + std::int64_t{slots.begin / row_chunk + k} * this->n_columns;
-      };
-      part.sum(blank, chunks_in(slots.size()), chunk, this->output);
+    if (this->chunk_sums[0] != nullptr && chunks_in(slots.size()) > 0) {
+      const int level = chunks_in(chunks_in(slots.size())) > 0 ? 1 : 0;
+      const Slots rows = level == 1 ? chunks_of(chunks_of(slots)) : chunks_of(slots);
+      part.sum(
+          blank, rows.size(), [&](int k) { return this->chunk_row(level, rows.begin + k); }, this->output);
     } else {
       part.sum(
           blank, slots.size(), [&](int k) { return this->row_in(slots.begin + k); }, this->output);

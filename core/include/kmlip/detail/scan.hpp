@@ -1,72 +1,89 @@
-// An exclusive prefix sum in the caller's workspace. Kokkos' own keeps its partial sums in the instance, which
-// two captured graphs would then share, and grows that buffer by allocating.
+// An exclusive prefix sum in one launch and in the caller's workspace. Kokkos' own keeps its partial sums in
+// the instance, which two captured graphs would then share, and grows that buffer by allocating.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/integers.hpp>
 #include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/pack.hpp>
 
 namespace kmlip::detail {
 
-/// The length of the `tile_sums` workspace.
-inline constexpr int max_scan_tiles = 1024;
+inline constexpr int max_scan_tiles = 512;
+/// The length of a scan's state, which an earlier kernel must have zeroed: a ticket, then each tile's sum plus 1.
+inline constexpr int scan_state_size = 1 + max_scan_tiles;
 
-struct ScanTiles {
+struct Scan {
+  using Unit = Pack<std::int32_t>;
+  static constexpr int lanes = pack_lanes<std::int32_t>;
+
   std::int32_t* values;
-  std::int64_t* tile_sums;
+  std::int64_t* state;
   std::int64_t* total;
   std::int64_t size;
-  int tile_size;
+  std::int64_t per_thread;  // A whole number of packs.
 
-  KOKKOS_FUNCTION std::int32_t* tile(int index) const { return values + std::int64_t{index} * tile_size; }
-  KOKKOS_FUNCTION int length(int index) const {
-    return int(smaller<std::int64_t>(tile_size, size - std::int64_t{index} * tile_size));
-  }
-};
-
-struct SumScanTiles : ScanTiles {
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
-    const int index = team.league_rank();
-    const std::int32_t* mine = tile(index);
-    std::int64_t sum = 0;
-    Kokkos::parallel_reduce(
-        Kokkos::TeamThreadRange(team, length(index)), [&](int k, std::int64_t& partial) { partial += mine[k]; }, sum);
-    if (team.team_rank() == 0) tile_sums[index] = sum;
-  }
-};
+    // Tiles go by ticket, so that a team waits only for teams that are already running.
+    int tile = 0;
+    Kokkos::single(
+        Kokkos::PerTeam(team), [&](int& ticket) { ticket = int(Kokkos::atomic_fetch_add(state, std::int64_t{1})); },
+        tile);
+    const std::int64_t begin = smaller(size, (std::int64_t{tile} * team.team_size() + team.team_rank()) * per_thread);
+    const std::int64_t end = smaller(size, begin + per_thread);
+    std::int64_t mine = 0;
+    for_each_value<false>(begin, end, [&](std::int32_t& value) { mine += value; });
 
-struct FinishScanTiles : ScanTiles {
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team) const {
-    const int index = team.league_rank();
-    std::int64_t before = 0;
-    Kokkos::parallel_reduce(
-        Kokkos::TeamThreadRange(team, index), [&](int k, std::int64_t& partial) { partial += tile_sums[k]; }, before);
+    std::int64_t in_tile = 0;
     team.team_barrier();
-    std::int32_t* mine = tile(index);
-    const int last = index + 1 == team.league_size() ? length(index) - 1 : -1;
-    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, length(index)), [&](int k, std::int64_t& partial, bool final) {
-      const std::int32_t value = mine[k];
-      if (final) {
-        mine[k] = std::int32_t(smaller<std::int64_t>(before + partial, max_items));
-        if (k == last && total != nullptr) *total = before + partial + value;
-      }
-      partial += value;
+    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, team.team_size()), [&](int, std::int64_t& partial, bool final) {
+      if (final) in_tile = partial;
+      partial += mine;
     });
+    const bool is_last = team.team_rank() + 1 == team.team_size();
+    if (is_last) Kokkos::atomic_store(state + 1 + tile, in_tile + mine + 1);
+    team.team_barrier();
+
+    std::int64_t running = 0;
+    Kokkos::parallel_reduce(
+        Kokkos::TeamThreadRange(team, tile), [&](int k, std::int64_t& partial) { partial += wait_for(k); }, running);
+    running += in_tile;
+    for_each_value<true>(begin, end, [&](std::int32_t& value) {
+      const std::int64_t before = running;
+      running += value;
+      value = std::int32_t(smaller<std::int64_t>(before, max_items));
+    });
+    if (is_last && tile + 1 == team.league_size() && total != nullptr) *total = running;
+  }
+
+  KOKKOS_FUNCTION std::int64_t wait_for(int tile) const {
+    std::int64_t published = 0;
+    while (published == 0) published = Kokkos::atomic_load(state + 1 + tile);
+    return published - 1;
+  }
+
+  template <bool Writes, class Visit>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_value(std::int64_t k, std::int64_t end, const Visit& visit) const {
+    for (; k + lanes <= end; k += lanes) {
+      Unit unit = *reinterpret_cast<const Unit*>(values + k);
+      for (auto& value : unit.lane) visit(value);
+      if (Writes) *reinterpret_cast<Unit*>(values + k) = unit;
+    }
+    for (; k < end; ++k) visit(values[k]);
   }
 };
 
-/// Replaces each value by the sum of those before it, saturating. `total`, which may be null, gets the exact sum.
+/// Replaces each value by the sum of those before it, saturating. `values` is aligned to 16 bytes. `total`, which
+/// may be null, gets the exact sum.
 template <class Space>
 void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
-                    std::int64_t* tile_sums) {
+                    std::int64_t* state, const bool* only_if = nullptr) {
   const int n_threads = on_host<Space> ? 1 : 256;
-  const int tile_size = int(larger<std::int64_t>(on_host<Space> ? 16384 : 1024, divide_up(size, max_scan_tiles)));
-  const ScanTiles tiles{values, tile_sums, total, size, tile_size};
-  const TeamShape shape{divide_up(size, tile_size), n_threads, 0};
-  launch_teams("kmlip::scan::tile_sums", space, shape, SumScanTiles{tiles});
-  launch_teams("kmlip::scan::tiles", space, shape, FinishScanTiles{tiles});
+  const std::int64_t per_thread = larger<std::int64_t>(
+      on_host<Space> ? 16384 : 8, round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
+  const TeamShape shape{divide_up(size, int(per_thread * n_threads)), n_threads, 0};
+  launch_teams("kmlip::scan", space, shape, OnlyIf<Scan>{only_if, {values, state, total, size, per_thread}});
 }
 
 }  // namespace kmlip::detail

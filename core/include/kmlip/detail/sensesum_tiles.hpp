@@ -132,8 +132,8 @@ void launch_sensesum(const Space& space, const SumProblem<Scalar>& problem, cons
 
 template <class Space, class Scalar, class Schedule>
 void sensesum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  with_feature_lanes(problem.env, problem.features, problem.n_features,
-                     [&](auto lanes) { launch_sensesum<decltype(lanes)::value>(space, problem, schedule); });
+  with_access_lanes(problem.env, problem.features, problem.n_features,
+                    [&](auto lanes) { launch_sensesum<decltype(lanes)::value>(space, problem, schedule); });
 }
 
 }  // namespace kmlip::detail

@@ -53,6 +53,13 @@ struct Simd {
 
   static void store(Scalar* target, Vector vector) { std::memcpy(target, &vector, sizeof vector); }
 
+  /// Bit k tells whether lane k of a comparison is true.
+  static std::uint32_t bits_of(Mask mask) {
+    Bits bits = 0;
+    for (int lane = 0; lane < Lanes; ++lane) bits |= mask[lane] & Bits{1} << lane;
+    return std::uint32_t(bits);
+  }
+
   Vector fresh(Vector last) const { return (Vector)((Mask)last & last_lanes); }
 
   /// target(r) = or += the sum over k < depth of factor(r, k) * source(k), for r < n_rows <= tile_rows.

@@ -8,7 +8,6 @@
 #include <kmlip/detail/integers.hpp>
 #include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/pack.hpp>
-#include <type_traits>
 
 namespace kmlip::detail {
 
@@ -25,19 +24,6 @@ inline int typical_pairs(const Groups& receivers) {
 template <class Schedule>
 int team_size(int n_threads, const Schedule& schedule) {
   return smaller(round_up(n_threads, schedule.team_granule), Schedule::thread_limit);
-}
-
-/// Calls `run` with the widest access that suits rows of features in both arrays, as a constant.
-template <class Scalar, class Run>
-void with_feature_lanes(const Scalar* one, const Scalar* other, int n_features, const Run& run) {
-  const int lanes = smaller(access_lanes(one, n_features), access_lanes(other, n_features));
-  if (lanes == pack_lanes<Scalar>) {
-    run(std::integral_constant<int, pack_lanes<Scalar>>{});
-  } else if (lanes == pack_lanes<Scalar> / 2) {
-    run(std::integral_constant<int, pack_lanes<Scalar> / 2>{});
-  } else {
-    run(std::integral_constant<int, 1>{});
-  }
 }
 
 /// 2^bits threads stage a row, which spares them a division.

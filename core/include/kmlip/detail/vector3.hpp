@@ -27,7 +27,11 @@ struct Vector3 {
   KOKKOS_FORCEINLINE_FUNCTION Vector3 cross(const Vector3& other) const {
     return {y * other.z - z * other.y, z * other.x - x * other.z, x * other.y - y * other.x};
   }
-  KOKKOS_FORCEINLINE_FUNCTION double length() const { return Kokkos::sqrt(dot(*this)); }
+  KOKKOS_FORCEINLINE_FUNCTION double square() const { return dot(*this); }
+  KOKKOS_FORCEINLINE_FUNCTION double length() const { return Kokkos::sqrt(square()); }
+  KOKKOS_FORCEINLINE_FUNCTION double largest_magnitude() const {
+    return Kokkos::max(Kokkos::abs(x), Kokkos::max(Kokkos::abs(y), Kokkos::abs(z)));
+  }
   KOKKOS_FORCEINLINE_FUNCTION double sum_of_magnitudes() const {
     return Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z);
   }

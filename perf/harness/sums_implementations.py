@@ -1,7 +1,6 @@
-"""kmlip and the installed peers, behind one interface."""
+"""The three sums of kmlip and of the installed peers, behind one interface."""
 
 from collections.abc import Callable
-from importlib import metadata
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -34,15 +33,3 @@ def installed_peers(device: torch.device) -> list[Implementation]:
         for name in (("triton", "cupy") if device.type == "cuda" else ("numba",))
         if name in available
     ]
-
-
-def set_threads(n_threads: int) -> None:
-    if find_spec("numba") is not None:
-        import numba
-
-        numba.set_num_threads(n_threads)
-    torch.set_num_threads(n_threads)
-
-
-def peer_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("hippynn", "numba", "triton") if find_spec(name) is not None}

@@ -96,10 +96,10 @@ class Workload:
             "featsum": (self.env, self.sense),
         }[kernel]
 
-    def floor_ms(self, bandwidth_gb_s: float, gflop_s: float) -> float:
-        """Every sum reads two of the arrays and writes the third."""
+    def least_work(self, n_sums: int) -> tuple[int, int]:
+        """Bytes and operations. Every sum reads two of the arrays and writes the third."""
         n_bytes = self.env.nbytes + self.sense.nbytes + self.features.nbytes
-        return max(n_bytes / bandwidth_gb_s, 2 * self.sense.numel() * self.features.shape[1] / gflop_s) / 1e6
+        return n_sums * n_bytes, n_sums * 2 * self.sense.numel() * self.features.shape[1]
 
     def error_of(self, kernel: str, result: Tensor) -> float:
         """The relative error on the results of 16 atoms, or infinity where any element is not finite."""

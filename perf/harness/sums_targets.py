@@ -1,9 +1,8 @@
-"""The speed and memory that kmlip aims for, and how a run compares."""
+"""The speed and memory that the three sums aim for, and how a run compares."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from harness.results import SUMS, Result, Run, total_ms
+from harness.results import SUMS, Result, Run, Verdict, at_least, total_ms
 
 # How many times faster than the fastest peer the three sums are, added.
 _GPU_SPEEDUPS = {
@@ -18,18 +17,6 @@ _CPU_SPEEDUPS = {
 }
 _GPU_SPEEDUP_OF_EACH_KERNEL = 2
 _ALLOCATOR_SLACK_MIB = 4  # Torch may hand out a block up to 2 MiB larger than each of two requests.
-
-
-class Verdict(NamedTuple):
-    workload: str
-    measure: str
-    target: str
-    measured: str
-    met: bool
-
-
-def _at_least(workload: str, measure: str, target: float, measured: float) -> Verdict:
-    return Verdict(workload, measure, f"{target:g}×", f"{measured:.2f}×", measured >= target)
 
 
 def _results_of(run: Run, workload: str) -> dict[str, list[Result]]:
@@ -47,13 +34,13 @@ def _against_peers(run: Run, workload: str, target: float, each_kernel: bool) ->
     if not totals or not (our_total := total_ms(ours)):
         return
     fastest = min(totals, key=totals.__getitem__)
-    yield _at_least(workload, f"three sums, over {fastest}", target, totals[fastest] / our_total)
+    yield at_least(workload, f"three sums, over {fastest}", target, totals[fastest] / our_total)
     if each_kernel:
         speedups = {
             mine.kernel: theirs.median_ms / mine.median_ms for mine, theirs in zip(ours, peers[fastest], strict=True)
         }
         weakest = min(speedups, key=speedups.__getitem__)
-        yield _at_least(
+        yield at_least(
             workload, f"weakest sum ({weakest}), over {fastest}", _GPU_SPEEDUP_OF_EACH_KERNEL, speedups[weakest]
         )
 

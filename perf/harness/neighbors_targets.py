@@ -1,0 +1,68 @@
+"""The speed that the neighbour search and the row operators aim for, and how a run compares."""
+
+from collections.abc import Iterator
+
+from harness.results import Result, Run, Verdict, at_least
+
+# How many times faster than the fastest peer a kernel is. On a CPU, every list aims for the same.
+_GPU_SPEEDUPS = {
+    **{(name, "list"): 2.0 for name in ("fcc", "water-box")},
+    **{(name, "list"): 1.3 for name in ("fcc-float64", "water-box-float64")},
+    **{(name, "list"): 1.5 for name in ("1C17", "6W8H")},
+    ("1C17-rows", "gather_rows"): 1,
+    ("1C17-rows", "gather_rows backward"): 2,
+    ("one-segment", "segment_sum"): 1,
+}
+_CPU_SPEEDUP = 2
+_H100_MILLISECONDS = {("fcc-256x500", "list"): 0.40, ("fcc-256x108", "captured list"): 0.10}
+_TIME_PER_ATOM_OVER_FCC = {"fcc-10M": 1.3, "fcc-shuffled": 2}
+_TIME_OVER_FULL_LIST = {"half list": 1, "64 nearest": 2, "Verlet step": 1 / 3}
+_BY_SECOND, _BY_SECOND_ALLOWANCE = " with by_second", 1.5
+
+_Ours = dict[tuple[str, str], Result]
+
+
+def _at_most(workload: str, measure: str, target: float, measured: float, unit: str = "×") -> Verdict:
+    return Verdict(workload, measure, f"≤ {target:.3g}{unit}", f"{measured:.3g}{unit}", measured <= target)
+
+
+def _with_allowances(ours: _Ours, workload: str, kernel: str) -> Iterator[tuple[Result, float]]:
+    for suffix, allowance in (("", 1), (_BY_SECOND, _BY_SECOND_ALLOWANCE)):
+        if result := ours.get((workload, kernel + suffix)):
+            yield result, allowance
+
+
+def _against_peers(run: Run, ours: _Ours, targets: dict[tuple[str, str], float]) -> Iterator[Verdict]:
+    for key, target in targets.items():
+        peers = [peer for peer in run.results if (peer.workload, peer.kernel) == key and peer.implementation != "kmlip"]
+        if fastest := min(peers, key=lambda peer: peer.median_ms, default=None):
+            for result, allowance in _with_allowances(ours, *key):
+                measure = f"{result.kernel}, over {fastest.implementation}"
+                yield at_least(key[0], measure, target / allowance, fastest.median_ms / result.median_ms)
+
+
+def _against_ourselves(ours: _Ours) -> Iterator[Verdict]:
+    for key, target in _H100_MILLISECONDS.items():
+        for result, allowance in _with_allowances(ours, *key):
+            yield _at_most(key[0], f"{result.kernel}, on an H100", target * allowance, result.median_ms, " ms")
+    if base := ours.get(("fcc", "list")):
+        for workload, target in _TIME_PER_ATOM_OVER_FCC.items():
+            for result, allowance in _with_allowances(ours, workload, "list"):
+                ratio = result.median_ms / result.atoms / (base.median_ms / base.atoms)
+                yield _at_most(workload, f"{result.kernel}, time per atom over fcc's list", target * allowance, ratio)
+    parts = [ours.get((workload, "list")) for workload in ("1C17", "conformers-13")]
+    if all(parts):
+        apart = sum(part.median_ms for part in parts if part)
+        for result, allowance in _with_allowances(ours, "1C17+conformers-13", "list"):
+            measure = f"{result.kernel}, time over the two lists apart"
+            yield _at_most(result.workload, measure, allowance, result.median_ms / apart)
+    for kernel, target in _TIME_OVER_FULL_LIST.items():
+        if (form := ours.get(("water-box", kernel))) and (full := ours.get(("water-box", "list"))):
+            yield _at_most("water-box", f"{kernel}, time over the full list's", target, form.median_ms / full.median_ms)
+
+
+def verdicts(run: Run) -> list[Verdict]:
+    ours = {(result.workload, result.kernel): result for result in run.results if result.implementation == "kmlip"}
+    if run.hardware["threads"] is not None:
+        return list(_against_peers(run, ours, {key: _CPU_SPEEDUP for key in ours if key[1] == "list"}))
+    return [*_against_peers(run, ours, _GPU_SPEEDUPS), *_against_ourselves(ours)]
