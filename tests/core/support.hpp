@@ -55,8 +55,8 @@ struct Portable {
     schedule.scratch_bytes = 4096;
     schedule.envsum_packs = 3;
     schedule.featsum_packs = 2;
-    schedule.grouping_threads = schedule.envsum_threads = schedule.sensesum_threads = schedule.featsum_threads =
-        n_threads;
+    schedule.search_threads = schedule.grouping_threads = schedule.envsum_threads = schedule.sensesum_threads =
+        schedule.featsum_threads = n_threads;
     return schedule;
   }
 };

@@ -1,167 +1,205 @@
-#include <algorithm>
-#include <array>
 #include <catch2/generators/catch_generators.hpp>
-#include <kmlip/neighbors.hpp>
-#include <set>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <numeric>
 
-#include "support.hpp"
+#include "structures.hpp"
 
 namespace kmlip::testing {
 namespace {
 
-using Pair = std::array<std::int64_t, 5>;  // first, second and the shift
-
-struct Structure {
-  std::vector<double> positions;
-  std::vector<double> cells;
-  std::vector<std::uint8_t> pbc;
-  Indices batch;
-
-  std::int64_t n_atoms() const { return std::int64_t(positions.size() / 3); }
-  std::int64_t system_of(std::int64_t atom) const { return batch.empty() ? 0 : batch[atom]; }
-
-  double component(const Pair& pair, int axis) const {
-    double value = positions[3 * pair[1] + axis] - positions[3 * pair[0] + axis];
-    for (int k = 0; k < 3 && !cells.empty(); ++k)
-      value += double(pair[2 + k]) * cells[9 * system_of(pair[0]) + 3 * k + axis];
-    return value;
-  }
-
-  std::set<Pair> by_brute_force(double cutoff, int reach) const {
-    std::set<Pair> pairs;
-    const int side = 2 * reach + 1;
-    for (std::int64_t k = 0; k < n_atoms() * n_atoms(); ++k) {
-      for (int image = 0; image < side * side * side && system_of(k / n_atoms()) == system_of(k % n_atoms()); ++image) {
-        const Pair pair{k / n_atoms(), k % n_atoms(), image % side - reach, image / side % side - reach,
-                        image / side / side - reach};
-        bool allowed = pair != Pair{pair[0], pair[0], 0, 0, 0};
-        for (int axis = 0; axis < 3; ++axis) allowed &= pair[2 + axis] == 0 || pbc[3 * system_of(pair[0]) + axis] != 0;
-        if (allowed && std::hypot(component(pair, 0), component(pair, 1), component(pair, 2)) < cutoff)
-          pairs.insert(pair);
-      }
-    }
-    return pairs;
+/// The GPU kernels as they divide many atoms.
+struct ByPlane : Portable {
+  static auto schedule() {
+    auto schedule = Portable::schedule();
+    schedule.search_atoms_by_row = 0;
+    return schedule;
   }
 };
 
-struct Search {
-  Array<double*> positions, cells;
-  Array<std::uint8_t*> pbc;
-  Array<std::int64_t*> batch, first, second, systems;
-  Array<std::int32_t*> offsets, shifts, second_order, system_offsets;
-  SearchSummary summary{};
-  std::size_t n_launches = 0;
+using Schedules = std::tuple<Tuned, Portable, ByPlane>;
 
-  Search(const Structure& structure, double cutoff)
-      : positions(upload(structure.positions)),
-        cells(upload(structure.cells)),
-        pbc(upload(structure.pbc)),
-        batch(upload(structure.batch)),
-        offsets(poisoned<std::int32_t>(structure.n_atoms() + 1)) {
-    const Systems<Space, double> input{
-        View<Space, const double**>(positions.data(), structure.n_atoms(), 3),
-        View<Space, const double***>(cells.data(), cells.size() / 9, 3, 3),
-        View<Space, const bool**>(reinterpret_cast<const bool*>(pbc.data()), pbc.size() / 3, 3), batch};
-    const auto workspace = poisoned<std::byte>(search_workspace(structure.n_atoms(), std::int64_t(cells.size() / 9)));
-    const auto on_device = poisoned<SearchSummary>(1);
-    n_launches = checked_launch_count(Space(), [&] {
-      count_neighbors(Space(), input, cutoff, offsets, View<Space, SearchSummary>(on_device.data()), workspace,
-                      Tuned::schedule());
-    });
-    summary = download(on_device)[0];
-    if (summary.fault() != 0) return;
+void check_list(const List& list, const std::set<Pair>& expected) {
+  std::vector<Pair> pairs = list.pairs();
+  const int n_pairs = int(expected.size());
+  REQUIRE(download(list.status)[0] == 0);
+  REQUIRE(download(list.count)[0] == n_pairs);
+  CHECK(std::count(pairs.begin() + n_pairs, pairs.end(), Pair{-1, -1, 0, 0, 0}) == list.capacity() - n_pairs);
+  REQUIRE((std::set<Pair>(pairs.begin(), pairs.begin() + n_pairs) == expected));
 
-    first = poisoned<std::int64_t>(summary.n_pairs);
-    second = poisoned<std::int64_t>(summary.n_pairs);
-    shifts = poisoned<std::int32_t>(3 * summary.n_pairs);
-    second_order = poisoned<std::int32_t>(summary.n_pairs);
-    systems = poisoned<std::int64_t>(structure.n_atoms());
-    system_offsets = poisoned<std::int32_t>(summary.n_systems + 1);
-    const auto reverse_workspace = poisoned<std::byte>(reverse_pairs_workspace(summary.n_pairs));
-    const NeighborArrays<Space> output{first, second, shift_rows(), second_order, systems, system_offsets};
-    n_launches += checked_launch_count(Space(), [&] {
-      write_neighbors(Space(), input, cutoff, offsets, summary, output, workspace, reverse_workspace);
-    });
-  }
-
-  View<Space, std::int32_t**> shift_rows() const {
-    return View<Space, std::int32_t**>(shifts.data(), summary.n_pairs, 3);
-  }
-
-  std::vector<Pair> pairs() const {
-    const auto i = download(first);
-    const auto j = download(second);
-    const auto s = download(shifts);
-    std::vector<Pair> list(i.size());
-    for (std::size_t k = 0; k < i.size(); ++k) list[k] = {i[k], j[k], s[3 * k], s[3 * k + 1], s[3 * k + 2]};
-    return list;
-  }
-};
-
-/// Sheared cells, from under half the cutoff of 3 to several times it, with atoms outside them.
-Structure random_batch(std::mt19937& random, int n_systems) {
-  Structure structure;
-  for (int system = 0; system < n_systems; ++system) {
-    const double size = std::array{1.4, 4.0, 10.0}[random() % 3];
-    const auto shear = random_values<double>(random, 9);
-    for (int k = 0; k < 9; ++k)
-      structure.cells.push_back(size * (k % 4 == 0 ? std::copysign(1.0, shear[k]) : 0.2 * shear[k]));
-    for (int axis = 0; axis < 3; ++axis) structure.pbc.push_back(random() % 4 == 0 ? 0 : 1);
-    const auto n_atoms = std::int64_t(random() % std::size_t(2 * size));
-    for (const double value : random_values<double>(random, 3 * n_atoms))
-      structure.positions.push_back(0.7 * size * value);
-    structure.batch.insert(structure.batch.end(), n_atoms, system);
-  }
-  return structure;
-}
-
-TEST_CASE("A ragged batch has the pairs that brute force finds") {
-  std::mt19937 random(GENERATE(1, 2, 3, 4, 5, 6));
-  const Structure structure = random_batch(random, 8);
-  const Search search(structure, 3.0);
-  REQUIRE(search.summary.fault() == 0);
-  const std::vector<Pair> pairs = search.pairs();
-  const std::set<Pair> expected = structure.by_brute_force(3.0, 6);
-  CHECK(pairs.size() == expected.size());
-  CHECK(std::set<Pair>(pairs.begin(), pairs.end()) == expected);
-  CHECK(download(search.systems) == structure.batch);
-  CHECK(search.summary.n_systems == 8);
-
-  const auto offsets = download(search.offsets);
-  const auto reverse = download(search.second_order);
+  const auto by_first = download(list.first_offsets);
+  const auto by_second = download(list.second_offsets);
+  const auto order = download(list.second_order);
+  std::vector<std::int32_t> every_pair(order.size());
+  std::iota(every_pair.begin(), every_pair.end(), 0);
+  auto sorted = order;
+  std::sort(sorted.begin(), sorted.end());
+  REQUIRE((sorted == every_pair));
+  CHECK(by_first.back() == n_pairs);
+  CHECK(by_second.back() == n_pairs);
   int misplaced = 0;
-  for (int k = 0; k < int(pairs.size()); ++k) {
-    const Pair& pair = pairs[k];
-    misplaced += k >= offsets[pair[0]] && k < offsets[pair[0] + 1] ? 0 : 1;
-    misplaced += pairs[reverse[k]] == Pair{pair[1], pair[0], -pair[2], -pair[3], -pair[4]} ? 0 : 1;
+  for (int k = 0; k < n_pairs; ++k) {
+    const std::int64_t receiver = pairs[k][0];
+    const std::int64_t sender = pairs[order[k]][1];
+    misplaced += k >= by_first[receiver] && k < by_first[receiver + 1] ? 0 : 1;
+    misplaced += sender >= 0 && k >= by_second[sender] && k < by_second[sender + 1] ? 0 : 1;
   }
   CHECK(misplaced == 0);
 }
 
-TEST_CASE("The launches of a search are bounded, whatever the number of systems") {
-  std::mt19937 random(7);
-  CHECK(Search(random_batch(random, GENERATE(3, 1000)), 3.0).n_launches <= 29);
+/// So dense that rows outgrow the scratch and the kept results.
+Structure droplet(std::mt19937& random) {
+  Structure structure{random_values<double>(random, std::int64_t{3} * 1300)};
+  for (double& value : structure.positions) value *= 1.2;
+  return structure;
 }
 
-TEST_CASE("Faults name their atom or system") {
+TEMPLATE_LIST_TEST_CASE("Every form of list has the pairs that brute force finds", "", Schedules) {
+  const int form = GENERATE(range(0, 16));
+  std::mt19937 random(form);
+  Structure structure = random_batch(random, 8);
+  for (std::int64_t atom = 0; atom < structure.n_atoms() && (form & 1) != 0; ++atom) {
+    structure.mask.push_back(random() % 4 == 0 ? 0 : 1);
+    if (structure.mask.back() == 0) structure.positions[3 * atom] = NAN;
+  }
+  const SearchOptions options{3.0, (form & 2) != 0, true, (form & 4) != 0 ? structure.n_atoms() / 2 : -1};
+  const Counted<TestType> search(structure, options);
+  const List list(search, (form & 8) != 0 ? 20000 : 0);
+  check_list(list, structure.by_brute_force(options, 6));
+  CHECK(download(list.systems) == structure.batch);
+  CHECK(search.summary.n_systems == 8);
+}
+
+TEMPLATE_LIST_TEST_CASE("Long rows and far images are listed too", "", Schedules) {
+  std::mt19937 random(1);
+  const SearchOptions options{1.4, GENERATE(false, true)};
+  const Structure dense = droplet(random);
+  check_list(List(Counted<TestType>(dense, options)), dense.by_brute_force(options, 0));
+
+  const Structure wire{{0, 0, 0, 0.5, 0, 0.1}, {0, 0, 0, 0, 0, 0, 0, 0, 0.0099}, {0, 0, 1}};
+  std::set<Pair> expected;
+  for (int k = 0; k < 4 * 400; ++k) {
+    const Pair pair{k % 2, k / 2 % 2, 0, 0, k / 4 - 200};
+    const Pair self{pair[0], pair[0], 0, 0, 0};
+    if (wire.length(pair) < options.cutoff && (options.half ? pair > self : pair != self)) expected.insert(pair);
+  }
+  check_list(List(Counted<TestType>(wire, options)), expected);
+}
+
+TEST_CASE("The order of the pairs does not depend on the schedule") {
+  std::mt19937 random(2);
+  const Structure structure = random_batch(random, 30);
+  const std::vector<Pair> pairs = List(Counted<Tuned>(structure, {3.0})).pairs();
+  CHECK((pairs == List(Counted<Portable>(structure, {3.0})).pairs()));
+  CHECK((pairs == List(Counted<ByPlane>(structure, {3.0})).pairs()));
+}
+
+TEMPLATE_LIST_TEST_CASE("A list that is too short says how long it must be", "", Schedules) {
+  std::mt19937 random(3);
+  const Counted<TestType> search(random_batch(random, 8), {3.0});
+  const List list(search, -1);
+  CHECK(download(list.status)[0] == capacity_exceeded);
+  CHECK(download(list.count)[0] == list.capacity() + 1);
+  CHECK((list.pairs() == std::vector<Pair>(list.capacity(), Pair{})));
+}
+
+TEMPLATE_LIST_TEST_CASE("The launches of a search do not grow with the systems", "", Schedules) {
+  std::mt19937 random(7);
+  const SearchOptions options{3.0, GENERATE(false, true)};
+  CHECK(List(Counted<TestType>(random_batch(random, 10), options)).n_launches ==
+        List(Counted<TestType>(random_batch(random, 1000), options)).n_launches);
+}
+
+TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shift", "", Schedules) {
+  std::mt19937 random(4);
+  const std::int64_t k = GENERATE(0, 5, 70);
+  const int kind = GENERATE(0, 1, 2);
+  const Structure tied{{0, 0, 0, 1, 1, 1}, {2, 0, 0, 0, 2, 0, 0, 0, 2}, {1, 1, 1}};
+  const Structure structure = kind == 0 ? random_batch(random, 12) : kind == 1 ? tied : droplet(random);
+  const SearchOptions options{kind == 2 ? 1.1 : 3.0, false, false, structure.n_atoms() - 1};
+  const std::int64_t n_rows = options.n_centers;
+
+  std::vector<std::vector<std::pair<double, Pair>>> rows(n_rows);
+  for (const Pair& pair : structure.by_brute_force(options, kind == 2 ? 0 : 6)) {
+    // The two images of an atom itself are equally far, however the lengths are rounded.
+    rows[pair[0]].emplace_back(std::round(structure.length(pair) * 1e12), pair);
+  }
+  Indices indices(n_rows * k, -1);
+  std::vector<std::int32_t> shifts(3 * n_rows * k);
+  std::vector<std::int32_t> dropped;
+  Expected vectors(3 * n_rows * k);
+  for (std::int64_t atom = 0; atom < n_rows; ++atom) {
+    std::sort(rows[atom].begin(), rows[atom].end());
+    const auto size = std::int64_t(rows[atom].size());
+    dropped.push_back(int(std::max<std::int64_t>(size - k, 0)));
+    for (std::int64_t place = 0; place < 3 * std::min(size, k); ++place) {
+      const Pair& pair = rows[atom][place / 3].second;
+      indices[atom * k + place / 3] = pair[1];
+      shifts[3 * atom * k + place] = int(pair[2 + place % 3]);
+      vectors.add(3 * atom * k + place, structure.component(pair, int(place % 3)));
+      vectors.magnitudes[3 * atom * k + place] = 30;  // Its terms cancel.
+    }
+  }
+
+  const Counted<TestType> search(structure, options);
+  Indices own_indices(structure.n_atoms());
+  std::iota(own_indices.begin(), own_indices.end(), 0);
+  const auto atom_species = upload(own_indices);
+  const auto indices_out = poisoned<std::int64_t>(n_rows * k);
+  const auto species_out = poisoned<std::int64_t>(n_rows * k);
+  const auto shifts_out = poisoned<std::int32_t>(3 * n_rows * k);
+  const auto vectors_out = poisoned<double>(3 * n_rows * k);
+  const auto dropped_out = poisoned<std::int32_t>(n_rows);
+  const auto flags = poisoned<std::int32_t>(2);
+  const NearestArrays<Space, double> output{View<Space, std::int64_t**>(indices_out.data(), n_rows, k),
+                                            View<Space, std::int32_t***>(shifts_out.data(), n_rows, k, 3),
+                                            View<Space, double***>(vectors_out.data(), n_rows, k, 3),
+                                            View<Space, std::int64_t**>(species_out.data(), n_rows, k),
+                                            dropped_out,
+                                            flags};
+  const auto workspace = poisoned<std::byte>(write_nearest_workspace(n_rows, k));
+  checked_launch_count(search.space, [&] {
+    write_nearest(search.space, search.systems, options, search.on_device, atom_species, output, search.workspace,
+                  workspace, TestType::schedule());
+  });
+  CHECK((download(indices_out) == indices));
+  CHECK((download(species_out) == indices));
+  CHECK((download(shifts_out) == shifts));
+  CHECK(vectors.mismatches(download(vectors_out)) == 0);
+  CHECK(download(dropped_out) == dropped);
+  CHECK(download(flags) == std::vector{0, *std::max_element(dropped.begin(), dropped.end()) > 0 ? 1 : 0});
+}
+
+TEST_CASE("A search runs only if the skin check asks for it") {
+  const double step = GENERATE(0.49, 0.51);
+  const Structure moved{{step, 0, 0, 2, 0, 0}};
+  const Uploaded then(Structure{{0, 0, 0, 2, 0, 0}});
+  const Uploaded now(moved);
+  const Array<bool> stale("stale");
+  checked_launch_count(Space(), [&] { check_skin(Space(), now.systems, then.systems, 2.0, 1.0, {}, stale); });
+  const Counted<Tuned> search(moved, {3.0, false, true, -1, stale.data()});
+  CHECK(search.summary.n_pairs == (step > 0.5 ? 2 : 0));
+}
+
+TEMPLATE_LIST_TEST_CASE("Faults name their atom or system", "", Schedules) {
   const auto fault_of = [](const Structure& structure, double cutoff) {
-    const SearchSummary summary = Search(structure, cutoff).summary;
+    const SearchSummary summary = Counted<TestType>(structure, {cutoff}).summary;
     return std::make_pair(summary.fault(), summary.culprit());
   };
   const auto fault = [](Fault kind, std::int64_t culprit) { return std::make_pair(std::int32_t{kind}, culprit); };
   const std::vector<double> cube{2, 0, 0, 0, 2, 0, 0, 0, 2};
-  CHECK(fault_of({{0, 0, 0, 0, NAN, 0}, {}, {}, {}}, 1) == fault(position_not_finite, 1));
-  CHECK(fault_of({{0, 0, 0, 0, 1e12, 0}, cube, {}, {}}, 1) == fault(position_too_far, 1));
+  CHECK(fault_of({{0, 0, 0, 0, NAN, 0}}, 1) == fault(position_not_finite, 1));
+  CHECK(fault_of({{0, 0, 0, 0, 1e12, 0}, cube}, 1) == fault(position_too_far, 1));
   CHECK(fault_of({{0, 0, 0, 1, 1, 1}, {}, {}, {1, 0}}, 1) == fault(batch_malformed, 1));
-  CHECK(fault_of({{0, 0, 0}, {2, 0, 0, 0, 2, 0, 2, 2, 0}, {}, {}}, 1) == fault(cell_singular, 0));
-  CHECK(fault_of({{0, 0, 0}, cube, {}, {}}, 1e5) == fault(too_many_pairs, 0));
+  CHECK(fault_of({{0, 0, 0}, {2, 0, 0, 0, 2, 0, 2, 2, 0}}, 1) == fault(cell_singular, 0));
+  CHECK(fault_of({{0, 0, 0}, cube}, 1e5) == fault(too_many_pairs, 0));
 }
 
 TEST_CASE("Pair vectors and their transpose equal plain loops") {
   std::mt19937 random(8);
   const Structure structure = random_batch(random, 6);
-  const Search search(structure, 3.0);
-  const std::vector<Pair> list = search.pairs();
+  const Counted<Tuned> search(structure, {3.0});
+  const List found(search);
+  const std::vector<Pair> list = found.pairs();
   const std::int64_t n_atoms = structure.n_atoms();
   const auto n_pairs = std::int64_t(list.size());
   std::vector<double> atom_cells(9 * n_atoms);
@@ -182,9 +220,8 @@ TEST_CASE("Pair vectors and their transpose equal plain loops") {
       for_cells.add(9 * pair[0] + 3 * axis + k % 3, double(pair[2 + axis]) * weights[k]);
   }
 
-  const Array<std::int32_t> status("status");
-  const Pairs<Space> pairs{{search.first, search.offsets, {}, status},
-                           {search.second, search.offsets, search.second_order, status}};
+  const Pairs<Space> pairs{{found.first, found.first_offsets, {}, found.status},
+                           {found.second, found.second_offsets, found.second_order, found.status}};
   const auto rows = [](const Array<double*>& array) {
     return View<Space, double**>(array.data(), array.size() / 3, 3);
   };
@@ -197,8 +234,8 @@ TEST_CASE("Pair vectors and their transpose equal plain loops") {
   const auto positions_out = poisoned<double>(3 * n_atoms);
   const auto cells_out = poisoned<double>(9 * n_atoms);
   const auto n_launches = checked_launch_count(Space(), [&] {
-    pair_vectors(Space(), rows(search.positions), matrices(cells_in), pairs, search.shift_rows(), 0, rows(vectors_out));
-    pair_vectors_transpose(Space(), rows(weights_in), pairs, search.shift_rows(), rows(positions_out),
+    pair_vectors(Space(), rows(search.positions), matrices(cells_in), pairs, found.shift_rows(), 0, rows(vectors_out));
+    pair_vectors_transpose(Space(), rows(weights_in), pairs, found.shift_rows(), rows(positions_out),
                            matrices(cells_out));
   });
   CHECK(n_launches == 2);

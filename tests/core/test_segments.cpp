@@ -61,7 +61,7 @@ TEMPLATE_LIST_TEST_CASE("Rows are gathered and summed", "", Configurations) {
   using Scalar = typename TestType::Scalar;
   const int n_columns = GENERATE(0, 1, 7, 12);
   // Lengths on both sides of every boundary between plain and chunked sums.
-  const std::vector<int> lengths{0, 3, 511, 512, 0, 513, 767, 768, 1, 1500, 0};
+  const std::vector<int> lengths{0, 3, 127, 128, 0, 129, 191, 192, 1, 8191, 8192, 12400, 0};
   Indices ids;
   for (std::size_t segment = 0; segment < lengths.size(); ++segment)
     ids.insert(ids.end(), lengths[segment], std::int64_t(segment));
@@ -99,7 +99,7 @@ TEMPLATE_LIST_TEST_CASE("Rows are gathered and summed", "", Configurations) {
                 TestType::schedule());
   };
   if (n_columns > 0) {
-    CHECK(checked_launch_count(space, run) == 3);
+    CHECK(checked_launch_count(space, run) == 4);
   } else {
     CHECK(watch(run).kernels.empty());
   }

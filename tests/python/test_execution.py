@@ -4,9 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import kmlip
-from support import Everything, assert_same_bits, random_arrays, random_indices, rows_of, run_python
+from support import Everything, assert_same_bits, random_arrays, random_crystals, random_indices, rows_of, run_python
+
+SEARCHES = {
+    "full": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, batch=batch),
+    "half": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, batch=batch, half=True),
+    "padded": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, (True, True, False), batch, max_pairs=99_000),
+    "nearest": lambda x, cell, batch: kmlip.nearest_neighbors(x, 3.0, 4, cell, batch=batch, check=False),
+}
 
 
 @pytest.fixture
@@ -80,8 +88,14 @@ def test_forked_workers_after_the_parent_has_run_a_kernel():
 
 
 def test_launches_do_not_grow_with_the_batch(device):
-    few, many = (Everything(device, sizes=[4] * n_systems) for n_systems in (300, 3000))
+    few, many = (Everything(device, sizes=[4] * n_systems) for n_systems in (2100, 8000))
     assert 0 < launches_of(lambda: many(many.search()), device) <= launches_of(lambda: few(few.search()), device)
+
+
+@pytest.mark.parametrize("form", SEARCHES)
+def test_the_launches_of_a_search_are_the_same_for_10_and_1000_systems(device, form):
+    few, many = (random_crystals([6] * n_systems, device=device) for n_systems in (10, 1000))
+    assert launches_of(lambda: SEARCHES[form](*few), device) == launches_of(lambda: SEARCHES[form](*many), device) > 0
 
 
 def test_autocast_computes_in_float32(device):
@@ -130,6 +144,21 @@ def test_a_captured_graph_replays_with_new_indices_and_data(gpu):
         pairs.check()
 
 
+@pytest.mark.parametrize("form", ["padded", "nearest"])
+def test_a_captured_search_follows_the_atoms_and_the_cell(gpu, form):
+    positions, cell, batch = random_crystals([20, 30], device=gpu)
+    SEARCHES[form](positions, cell, batch)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = SEARCHES[form](positions, cell, batch)
+    for _ in range(3):
+        positions.uniform_(0, 4)
+        cell *= 0.97
+        graph.replay()
+        fresh = SEARCHES[form](positions, cell, batch)
+        assert_same_bits(*([leaf for leaf in tree_leaves(found) if leaf is not None] for found in (captured, fresh)))
+
+
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_a_call_that_reads_refuses_to_be_captured(gpu):
     work = Everything(gpu)
@@ -151,3 +180,7 @@ def test_reads_from_the_device(gpu):
     assert reads_of(work) == 0
     assert reads_of(work.search) == 1
     assert reads_of(lambda: kmlip.Pairs(work.pairs.first, work.pairs.second, 50)) == 1
+    assert reads_of(lambda: SEARCHES["padded"](work.positions, work.cell, work.batch)) == 0
+    assert reads_of(lambda: kmlip.nearest_neighbors(work.positions, 3.0, 200, work.cell, batch=work.batch)) == 1
+    verlet = kmlip.VerletList(3.0, 0.5)
+    assert reads_of(lambda: verlet(work.positions, work.cell, batch=work.batch)) == 1

@@ -5,22 +5,13 @@ import numpy as np
 import pytest
 import torch
 from ase import Atoms
-from ase.neighborlist import neighbor_list as ase_neighbor_list
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 
 import kmlip
+from structures import ase_rows, random_structures
 from support import assert_close, batch_of, random_crystals, rows_of
-
-
-def ase_rows(structures, cutoff):
-    rows, start = [], 0
-    for atoms in structures:
-        if len(atoms):
-            first, second, shifts = ase_neighbor_list("ijS", atoms, cutoff)
-            rows += map(tuple, np.column_stack([first + start, second + start, shifts]).tolist())
-        start += len(atoms)
-    return sorted(rows)
 
 
 def search(structures, cutoff, device, dtype=torch.float64):
@@ -29,19 +20,9 @@ def search(structures, cutoff, device, dtype=torch.float64):
     return pairs, kmlip.pair_vectors(positions, pairs, cell)
 
 
-def random_structure(generator):
-    cell = np.diag(generator.uniform(1.5, 9, 3) * generator.choice([-1, 1], 3)) + generator.uniform(-0.6, 0.6, (3, 3))
-    cell[1] += generator.integers(-2, 3) * cell[0]
-    pbc = generator.random(3) < 0.7
-    positions = generator.uniform(-1.5, 2.5, (generator.integers(0, 25), 3)) @ cell
-    cell[~pbc] *= generator.integers(2)
-    return Atoms(positions=positions, cell=cell, pbc=pbc)
-
-
 @given(st.integers(0, 10**6), st.integers(1, 4), st.floats(0.5, 4.5))
 def test_ragged_batches_equal_ase(device, seed, n_systems, cutoff):
-    generator = np.random.default_rng(seed)
-    structures = [random_structure(generator) for _ in range(n_systems)]
+    structures = random_structures(seed, n_systems)
     pairs, vectors = search(structures, cutoff, device)
     assert sorted(rows_of(pairs)) == ase_rows(structures, cutoff)
     assert (vectors.norm(dim=1) < cutoff).all()
@@ -51,10 +32,63 @@ def test_ragged_batches_equal_ase(device, seed, n_systems, cutoff):
     assert order.sort().values.tolist() == list(range(len(order)))
 
 
-@pytest.mark.parametrize("name", ["water.xyz", "structures/benzene.xyz", "structures/6W8H.xyz", "conformers/13.xyz"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "water.xyz",
+        "structures/benzene.xyz",
+        "structures/6W8H.xyz",
+        "conformers/13.xyz",
+        "conformers/28.xyz",
+        "conformers/50.xyz",
+    ],
+)
 def test_real_structures_equal_ase(device, data, name):
     structures = ase.io.read(data / name, ":3")
     assert sorted(rows_of(search(structures, 5.0, device)[0])) == ase_rows(structures, 5.0)
+
+
+def test_a_protein_equals_a_kd_tree(device, data):
+    positions = ase.io.read(data / "structures/1C17.pdb").positions
+    pairs = kmlip.neighbor_list(torch.tensor(positions, device=device), 5.0, half=True)
+    near = KDTree(positions).query_pairs(5.001, output_type="ndarray")
+    near = near[np.linalg.norm(positions[near[:, 0]] - positions[near[:, 1]], axis=1) < 5]
+    assert sorted(row[:2] for row in rows_of(pairs)) == sorted(map(tuple, near.tolist()))
+
+
+@pytest.mark.parametrize("origin", [0, -777.7, 3e4, 1e8])
+@pytest.mark.parametrize("periodic", [False, True])
+def test_float64_decides_pairs_that_float32_cannot(device, origin, periodic):
+    lengths = 2 + torch.tensor([1e-3, 1e-5, 1e-7]).double().outer(torch.tensor([-1, 1])).flatten().repeat(100)
+    directions = torch.nn.functional.normalize(torch.randn(600, 3, dtype=torch.float64))
+    starts = origin + 40 * torch.rand(600, 3, dtype=torch.float64)
+    positions = torch.stack([starts, starts + lengths[:, None] * directions], 1).to(device)
+    cell = (40 * torch.eye(3) + torch.rand(3, 3)).to(positions) if periodic else None
+    pairs = kmlip.neighbor_list(positions, 2.0, cell, half=True)
+    assert pairs.first.tolist() == (2 * (lengths < 2).nonzero()[:, 0]).tolist()
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_long_chain_in_a_vast_cell(device, axis, periodic):
+    positions = torch.zeros(3000, 3, dtype=torch.float64, device=device)
+    positions[:, axis] = 0.75 * torch.arange(-1500, 1500)
+    cell = torch.tensor([2250.0, 1e7, 1e7]).roll(axis).diag().to(positions)
+    pairs = kmlip.neighbor_list(positions, 1.0, cell, periodic, half=True)
+    assert sorted(row[:2] for row in rows_of(pairs)) == sorted(
+        [(k, k + 1) for k in range(2999)] + [(0, 2999)] * periodic
+    )
+
+
+def test_a_large_crystal_equals_its_cell_repeated(device):
+    atoms = Atoms(
+        positions=np.random.default_rng(0).uniform(0, 7, (20, 3)), cell=[(7, 0, 0), (2, 7, 0), (1, -3, 7)], pbc=True
+    )
+    pairs, vectors = search([atoms.repeat(16)], 4.0, device)
+    own_pairs, own_vectors = search([atoms], 4.0, device)
+    expected = kmlip.segment_sum(own_vectors.sin(), own_pairs.by_second).repeat(16**3, 1)
+    assert len(pairs.first) == 16**3 * len(ase_rows([atoms], 4.0))
+    assert_close(kmlip.segment_sum(vectors.sin(), pairs.by_second), expected, 1e-11)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kmlip
-from support import Everything, assert_all_close
+from support import Everything, assert_all_close, random_crystals, run_python
 
 ops = torch.ops.kmlip
 
@@ -15,6 +15,8 @@ def arguments_of(name, device):
     work = Everything(device, torch.float64, sizes=(3, 4))
     pairs, segments = work.pairs._arguments(), work.pairs.by_second._arguments()
     n_pairs, shifts = len(work.pairs.first), work.pairs.shifts
+    search = (work.positions, 3.0, work.cell, None, (True, True, True), work.batch, None, None, None)
+    padded = ops.padded_neighbor_list(*search, False, True, 200)
 
     def array(*shape):
         return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
@@ -27,7 +29,11 @@ def arguments_of(name, device):
         "envsum": (array(n_pairs, 2), array(7, 3), *pairs),
         "sensesum": (array(7, 2, 3), array(7, 3), *pairs),
         "featsum": (array(7, 2, 3), array(n_pairs, 2), *pairs),
-        "neighbor_list": (work.positions, 3.0, work.cell, None, work.batch, None, True),
+        "neighbor_list": (*search, False, True),
+        "padded_neighbor_list": (*search, True, True, 200),
+        "refresh_neighbor_list": (*search, False, True, torch.tensor(True, device=device), list(padded)),
+        "check_skin": (*search, 1.0, work.positions + 1, work.cell, None, work.batch, None, work.pairs.status),
+        "nearest_neighbors": (*search, 4, work.batch),
         "pair_vectors": (array(7, 3), array(7, 3, 3), shifts, 6.0, *pairs),
         "pair_vectors_transpose": (array(n_pairs, 3), shifts, *pairs),
     }[name]
@@ -84,3 +90,57 @@ def test_compiled_code_still_refuses_a_bad_index(device):
     assert compiled(sense, features, indices, indices.flip(0)).eq(1).all()
     with pytest.raises(IndexError, match="second must hold"):
         compiled(sense, features, indices, indices + 1)
+
+
+class Springs(torch.nn.Module):
+    def forward(self, positions, cell):
+        pairs = kmlip.neighbor_list(positions, 2.0, cell, max_pairs=8)
+        squares = kmlip.pair_vectors(positions, pairs, cell).square().sum(1)
+        return squares.where(pairs.first >= 0, 0).sum() / 2
+
+
+def across_a_boundary(device):
+    return torch.tensor([[0.5, 1, 1], [11.5, 1, 1]], device=device), 12 * torch.eye(3, device=device)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_fixed_capacity_search_compiles_with_inductor(device):
+    torch.compiler.reset()
+    compiled = torch.compile(Springs(), fullgraph=True)
+    positions, cell = (tensor.requires_grad_() for tensor in across_a_boundary(device))
+    energy = compiled(positions, cell)
+    energy.backward()
+    assert energy.item() == 1
+    assert positions.grad.tolist() == [[2, 0, 0], [-2, 0, 0]]
+    assert cell.grad.tolist() == [[2, 0, 0], [0, 0, 0], [0, 0, 0]]
+    assert compiled(positions, (cell / 12).detach().requires_grad_()).isnan()
+
+
+def test_an_exported_search_runs_in_a_new_process(device, tmp_path):
+    torch.export.save(torch.export.export(Springs(), across_a_boundary(device)), tmp_path / "springs.pt2")
+    result = run_python(f"""
+import torch, kmlip
+program = torch.export.load("{tmp_path}/springs.pt2")
+positions, cell = (tensor.requires_grad_() for tensor in program.example_inputs[0])
+energy = program.module()(positions, cell)
+energy.backward()
+print(energy.item(), positions.grad[0, 0].item(), cell.grad[0, 0].item())
+""")
+    assert result.stdout.split() == ["1.0", "2.0", "2.0"], result.stderr
+
+
+def test_the_other_forms_that_read_nothing_compile(device):
+    positions, cell, batch = random_crystals([5, 4], device=device)
+    verlet = kmlip.VerletList(2.5, 0.5, max_pairs=400)
+    verlet(positions, cell, batch=batch)
+
+    def forms(positions, search):
+        pairs = search(positions, cell, batch=batch)
+        lengths = kmlip.pair_vectors(positions, pairs, cell).norm(dim=1)
+        table = kmlip.nearest_neighbors(positions, 2.5, 3, cell, True, batch, species=batch, check=False)
+        return (2.5 - lengths).relu().sum(), table.vectors
+
+    torch.compiler.reset()
+    compiled = torch.compile(forms, fullgraph=True, backend="aot_eager")
+    for moved in (positions + 0.01, 0.7 * positions):
+        assert_all_close(compiled(moved, verlet), forms(moved, kmlip.VerletList(2.5, 0)))

@@ -40,8 +40,8 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
   const SearchLayout& work = search.work;
   bin_atoms<tiled>(space, search, options.only_if);
-  launch_range("kmlip::search::count", space, SlotPart::count(search),
-               OnlyIf<CountHits<tiled>>{options.only_if, {search}});
+  launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
+      "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits<tiled>>{options.only_if, {search}});
   exclusive_scan(space, work.starts, work.n_starts, &summary.data()->n_pairs, work.scan_state(1), options.only_if);
   if (search.counts_senders()) {
     exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), options.only_if);

@@ -14,6 +14,7 @@ struct DefaultSchedule {
   static constexpr int envsum_resident = 2;
   static constexpr int sensesum_resident = 2;
   static constexpr int featsum_resident = 2;
+  static constexpr int count_resident = 2;
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
 

@@ -29,9 +29,10 @@ void launch(const char* label, const Policy& policy, const Kernel& kernel) {
       label, Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
 }
 
-template <class Space, class Kernel>
+template <class Bounds = Kokkos::LaunchBounds<>, class Space, class Kernel>
 void launch_range(const char* label, const Space& space, std::int64_t size, const Kernel& kernel) {
-  if (size > 0) launch(label, Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>(space, 0, size), kernel);
+  if (size > 0)
+    launch(label, Kokkos::RangePolicy<Space, Bounds, Kokkos::IndexType<std::int64_t>>(space, 0, size), kernel);
 }
 
 /// Runs a kernel unless a flag on the device is false.

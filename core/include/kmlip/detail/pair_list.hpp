@@ -221,7 +221,8 @@ void write_pair_list(const Space& space, const PairList& list, const bool* only_
   launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
       "kmlip::search::write", space, shape, OnlyIf<Kernel>{only_if, kernel});
   if (list.second_offsets == nullptr) return;
-  launch_range("kmlip::search::link", space, SlotPart::count(list), OnlyIf<LinkSenders<tiled>>{only_if, {list}});
+  launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
+      "kmlip::search::link", space, SlotPart::count(list), OnlyIf<LinkSenders<tiled>>{only_if, {list}});
 }
 
 }  // namespace kmlip::detail
