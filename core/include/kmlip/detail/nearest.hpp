@@ -122,7 +122,7 @@ struct HeapNeighbors : Selection {
     if (final_fault() != 0 || slot >= n_slots()) return;
     const int atom = work.identities[slot].index;
     if (n_neighbors(atom) > n_columns && summary->truncated == 0) {
-      Kokkos::atomic_store(&summary->truncated, std::int64_t{1});
+      publish(&summary->truncated, std::int64_t{1});
     }
     if (n_neighbors(atom) <= longest_staged || n_columns == 0) return;
     const std::int64_t row = wide_product(atom, n_columns);

@@ -173,16 +173,22 @@ template <bool Tiled>
 struct LinkSenders : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
-    if (fault() != 0 || mine.slot >= n_slots()) return;
+    if (fault() != 0 || mine.slot >= n_slots() || (2 * mine.part >= n_parts && !counts_senders())) return;
     const Hits<Tiled> hits(*this, int(mine.slot), mine.part);
     const int last_step = hits.stencil.grid.stencil_size() - 1;
-    std::int32_t* order = second_order + work.sender_starts[start_index(hits.identity.index, mine.part)];
+    int place = work.sender_starts[start_index(hits.identity.index, mine.part)];
     hits.for_each_chunk([&](const Run& run, int begin, const std::uint32_t* kept) {
+      // In a symmetric list a pair and its reverse take each other's place, so one lookup serves both.
+      const bool mirrored = !counts_senders();
+      if (mirrored && 2 * run.step > last_step) return;
       const std::uint64_t key = key_of(last_step - run.step, hits.slot);
       const std::uint32_t sent =
-          counts_senders() || kept == nullptr ? hits.sent(run, begin, hits.within_cutoff(run, begin)) : *kept;
-      for_each_bit(sent,
-                   [&](int k) { *order++ = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key); });
+          mirrored && kept != nullptr ? *kept : hits.sent(run, begin, hits.within_cutoff(run, begin));
+      for_each_bit(sent, [&](int k) {
+        const int reverse = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key);
+        if (mirrored && 2 * run.step < last_step) second_order[reverse] = place;
+        second_order[place++] = reverse;
+      });
     });
   }
 

@@ -6,6 +6,7 @@
 #include <kmlip/detail/integers.hpp>
 #include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/pack.hpp>
+#include <kmlip/detail/shared_word.hpp>
 
 namespace kmlip::detail {
 
@@ -42,7 +43,7 @@ struct Scan {
       partial += mine;
     });
     const bool is_last = team.team_rank() + 1 == team.team_size();
-    if (is_last) Kokkos::atomic_store(state + 1 + tile, in_tile + mine + 1);
+    if (is_last) publish(state + 1 + tile, in_tile + mine + 1);
     team.team_barrier();
 
     std::int64_t running = 0;
@@ -59,7 +60,7 @@ struct Scan {
 
   KOKKOS_FUNCTION std::int64_t wait_for(int tile) const {
     std::int64_t published = 0;
-    while (published == 0) published = Kokkos::atomic_load(state + 1 + tile);
+    while (published == 0) published = peek(state + 1 + tile);
     return published - 1;
   }
 

@@ -131,11 +131,11 @@ struct SearchState {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool faulted() const {
-    return Kokkos::atomic_load(&summary->first_fault) != SearchSummary::no_fault;
+    return peek(&summary->first_fault) != SearchSummary::no_fault;
   }
   KOKKOS_FUNCTION void report(std::int32_t fault, std::int64_t culprit) const {
     const std::int64_t code = (std::int64_t{fault} << 32) + culprit;
-    if (code < Kokkos::atomic_load(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);
+    if (code < peek(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);
   }
   /// As SearchSummary::fault, once the count has ended.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t final_fault() const {
