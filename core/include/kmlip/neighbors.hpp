@@ -10,9 +10,10 @@
 #include <cstdint>
 #include <kmlip/detail/arguments.hpp>
 #include <kmlip/detail/binning.hpp>
+#include <kmlip/detail/list_tiles.hpp>
+#include <kmlip/detail/list_windows.hpp>
 #include <kmlip/detail/nearest.hpp>
 #include <kmlip/detail/pair_geometry.hpp>
-#include <kmlip/detail/pair_list.hpp>
 #include <kmlip/detail/skin.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
@@ -40,8 +41,12 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
   const SearchLayout& work = search.work;
   bin_atoms<tiled>(space, search, options.only_if);
-  launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
-      "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits<tiled>>{options.only_if, {search}});
+  if constexpr (tiled) {
+    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
+        "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits>{options.only_if, {search}});
+  } else {
+    launch_cohorts("kmlip::search::count", space, options.only_if, CountInWindows{search});
+  }
   exclusive_scan(space, work.starts, work.n_starts, &summary.data()->n_pairs, work.scan_state(1), options.only_if);
   if (search.counts_senders()) {
     exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), options.only_if);
@@ -103,7 +108,11 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                       output.status.data(),
                       int(n_systems),
                       int(capacity)};
-  write_pair_list(space, list, options.only_if, schedule);
+  if constexpr (uses_tiles<Space, Schedule>) {
+    write_by_tiles(space, list, options.only_if, schedule);
+  } else {
+    write_by_windows(space, list, options.only_if);
+  }
 }
 
 /// Row a holds the k nearest neighbours of centre a, by distance, then index, then shift. Empty entries have index

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/hits.hpp>
+#include <kmlip/detail/window.hpp>
 
 namespace kmlip::detail {
 
@@ -32,10 +33,10 @@ struct Selection : SearchState {
     return work.starts[start_index(atom, n_parts)] - work.starts[start_index(atom)];
   }
 
-  template <class Search>
-  KOKKOS_FORCEINLINE_FUNCTION Candidate candidate(const Search& hits, const Run& run, int other) const {
-    const Neighbor neighbor = hits.neighbor(run, other);
-    return {exact_square(exact_vector(atoms, hits.stencil.grid, hits.identity.index, neighbor)), neighbor};
+  KOKKOS_FORCEINLINE_FUNCTION Candidate candidate(const Center& center, const Grid& grid, const Run& run,
+                                                  int other) const {
+    const Neighbor neighbor = center.neighbor(run, other);
+    return {exact_square(exact_vector(atoms, grid, center.identity.index, neighbor)), neighbor};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Neighbor load(std::int64_t entry) const {
@@ -80,11 +81,11 @@ struct RankNeighbors : Selection {
       for (int item = team.team_rank(); item < n_parts * n_rows; item += team.team_size()) {
         const int row = item % n_rows;
         if (row < begin || row >= end || rows[row].size == 0) continue;
-        const Hits<true> hits(*this, first_slot + row, item / n_rows);
+        const Hits hits(*this, first_slot + row, item / n_rows);
         const std::int32_t* starts = work.starts + start_index(hits.identity.index);
         int place = (row - begin) * stride + starts[hits.part] - starts[0];
         hits.for_each_received([&](const Run& run, int other) {
-          const Candidate found = candidate(hits, run, other);
+          const Candidate found = candidate(hits, hits.stencil.grid, run, other);
           staged_squares[place] = found.square;
           neighbors[place++] = found.neighbor;
         });
@@ -115,29 +116,25 @@ struct RankNeighbors : Selection {
   }
 };
 
-/// For a host and for long rows: one thread keeps a heap in the atom's row, with the furthest on top.
-template <bool Tiled>
-struct HeapNeighbors : Selection {
-  KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
-    if (final_fault() != 0 || slot >= n_slots()) return;
-    const int atom = work.identities[slot].index;
-    if (n_neighbors(atom) > n_columns && summary->truncated == 0) {
-      publish(&summary->truncated, std::int64_t{1});
-    }
-    if (n_neighbors(atom) <= longest_staged || n_columns == 0) return;
+/// One thread keeps a heap in an atom's row, with the furthest on top.
+struct RowHeaps : Selection {
+  /// Returns whether the atom's row is for the heap.
+  KOKKOS_FORCEINLINE_FUNCTION bool start(int atom) const {
+    if (n_neighbors(atom) > n_columns && summary->truncated == 0) publish(&summary->truncated, 1);
+    return n_neighbors(atom) > longest_staged && n_columns > 0;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, int& size, const Candidate& found) const {
     const std::int64_t row = wide_product(atom, n_columns);
-    int size = 0;
-    for (int part = 0; part < n_parts; ++part) {
-      const Hits<Tiled> hits(*this, int(slot), part);
-      hits.for_each_received([&](const Run& run, int other) {
-        const Candidate found = candidate(hits, run, other);
-        if (size < n_columns) {
-          rise(row, size++, found);
-        } else if (found < get(row)) {
-          sink(row, size, found);
-        }
-      });
+    if (size < n_columns) {
+      rise(row, size++, found);
+    } else if (found < get(row)) {
+      sink(row, size, found);
     }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void sort(int atom, int size) const {
+    const std::int64_t row = wide_product(atom, n_columns);
     while (--size > 0) {
       const Candidate last = get(row + size);
       put(row + size, get(row));
@@ -167,6 +164,44 @@ struct HeapNeighbors : Selection {
       put(row + hole, get(row + child));
     }
     put(row + hole, value);
+  }
+};
+
+/// For the long rows of a GPU.
+struct HeapHits : RowHeaps {
+  KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
+    if (final_fault() != 0 || slot >= n_slots()) return;
+    const int atom = work.identities[slot].index;
+    if (!start(atom)) return;
+    int size = 0;
+    for (int part = 0; part < n_parts; ++part) {
+      const Hits hits(*this, int(slot), part);
+      hits.for_each_received(
+          [&](const Run& run, int other) { offer(atom, size, candidate(hits, hits.stencil.grid, run, other)); });
+    }
+    sort(atom, size);
+  }
+};
+
+struct HeapFromWindows : RowHeaps {
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (final_fault() != 0) return;
+    Cohort::for_each(*this, team, [&](Cohort cohort) {
+      int sizes[Cohort::limit] = {};
+      Window window(*this, cohort);
+      window.slide([&] {
+        for (int k = 0; k < cohort.size; ++k) {
+          const Center center(*this, cohort.begin + k);
+          if (!start(center.identity.index)) continue;
+          window.received(center).for_each([&](int other) {
+            offer(center.identity.index, sizes[k],
+                  candidate(center, window.grid(), window.run(other), window.slot(other)));
+          });
+        }
+      });
+      for (int k = 0; k < cohort.size; ++k) sort(work.identities[cohort.begin + k].index, sizes[k]);
+    });
   }
 };
 
@@ -203,9 +238,8 @@ struct FinishTable : Selection {
 
 template <class Space, class Scalar, class Schedule>
 void select_nearest(const Space& space, FinishTable<Scalar> table, const bool* only_if, const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
-  const int n_atoms = table.atoms.n_atoms;
-  if constexpr (tiled) {
+  if constexpr (uses_tiles<Space, Schedule>) {
+    const int n_atoms = table.atoms.n_atoms;
     using Kernel = RankNeighbors<Schedule>;
     constexpr int rows_bytes = Kernel::n_rows * int{sizeof(typename Kernel::Row)};
     const int capacity = (schedule.scratch_bytes - rows_bytes) / int{sizeof(double) + sizeof(Neighbor)};
@@ -216,8 +250,10 @@ void select_nearest(const Space& space, FinishTable<Scalar> table, const bool* o
     const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, schedule.scratch_bytes};
     launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
         "kmlip::nearest::rank", space, shape, OnlyIf<Kernel>{only_if, kernel});
+    launch_range("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
+  } else {
+    launch_cohorts("kmlip::nearest::heap", space, only_if, HeapFromWindows{{table}});
   }
-  launch_range("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapNeighbors<tiled>>{only_if, {table}});
   launch_range("kmlip::nearest::finish", space, wide_product(table.n_centers, larger(table.n_columns, 1)) + 1,
                OnlyIf<FinishTable<Scalar>>{only_if, table});
 }

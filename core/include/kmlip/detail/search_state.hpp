@@ -13,7 +13,7 @@ namespace kmlip::detail {
 
 /// Candidates are tested so many at a time, giving one bit each.
 inline constexpr int chunk_size = 32;
-/// The count keeps so many of an atom's results for the later stages, which test the rest again.
+/// On a GPU the count keeps so many of an atom's results for the later stages, which test the rest again.
 inline constexpr int kept_chunks = 36;
 /// Along the last axis, the bins of a block have consecutive buckets.
 inline constexpr int block_bins = 256;
@@ -46,6 +46,8 @@ struct ProbeColumns {
         y(x + n_atoms + chunk_size),
         z(y + n_atoms + chunk_size),
         tags(reinterpret_cast<std::uint32_t*>(z + n_atoms + chunk_size)) {}
+
+  Probe operator[](int slot) const { return {x[slot], y[slot], z[slot], tags[slot]}; }
 };
 
 struct alignas(16) Identity {
@@ -88,7 +90,7 @@ struct SearchLayout {
         probes(arena.take<Probe>(n_atoms + chunk_size)),
         identities(arena.take<Identity>(n_atoms)),
         bins(arena.take<Bin>(n_atoms)),
-        kept_hits(arena.take<std::uint32_t>(n_atoms * kept_chunks)),
+        kept_hits(arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : 0)),
         starts(arena.take<std::int32_t>(n_starts)),
         sender_starts(counts_senders ? arena.take<std::int32_t>(n_starts) : starts) {}
 
@@ -102,7 +104,7 @@ struct SearchState {
   double cutoff;
   double threshold;  // For squared lengths.
   int n_centers;
-  int n_parts;  // 1, 3 or 9.
+  int n_parts;  // 3 or 9, and 1 on a host.
   int kept_per_part;
   bool half;
 
@@ -130,9 +132,7 @@ struct SearchState {
     return int(std::uint64_t{hash} * n_hashes >> 32) + bin.place_in_block();
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool faulted() const {
-    return peek(&summary->first_fault) != SearchSummary::no_fault;
-  }
+  KOKKOS_FORCEINLINE_FUNCTION bool faulted() const { return peek(&summary->first_fault) != SearchSummary::no_fault; }
   KOKKOS_FUNCTION void report(std::int32_t fault, std::int64_t culprit) const {
     const std::int64_t code = (std::int64_t{fault} << 32) + culprit;
     if (code < peek(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);

@@ -1,5 +1,5 @@
-// Reads and writes of a word that other threads of a kernel may be using. On a GPU, Kokkos::atomic_load and
-// atomic_store are compare-and-swap loops, which make all readers of one word queue up.
+// Reads and writes of a word that other threads of a kernel may be using. Kokkos::atomic_load and atomic_store
+// are compare-and-swap loops, which make all readers of one word queue up.
 #pragma once
 
 #include <Kokkos_Core.hpp>

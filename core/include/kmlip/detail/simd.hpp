@@ -53,11 +53,16 @@ struct Simd {
 
   static void store(Scalar* target, Vector vector) { std::memcpy(target, &vector, sizeof vector); }
 
-  /// Bit k tells whether lane k of a comparison is true.
-  static std::uint32_t bits_of(Mask mask) {
-    Bits bits = 0;
-    for (int lane = 0; lane < Lanes; ++lane) bits |= mask[lane] & Bits{1} << lane;
-    return std::uint32_t(bits);
+  static Mask lane_numbers() { return numbered(std::make_integer_sequence<int, Lanes>{}); }
+
+  /// The bitwise or of all lanes.
+  template <int Step = Lanes / 2>
+  static Bits joined(Mask mask) {
+    if constexpr (Step == 0) {
+      return mask[0];
+    } else {
+      return joined<Step / 2>(mask | swapped<Step>(mask, std::make_integer_sequence<int, Lanes>{}));
+    }
   }
 
   Vector fresh(Vector last) const { return (Vector)((Mask)last & last_lanes); }
@@ -125,6 +130,20 @@ struct Simd {
       }
       for (int v = Vectors - 1; v >= 0; --v) store(row + start(v), sums[r][v]);
     }
+  }
+
+  template <int... Lane>
+  static Mask numbered(std::integer_sequence<int, Lane...> /*lanes*/) {
+    return Mask{Lane...};
+  }
+
+  template <int Step, int... Lane>
+  static Mask swapped(Mask mask, std::integer_sequence<int, Lane...> /*lanes*/) {
+#if defined(__clang__)
+    return __builtin_shufflevector(mask, mask, (Lane ^ Step)...);
+#else
+    return __builtin_shuffle(mask, Mask{(Lane ^ Step)...});
+#endif
   }
 
   template <int Odd, int... Lane>

@@ -6,6 +6,9 @@
 
 namespace kmlip::detail {
 
+/// A distance between probes has at most ten roundings, each of at most 2^-24 of the magnitude of its terms.
+inline constexpr float error_per_cutoff = 0x1p-20F;
+
 struct Run {
   int begin, end;
   /// Ascends along the walk. The reverse of a pair is found as many steps from the end of the stencil.
@@ -13,6 +16,8 @@ struct Run {
   int shift[3];  // Of the image that is visited.
   Probe center;  // As that image sees it, with the tag of the run.
   float error;   // Bounds that of a distance between probes, in cutoffs.
+
+  KOKKOS_FORCEINLINE_FUNCTION bool is_shifted() const { return (shift[0] | shift[1] | shift[2]) != 0; }
 };
 
 /// One part of the stencil of the atom in one slot.
@@ -85,7 +90,7 @@ struct Stencil {
       run.center.z -= times * period.vector[2];
       for (const float component : period.vector) magnitude += Kokkos::abs(times * component);
     }
-    run.error = magnitude * 0x1p-20F;  // Twice the eight roundings, each of at most 2^-24 of the magnitude.
+    run.error = magnitude * error_per_cutoff;
   }
 };
 

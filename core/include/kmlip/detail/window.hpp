@@ -1,0 +1,240 @@
+// A host's way to the neighbours. The atoms of a bin share their candidates, so these are gathered once into
+// columns, and each atom then screens them by whole vectors.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <kmlip/detail/center.hpp>
+#include <kmlip/detail/simd.hpp>
+#include <limits>
+
+namespace kmlip::detail {
+
+/// Consecutive slots of one bin.
+struct Cohort {
+  static constexpr int limit = 256;
+  int begin, size;
+
+  /// Visits those that start in a team's share of the slots.
+  template <class Team, class Visit>
+  static void for_each(const SearchState& search, const Team& team, const Visit& visit) {
+    const int n_slots = search.n_slots();
+    const auto share = [&](int rank) { return int(wide_product(n_slots, rank) / team.league_size()); };
+    const auto next_start = [&](int slot) {
+      const Bin* bins = search.work.bins;
+      while (slot < n_slots && slot % limit != 0 && std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0) ++slot;
+      return slot;
+    };
+    const int end = share(team.league_rank() + 1);
+    for (int begin = next_start(share(team.league_rank())); begin < end;) {
+      const int next = next_start(begin + 1);
+      visit(Cohort{begin, next - begin});
+      begin = next;
+    }
+  }
+};
+
+/// Some of the candidates of a cohort, in the order of the pairs.
+class Window {
+ public:
+  static constexpr int capacity = 1024;
+  static constexpr int word_bits = 64;
+
+  /// A bit for each candidate.
+  struct Marks {
+    std::uint64_t words[capacity / word_bits];
+    int n_words;
+
+    template <class Visit>
+    void for_each(const Visit& visit) const {
+      for (int w = 0; w < n_words; ++w) {
+        for (std::uint64_t bits = words[w]; bits != 0; bits &= bits - 1) visit(w * word_bits + __builtin_ctzll(bits));
+      }
+    }
+    template <class Keep>
+    Marks filtered(const Keep& keep) const {
+      Marks kept{{}, n_words};
+      for_each([&](int k) { kept.words[k / word_bits] |= std::uint64_t{keep(k)} << k % word_bits; });
+      return kept;
+    }
+    /// Adds some marks to these, and returns those of them that are new.
+    Marks add_new(Marks others) {
+      for (int w = 0; w < others.n_words; ++w) words[w] |= others.words[w] &= ~words[w];
+      return others;
+    }
+    int count() const {
+      int total = 0;
+      for (int w = 0; w < n_words; ++w) total += __builtin_popcountll(words[w]);
+      return total;
+    }
+  };
+
+  Window(const SearchState& search, Cohort cohort)
+      : search_(search),
+        columns_(search.work.probes, search.atoms.n_atoms),
+        cohort_(cohort),
+        stencil_{search, search.grid_of(search.work.bins[cohort.begin].system), search.work.bins[cohort.begin],
+                 columns_[cohort.begin]} {}
+
+  const Grid& grid() const { return stencil_.grid; }
+  const Run& run(int candidate) const { return runs_[run_indices_[candidate]]; }
+  int slot(int candidate) const { return slots_[candidate]; }
+
+  /// Moves over the stencil, up to a step, and calls `visit` each time it is filled.
+  template <class Visit>
+  void slide(const Visit& visit, int last_step = max_items) {
+    const auto flush = [&] {
+      for (int k = size_; k % block != 0; ++k) x_[k] = far, y_[k] = z_[k] = 0;
+      visit();
+      size_ = n_runs_ = 0;
+      error_ = 0;
+      own_start_ = -Cohort::limit;
+    };
+    stencil_.for_each_run(0, [&](const Run& run) {
+      for (int begin = run.begin; begin < run.end && run.step <= last_step;) {
+        const int length = smaller(run.end - begin, capacity - size_);
+        append(run, begin, length);
+        begin += length;
+        if (size_ == capacity || n_runs_ == most_runs) flush();
+      }
+    });
+    if (size_ > 0) flush();
+  }
+
+  Marks within_cutoff(const Center& center) const {
+    const Probe own = columns_[center.slot];
+    const float x = own.x - stencil_.probe.x;
+    const float y = own.y - stencil_.probe.y;
+    const float z = own.z - stencil_.probe.z;
+    const Shell shell(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
+    const auto squares = [&](int k) {
+      const auto along_x = Floats::load(x_ + k) - x;
+      const auto along_y = Floats::load(y_ + k) - y;
+      const auto along_z = Floats::load(z_ + k) - z;
+      return along_x * along_x + along_y * along_y + along_z * along_z;
+    };
+    Mask unsettled{};
+    Marks hits = marks_where([&](int k) {
+      const auto square = squares(k);
+      unsettled |= ~((square < shell.inner) | (square > shell.outer));
+      return square < shell.inner;
+    });
+    if (Floats::joined(unsettled) != 0) {
+      marks_where([&](int k) {
+        return ~((squares(k) < shell.inner) | (squares(k) > shell.outer));
+      }).for_each([&](int k) {
+        const bool hit =
+            k < size_ && columns_.tags[slot(k)] == run(k).center.tag && center.reaches(grid(), run(k), slot(k));
+        hits.words[k / word_bits] |= std::uint64_t{hit} << k % word_bits;
+      });
+    }
+    const int itself = own_start_ + (center.slot - cohort_.begin);
+    if (itself >= 0 && itself < size_) hits.words[itself / word_bits] &= ~(std::uint64_t{1} << itself % word_bits);
+    return hits;
+  }
+
+  /// The hits whose pair is listed with a centre first.
+  Marks received(const Center& center) const {
+    if (center.is_ghost()) return {{}, 0};
+    if (!search_.half) return within_cutoff(center);
+    return within_cutoff(center).filtered([&](int k) { return center.leads(run(k), slot(k)); });
+  }
+
+  /// The hits whose pair is listed with a centre second.
+  Marks sent(const Center& center) const {
+    if (!search_.counts_senders()) return within_cutoff(center);
+    return within_cutoff(center).filtered([&](int k) { return center.sends(run(k), slot(k)); });
+  }
+
+ private:
+  static constexpr int lanes = simd_bytes / int{sizeof(float)};
+  static constexpr int block = 32;
+  static constexpr int most_runs = 64;
+  static constexpr float far = std::numeric_limits<float>::infinity();
+  using Floats = Simd<float, lanes>;
+  using Mask = Floats::Mask;
+
+  /// It may write up to a vector more.
+  void append(const Run& run, int begin, int length) {
+    const Probe center = run.center;
+    const int start = size_;
+    const int run_index = n_runs_++;
+    for (int done = 0; done < length; done += lanes) {
+      const std::int64_t from = std::int64_t{begin} + done;
+      Mask tags;
+      std::memcpy(&tags, columns_.tags + from, sizeof tags);
+      const auto x = Floats::load(columns_.x + from) - center.x;
+      Floats::store(x_ + start + done, tags == std::int32_t(center.tag) ? x : Floats::Vector{} + far);
+      Floats::store(y_ + start + done, Floats::load(columns_.y + from) - center.y);
+      Floats::store(z_ + start + done, Floats::load(columns_.z + from) - center.z);
+      const Mask slots = Floats::lane_numbers() + (begin + done);
+      const Mask run_indices = Mask{} + run_index;
+      std::memcpy(slots_ + start + done, &slots, sizeof slots);
+      std::memcpy(run_indices_ + start + done, &run_indices, sizeof run_indices);
+    }
+    const bool at_home = !run.is_shifted() && center.tag == stencil_.home.tag();
+    if (at_home && begin < cohort_.begin + cohort_.size && cohort_.begin < begin + length) {
+      own_start_ = start + cohort_.begin - begin;
+    }
+    runs_[run_index] = run;
+    error_ = larger(error_, run.error);
+    size_ += length;
+  }
+
+  template <class Compare>
+  __attribute__((always_inline)) Marks marks_where(const Compare& compare) const {
+    const auto bits_from = [&](int first) {
+      Mask bits{};
+      for (int k = 0; k < block; k += lanes) bits |= compare(first + k) & (Mask{} + 1) << (Floats::lane_numbers() + k);
+      return std::uint64_t{std::uint32_t(Floats::joined(bits))};
+    };
+    Marks marks;
+    marks.n_words = 0;
+    for (int first = 0; first < size_; first += word_bits) {
+      marks.words[marks.n_words++] = bits_from(first) | (first + block < size_ ? bits_from(first + block) << block : 0);
+    }
+    return marks;
+  }
+
+  const SearchState& search_;
+  ProbeColumns columns_;
+  Cohort cohort_;
+  Stencil stencil_;
+  int size_ = 0;
+  int n_runs_ = 0;
+  int own_start_ = -Cohort::limit;  // Where the cohort itself starts among the candidates.
+  float error_ = 0;
+  // Seen from the cohort's first atom. Not cleared, since a window is made for every bin.
+  alignas(64) float x_[capacity + block], y_[capacity + block], z_[capacity + block];
+  std::int32_t slots_[capacity + block], run_indices_[capacity + block];
+  Run runs_[most_runs];
+};
+
+/// A host kernel whose teams each take a share of the cohorts.
+template <class Space, class Kernel>
+void launch_cohorts(const char* label, const Space& space, const bool* only_if, const Kernel& kernel) {
+  launch_teams(label, space, {space.concurrency(), 1, 0}, OnlyIf<Kernel>{only_if, kernel});
+}
+
+struct CountInWindows : SearchState {
+  template <class Team>
+  void operator()(const Team& team) const {
+    Cohort::for_each(*this, team, [&](Cohort cohort) {
+      if (faulted()) return;
+      std::int64_t n_received[Cohort::limit];
+      std::int64_t n_sent[Cohort::limit];
+      for (int k = 0; k < cohort.size; ++k) n_received[k] = n_sent[k] = 0;
+      Window window(*this, cohort);
+      window.slide([&] {
+        for (int k = 0; k < cohort.size; ++k) {
+          const Center center(*this, cohort.begin + k);
+          n_received[k] += window.received(center).count();
+          if (counts_senders()) n_sent[k] += window.sent(center).count();
+        }
+      });
+      for (int k = 0; k < cohort.size; ++k) Center(*this, cohort.begin + k).store_counts(0, n_received[k], n_sent[k]);
+    });
+  }
+};
+
+}  // namespace kmlip::detail
