@@ -99,9 +99,9 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                       output.second.data(),
                       output.shifts.data(),
                       output.first_offsets.data(),
-                      options.by_second ? output.second_offsets.data() : nullptr,
+                      output.second_offsets.data(),
                       output.second_order.data(),
-                      options.by_second ? reinterpret_cast<std::uint64_t*>(write_workspace.data()) : nullptr,
+                      reinterpret_cast<std::uint64_t*>(write_workspace.data()),
                       output.systems.data(),
                       output.system_offsets.data(),
                       output.count.data(),
@@ -150,13 +150,18 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
     expect_shape("species", output.species, search.n_centers, k);
   }
   expect_workspace(write_workspace, write_nearest_workspace(search.n_centers, k));
-  const Selection selection{
-      search, output.indices.data(), output.shifts.data(), reinterpret_cast<double*>(write_workspace.data()), int(k),
-      0};
-  select_nearest(space,
-                 FinishTable<Scalar>{selection, species.data(), species.size() > 0 ? output.species.data() : nullptr,
-                                     output.vectors.data(), output.dropped.data(), output.flags.data()},
-                 options.only_if, schedule);
+  const Selection table{search,
+                        output.indices.data(),
+                        output.shifts.data(),
+                        reinterpret_cast<double*>(write_workspace.data()),
+                        species.data(),
+                        species.size() > 0 ? output.species.data() : nullptr,
+                        output.vectors.data(),
+                        output.dropped.data(),
+                        output.flags.data(),
+                        int(k),
+                        0};
+  select_nearest(space, table, options.only_if, schedule);
 }
 
 /// Sets `stale` unless a list that was searched in `then` at cutoff + skin surely holds every pair that `now` has

@@ -24,7 +24,8 @@ struct DefaultSchedule {
   int grouping_threads = 256;
   int search_threads = search_thread_limit;
   int search_atoms_by_row = 1 << 16;  ///< Up to so many atoms, a thread takes a row of bins and not a plane.
-  int search_writer_bits = 4;         ///< 2 to this power threads write the pairs of an atom.
+  int search_writer_bits = 5;         ///< 2 to this power threads write the pairs of an atom.
+  int nearest_threads = 128;
   int envsum_threads = 128;
   int envsum_sensitivities = 128;  ///< The most that one team takes.
   int envsum_packs = 32;           ///< The most 16-byte packs of features that one team takes.

@@ -14,8 +14,9 @@ struct PrepareSearch : SearchState {
     if (index < atoms.n_grids) work.grids[index] = grid_for(index);
     if (index > 0) return;
     const std::int64_t last = atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
-    *summary = {0, atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1, SearchSummary::no_fault,
-                0, 0};
+    *summary = {
+        0, atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1, SearchSummary::no_fault, 0, 0,
+        0};
     work.starts[work.n_starts - 1] = work.sender_starts[work.n_starts - 1] = 0;
   }
 

@@ -13,6 +13,9 @@ namespace kmlip::detail {
 /// Bins are this much thicker than they need be, which covers the rounding of the furthest legal position.
 inline constexpr double bin_margin = 1 + 1e-5;
 
+inline constexpr int compact_step_bits = 11;
+inline constexpr int compact_shift_bits = 7;
+
 /// One period along an axis of the reduced lattice.
 struct alignas(16) Period {
   int shift[3];
@@ -29,7 +32,8 @@ struct Grid {
   double fewest_images;   // Of an atom, within the cutoff of any point that its lattice spans.
   std::int32_t fault;
   bool fully_periodic;
-  bool direct;  // Its bins are so few, and so alone, that each is a bucket.
+  bool direct;   // Its bins are so few, and so alone, that each is a bucket.
+  bool compact;  // Its steps and shifts fit in a StagedHit.
 
   KOKKOS_FORCEINLINE_FUNCTION int width(int axis) const { return 2 * periods[axis].reach + 1; }
   KOKKOS_FORCEINLINE_FUNCTION int stencil_size() const { return width(0) * width(1) * width(2); }
@@ -83,6 +87,7 @@ struct Grid {
     fewest_images = unit_ball / measure;
     for (int a = 0; a < n_periodic; ++a) fewest_images *= larger(clear_radius, 0.0);
     fully_periodic = n_periodic == 3;
+    compact = stencil <= 1 << compact_step_bits && largest_shift < 1 << (compact_shift_bits - 1);
     return 0;
   }
 };

@@ -4,25 +4,9 @@
 #include <cstdint>
 #include <kmlip/detail/hits.hpp>
 #include <kmlip/detail/pair_list.hpp>
+#include <kmlip/detail/staged_hit.hpp>
 
 namespace kmlip::detail {
-
-/// A pair on its way from the thread that found it to those that write its atom's row.
-struct alignas(8) StagedHit {
-  int slot;  // -1 where the finder has written the pair itself.
-  std::uint32_t step_and_shift;
-
-  KOKKOS_FORCEINLINE_FUNCTION static bool can_hold(const Run& run) {
-    return (run.step | (run.shift[0] + 128) | (run.shift[1] + 128) | (run.shift[2] + 128)) >> 8 == 0;
-  }
-  KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t packed(const Run& run) {
-    std::uint32_t bits = run.step;
-    for (int a = 2; a >= 0; --a) bits = bits << 8 | std::uint32_t(run.shift[a] + 128);
-    return bits;
-  }
-  KOKKOS_FORCEINLINE_FUNCTION int step() const { return int(step_and_shift >> 24); }
-  KOKKOS_FORCEINLINE_FUNCTION int shift(int axis) const { return int(step_and_shift >> 8 * axis & 255) - 128; }
-};
 
 struct alignas(16) StagedRow {
   Identity center;
@@ -63,66 +47,95 @@ struct WritePairs : PairList {
     first[pair] = hits.identity.index;
     second[pair] = neighbor.index;
     for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = neighbor.shift[a];
-    if (keys != nullptr) keys[pair] = key_of(run.step, other);
+    if (by_second) keys[pair] = key_of(run.step, other);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void stage(const Hits& hits, StagedRow& row, StagedHit* staged) const {
     const std::int32_t* starts = work.starts + start_index(hits.identity.index);
     const int begin = starts[0];
-    if (hits.part == 0) row = {hits.identity, begin, smaller(starts[n_parts] - begin, row_capacity)};
+    const int size = starts[n_parts] - begin;
+    const int n_staged = hits.stencil.grid.compact ? smaller(size, row_capacity) : 0;
+    if (hits.part == 0) row = {hits.identity, begin, n_staged};
     int place = starts[hits.part] - begin;
     if (starts[hits.part + 1] - begin == place) return;
     hits.for_each_chunk([&](const Run& run, int first_other, const std::uint32_t* kept) {
-      const std::uint32_t bits = hits.received_again(run, first_other, kept);
-      const bool fits =
-          StagedHit::can_hold(run) && Kokkos::Experimental::popcount_builtin(bits) <= row_capacity - place;
-      if (fits) {
-        const std::uint32_t packed = StagedHit::packed(run);
-        for_each_bit(bits, [&](int k) { staged[place++] = {first_other + k, packed}; });
-        return;
+      std::uint32_t bits = hits.received_again(run, first_other, kept);
+      const std::uint32_t packed = StagedHit::packed(run);
+      for (; bits != 0 && place < n_staged; bits &= bits - 1) {
+        staged[place++] = {first_other + Kokkos::Experimental::countr_zero_builtin(bits), packed};
       }
-      for_each_bit(bits, [&](int k) {
-        if (place < row_capacity) staged[place] = {-1, 0};
-        write_pair(begin + place++, hits, run, first_other + k);
-      });
+      for_each_bit(bits, [&](int k) { write_pair(begin + place++, hits, run, first_other + k); });
     });
   }
 
+  /// All the loads of a round come before its stores, so that it waits for memory once.
   KOKKOS_FORCEINLINE_FUNCTION void write_row(const StagedRow& row, const StagedHit* staged, int writer) const {
-    const std::int64_t begin = row.begin;
-    const int size = row.size;
+    constexpr int in_flight = 2;
+    const int n_writers = 1 << writer_bits;
     const std::int64_t center = row.center.index;
-    for (int k = writer; k < size; k += 1 << writer_bits) {
-      const StagedHit hit = staged[k];
-      if (hit.slot < 0) continue;
-      first[begin + k] = center;
-      second[begin + k] = work.identities[hit.slot].index;
-      if (keys != nullptr) keys[begin + k] = key_of(hit.step(), hit.slot);
-    }
-    for (unsigned k = writer; k < 3U * size; k += 1U << writer_bits) {
-      const StagedHit hit = staged[k / 3];
-      if (hit.slot < 0) continue;
-      const int a = int(k % 3);
-      shifts[3 * begin + k] = row.center.wraps[a] - work.identities[hit.slot].wraps[a] + hit.shift(a);
+    for (int done = 0, size = row.size; done < size; done += in_flight * n_writers) {
+      const int left = size - done;
+      StagedHit hits[in_flight];
+      int indices[in_flight];
+      int components[3 * in_flight];
+      for (int k = 0; k < in_flight; ++k) {
+        hits[k] = staged[done + smaller(writer + k * n_writers, left - 1)];
+        indices[k] = work.identities[hits[k].slot].index;
+      }
+      for (int k = 0; k < 3 * in_flight; ++k) {
+        const unsigned component = writer + k * n_writers;
+        const int a = int(component % 3);
+        const StagedHit hit = staged[done + smaller(int(component / 3), left - 1)];
+        components[k] = row.center.wraps[a] + hit.shift(a) - work.identities[hit.slot].wraps[a];
+      }
+      const std::int64_t begin = row.begin + done;
+      for (int k = 0; k < in_flight; ++k) {
+        const int place = writer + k * n_writers;
+        if (place >= left) continue;
+        (first + begin)[place] = center;
+        (second + begin)[place] = indices[k];
+        if (by_second) (keys + begin)[place] = key_of(hits[k].step(), hits[k].slot);
+      }
+      for (int k = 0; k < 3 * in_flight; ++k) {
+        if (writer + k * n_writers < 3 * left) (shifts + 3 * begin)[writer + k * n_writers] = components[k];
+      }
     }
   }
 };
 
+/// For a symmetric list: a few threads take the first half of a row, a pair each at a time.
+struct LinkReverses : PairList {
+  static constexpr int n_lanes = 32;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    if (fault() != 0 || item / n_lanes >= n_slots()) return;
+    const int slot = int(item / n_lanes);
+    const int last_step = grid_of(work.bins[slot].system).stencil_size() - 1;
+    const std::int32_t* starts = work.starts + start_index(work.identities[slot].index);
+    const int end = starts[n_parts / 2 + 1];
+    int part = 0;
+    for (std::int64_t pair = starts[0] + item % n_lanes; pair < end; pair += n_lanes) {
+      const int step = step_of(keys[pair]);
+      const int other = int(second[pair]);
+      if (step > last_step / 2) return;
+      while (pair >= starts[part + 1]) ++part;
+      link(int(pair), find(other, n_parts - 1 - part, key_of(last_step - step, slot)), step, last_step);
+    }
+  }
+};
+
+/// For any other list.
 struct LinkSenders : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
-    if (fault() != 0 || mine.slot >= n_slots() || (2 * mine.part >= n_parts && !counts_senders())) return;
+    if (fault() != 0 || mine.slot >= n_slots()) return;
     const Hits hits(*this, int(mine.slot), mine.part);
     const int last_step = hits.stencil.grid.stencil_size() - 1;
-    int place = work.sender_starts[start_index(hits.identity.index, mine.part)];
-    hits.for_each_chunk([&](const Run& run, int begin, const std::uint32_t* kept) {
-      if (run.step > last_linked_step(last_step)) return;
+    std::int32_t* order = second_order + work.sender_starts[start_index(hits.identity.index, mine.part)];
+    hits.for_each_chunk([&](const Run& run, int begin, const std::uint32_t* /*kept*/) {
       const std::uint64_t key = key_of(last_step - run.step, hits.slot);
-      const std::uint32_t sent =
-          counts_senders() || kept == nullptr ? hits.sent(run, begin, hits.within_cutoff(run, begin)) : *kept;
-      for_each_bit(sent, [&](int k) {
-        link(place++, find(work.identities[begin + k].index, n_parts - 1 - mine.part, key), run.step, last_step);
-      });
+      for_each_bit(hits.sent(run, begin, hits.within_cutoff(run, begin)),
+                   [&](int k) { *order++ = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key); });
     });
   }
 };
@@ -147,9 +160,13 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
                          std::int64_t{larger(list.capacity, list.n_systems) / padding_per_team});
   launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
       "kmlip::search::write", space, shape, OnlyIf<Kernel>{only_if, kernel});
-  if (list.second_offsets == nullptr) return;
-  launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
-      "kmlip::search::link", space, SlotPart::count(list), OnlyIf<LinkSenders>{only_if, {list}});
+  if (list.counts_senders()) {
+    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
+        "kmlip::search::link", space, SlotPart::count(list), OnlyIf<LinkSenders>{only_if, {list}});
+  } else if (list.by_second) {
+    launch_range("kmlip::search::link", space, wide_product(list.atoms.n_atoms, LinkReverses::n_lanes),
+                 OnlyIf<LinkReverses>{only_if, {list}});
+  }
 }
 
 }  // namespace kmlip::detail

@@ -1,4 +1,5 @@
-// Writes and links the pairs on a host.
+// Writes and links the pairs on a host. A candidate's row has the atoms of a cohort side by side, so it is looked
+// into only for the first of them.
 #pragma once
 
 #include <algorithm>
@@ -9,11 +10,13 @@
 
 namespace kmlip::detail {
 
-/// Rows are too short and too scattered for the hardware to fetch ahead.
-template <class Type>
-void prefetch_for_writing(const Type* begin, std::int64_t size) {
-  constexpr int line = 64 / sizeof(Type);
-  for (int k = 0; k < smaller<std::int64_t>(size + line - 1, 32 * line); k += line) __builtin_prefetch(begin + k, 1);
+/// How the pairs are grouped by second: while they are written, from the ranks that the count has kept, or
+/// afterwards by their keys.
+enum class Linking : std::uint8_t { none, by_rank, by_key };
+
+inline Linking linking_of(const PairList& list) {
+  if (!list.by_second) return Linking::none;
+  return list.summary->marks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
 }
 
 struct WriteFromWindows : PairList {
@@ -22,31 +25,61 @@ struct WriteFromWindows : PairList {
     const std::int32_t found = fault();
     write_the_rest(team, found);
     if (found != 0) return;
+    for_each_in_share(team, 0, n_centers, [&](std::int64_t atom) {
+      std::fill(first + work.starts[atom], first + work.starts[atom + 1], atom);
+    });
+    const Linking linking = linking_of(*this);
     Cohort::for_each(*this, team, [&](Cohort cohort) {
-      int next[Cohort::limit];
-      for (int k = 0; k < cohort.size; ++k) next[k] = work.starts[work.identities[cohort.begin + k].index];
-      Window window(*this, cohort);
-      window.slide([&] {
-        for (int k = 0; k < cohort.size; ++k) {
-          if (cohort.begin + k + 1 < n_slots()) prefetch_row(work.identities[cohort.begin + k + 1].index);
-          const Center center(*this, cohort.begin + k);
-          next[k] = keys != nullptr ? write<true>(window, center, next[k]) : write<false>(window, center, next[k]);
-        }
-      });
+      if (linking == Linking::none) write<Linking::none>(cohort);
+      if (linking == Linking::by_rank) write<Linking::by_rank>(cohort);
+      if (linking == Linking::by_key) write<Linking::by_key>(cohort);
     });
   }
 
-  void prefetch_row(int atom) const {
-    const std::int64_t begin = work.starts[atom];
-    const std::int64_t size = work.starts[atom + 1] - begin;
-    prefetch_for_writing(first + begin, size);
-    prefetch_for_writing(second + begin, size);
-    prefetch_for_writing(shifts + 3 * begin, 3 * size);
-    if (keys != nullptr) prefetch_for_writing(keys + begin, size);
+  template <Linking How>
+  void write(Cohort cohort) const {
+    const KeptMarks kept(work.kept_hits, atoms.n_atoms);
+    const bool screens = summary->marks_lost != 0;
+    int next[Cohort::limit];
+    for (int k = 0; k < cohort.size; ++k) next[k] = work.starts[work.identities[cohort.begin + k].index];
+    Window window(*this, cohort, screens);
+    window.slide([&] {
+      int reverses[Window::capacity];
+      if constexpr (How == Linking::by_rank) {
+        Marks any{};
+        for (int k = 0; k < cohort.size; ++k) any.add_new(kept.load(cohort.begin + k, window.size()));
+        any.for_each([&](int other) {
+          const int slot = window.slot(other);
+          const int rank = kept.rank(slot, KeptMarks::n_steps - 1 - window.run(other).step, cohort.begin);
+          reverses[other] = work.starts[work.identities[slot].index] + rank;
+        });
+      }
+      for (int k = 0; k < cohort.size; ++k) {
+        const Center center(*this, cohort.begin + k);
+        prefetch_row<How>(center.slot);
+        const Marks hits = screens ? window.received(center) : kept.load(center.slot, window.size());
+        next[k] = write_row<How>(window, center, hits, next[k], reverses);
+      }
+    });
   }
 
-  template <bool Keyed>
-  int write(const Window& window, const Center& center, int begin) const {
+  /// Rows are too short and too scattered for the hardware to fetch ahead.
+  template <Linking How>
+  void prefetch_row(int slot) const {
+    constexpr int ahead = 2;
+    if (slot >= n_slots() - ahead) return;
+    const int atom = work.identities[slot + ahead].index;
+    const std::int64_t end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
+    const auto fetch = [](const void* line) { __builtin_prefetch(line, 0, 2); };
+    for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
+      for (int k = 0; k < 16; k += 8) fetch(second + pair + k);
+      for (int k = 0; k < 48; k += 16) fetch(shifts + 3 * pair + k);
+      if (How == Linking::by_rank) fetch(second_order + pair);
+    }
+  }
+
+  template <Linking How>
+  int write_row(const Window& window, const Center& center, const Marks& hits, std::int64_t pair, int* reverses) const {
     using Quad = Simd<float, 4>::Mask;
     const auto quad = [](const void* source) {
       Quad loaded;
@@ -55,31 +88,24 @@ struct WriteFromWindows : PairList {
     };
     static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(Identity, wraps));
     const Quad own = quad(&center.identity);
-    // Copies, because the stores could change the members for all that the compiler knows.
-    const Identity* const identities = work.identities;
-    std::int64_t* const seconds = second;
-    std::int32_t* const all_shifts = shifts;
-    std::uint64_t* const all_keys = keys;
-    std::int64_t pair = begin;
-    window.received(center).for_each([&](int k) {
-      const Run& run = window.run(k);
-      const int slot = window.slot(k);
-      const Quad shift = own - quad(identities + slot) + quad(&run.step);
-      seconds[pair] = identities[slot].index;
-      for (int a = 0; a < 3; ++a) all_shifts[3 * pair + a] = shift[1 + a];
-      if (Keyed) all_keys[pair] = key_of(run.step, slot);
+    hits.for_each([&](int other) {
+      const Run& run = window.run(other);
+      const int slot = window.slot(other);
+      const Quad shift = own - quad(work.identities + slot) + quad(&run.step);
+      second[pair] = work.identities[slot].index;
+      for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = shift[1 + a];
+      if (How == Linking::by_rank) second_order[pair] = reverses[other]++;
+      if (How == Linking::by_key) keys[pair] = key_of(run.step, slot);
       ++pair;
     });
-    std::fill(first + begin, first + pair, center.identity.index);
     return int(pair);
   }
 };
 
-/// A candidate's row has the atoms of a cohort side by side, so it is searched only for the first of them.
 struct LinkFromWindows : PairList {
   template <class Team>
   void operator()(const Team& team) const {
-    if (fault() != 0) return;
+    if (fault() != 0 || linking_of(*this) != Linking::by_key) return;
     Cohort::for_each(*this, team, [&](Cohort cohort) {
       int next[Cohort::limit];
       for (int k = 0; k < cohort.size; ++k) next[k] = work.sender_starts[work.identities[cohort.begin + k].index];
@@ -87,9 +113,9 @@ struct LinkFromWindows : PairList {
       const int last_step = window.grid().stencil_size() - 1;
       const auto link_window = [&] {
         int reverses[Window::capacity];
-        Window::Marks seen{};
+        Marks seen{};
         for (int k = 0; k < cohort.size; ++k) {
-          const Window::Marks sent = window.sent(Center(*this, cohort.begin + k));
+          const Marks sent = window.sent(Center(*this, cohort.begin + k));
           seen.add_new(sent).for_each([&](int other) {
             const std::uint64_t key = key_of(last_step - window.run(other).step, cohort.begin + k);
             reverses[other] = find(work.identities[window.slot(other)].index, 0, key);
@@ -107,7 +133,7 @@ struct LinkFromWindows : PairList {
 template <class Space>
 void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
   launch_cohorts("kmlip::search::write", space, only_if, WriteFromWindows{list});
-  if (list.second_offsets != nullptr) launch_cohorts("kmlip::search::link", space, only_if, LinkFromWindows{list});
+  if (list.by_second) launch_cohorts("kmlip::search::link", space, only_if, LinkFromWindows{list});
 }
 
 }  // namespace kmlip::detail

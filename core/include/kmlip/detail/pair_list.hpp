@@ -12,7 +12,7 @@ struct PairList : SearchState {
   std::int64_t* second;
   std::int32_t* shifts;
   std::int32_t* first_offsets;
-  std::int32_t* second_offsets;  // With the next two, null where the pairs are not grouped by second.
+  std::int32_t* second_offsets;  // With the next two, used only by_second.
   std::int32_t* second_order;
   std::uint64_t* keys;  // They ascend along the pairs of an atom.
   std::int64_t* systems;
@@ -25,6 +25,8 @@ struct PairList : SearchState {
   KOKKOS_FORCEINLINE_FUNCTION static std::uint64_t key_of(int step, int slot) {
     return std::uint64_t{std::uint32_t(step)} << 32 | std::uint32_t(slot);
   }
+
+  KOKKOS_FORCEINLINE_FUNCTION static int step_of(std::uint64_t key) { return int(key >> 32); }
 
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t fault() const {
     const std::int32_t found = final_fault();
@@ -59,14 +61,14 @@ struct PairList : SearchState {
     for_each_in_share(team, 0, std::int64_t{atoms.n_atoms} + 1, [&](std::int64_t atom) {
       if (atom < atoms.n_atoms) systems[atom] = atoms.system_of(int(atom));
       if (atom <= n_centers) first_offsets[atom] = offset(work.starts, atom);
-      if (second_offsets != nullptr) second_offsets[atom] = offset(work.sender_starts, atom);
+      if (by_second) second_offsets[atom] = offset(work.sender_starts, atom);
     });
     for_each_in_share(team, 0, n_systems + 1,
                       [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
     for_each_in_share(team, found == 0 ? summary->n_pairs : 0, capacity, [&](std::int64_t pair) {
       first[pair] = second[pair] = filler;
       for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = 0;
-      if (second_offsets != nullptr) second_order[pair] = int(pair);
+      if (by_second) second_order[pair] = int(pair);
     });
     if (team.league_rank() > 0 || team.team_rank() > 0) return;
     *status = found;

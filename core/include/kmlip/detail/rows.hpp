@@ -34,9 +34,9 @@ struct RowPart {
       : row(index / (width / Lanes)), column(int(index - row * (width / Lanes)) * Lanes), n_columns(width) {}
 
   /// Writes `start` plus the rows source(0) to source(count - 1), added in that order.
-  template <class Source>
+  template <int BytesInFlight = 0, class Source>
   KOKKOS_FORCEINLINE_FUNCTION void sum(Scalar start, int count, const Source& source, Scalar* output) const {
-    constexpr int in_flight = 8;
+    constexpr int in_flight = smaller(larger(BytesInFlight / int{sizeof(Unit)}, 8), 32);
     Unit total = Unit::filled(start);
     for (std::int64_t done = 0; done < count; done += in_flight) {
       // Loads past the end repeat the last row, so that none waits behind a branch.
@@ -67,7 +67,7 @@ struct RowPart<Scalar, 0> {
 
   KOKKOS_FORCEINLINE_FUNCTION RowPart(std::int64_t index, int width) : row(index), n_columns(width) {}
 
-  template <class Source>
+  template <int BytesInFlight = 0, class Source>
   KOKKOS_FORCEINLINE_FUNCTION void sum(Scalar start, int count, const Source& source, Scalar* output) const {
     Scalar* total = output + row * n_columns;
     copy(start, nullptr, output);
@@ -139,7 +139,8 @@ struct SumChunksOfLevel : RowArguments<Scalar> {
     if (last_row < rows.begin || chunk >= chunks_in(rows.size())) return;
     const int begin = rows.begin + chunk * row_chunk;
     const int count = chunk + 1 == chunks_in(rows.size()) ? rows.end - begin : row_chunk;
-    part.sum(
+    // The second level has too few threads to hide any latency.
+    part.template sum<Again ? 256 : 128>(
         Scalar(0), count, [&](int k) { return Again ? this->chunk_row(0, begin + k) : this->row_in(begin + k); },
         this->chunk_sums[Again ? 1 : 0]);
   }

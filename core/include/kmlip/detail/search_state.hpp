@@ -6,6 +6,7 @@
 #include <kmlip/detail/atoms.hpp>
 #include <kmlip/detail/grid.hpp>
 #include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/marks.hpp>
 #include <kmlip/detail/scan.hpp>
 #include <kmlip/search_options.hpp>
 
@@ -73,7 +74,7 @@ struct SearchLayout {
   Probe* probes;
   Identity* identities;
   Bin* bins;
-  std::uint32_t* kept_hits;
+  std::uint32_t* kept_hits;     // KeptMarks on a host.
   std::int32_t* starts;         // Of the pairs that each part of each atom receives.
   std::int32_t* sender_starts;  // Of those that it sends. The same array for a symmetric list.
 
@@ -90,7 +91,7 @@ struct SearchLayout {
         probes(arena.take<Probe>(n_atoms + chunk_size)),
         identities(arena.take<Identity>(n_atoms)),
         bins(arena.take<Bin>(n_atoms)),
-        kept_hits(arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : 0)),
+        kept_hits(arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : KeptMarks::bytes_for(n_atoms) / 4)),
         starts(arena.take<std::int32_t>(n_starts)),
         sender_starts(counts_senders ? arena.take<std::int32_t>(n_starts) : starts) {}
 
@@ -107,6 +108,7 @@ struct SearchState {
   int n_parts;  // 3 or 9, and 1 on a host.
   int kept_per_part;
   bool half;
+  bool by_second;
 
   KOKKOS_FORCEINLINE_FUNCTION const Grid& grid_of(int system) const {
     return work.grids[atoms.n_grids > 1 ? system : 0];
@@ -183,7 +185,8 @@ SearchState search_state(const Systems<Space, Scalar>& systems, const SearchOpti
           int(n_centers),
           n_parts,
           kept_chunks / n_parts,
-          options.half};
+          options.half,
+          options.by_second};
 }
 
 }  // namespace kmlip::detail

@@ -37,54 +37,35 @@ struct Cohort {
 /// Some of the candidates of a cohort, in the order of the pairs.
 class Window {
  public:
-  static constexpr int capacity = 1024;
-  static constexpr int word_bits = 64;
+  static constexpr int capacity = Marks::capacity;
 
-  /// A bit for each candidate.
-  struct Marks {
-    std::uint64_t words[capacity / word_bits];
-    int n_words;
-
-    template <class Visit>
-    void for_each(const Visit& visit) const {
-      for (int w = 0; w < n_words; ++w) {
-        for (std::uint64_t bits = words[w]; bits != 0; bits &= bits - 1) visit(w * word_bits + __builtin_ctzll(bits));
-      }
-    }
-    template <class Keep>
-    Marks filtered(const Keep& keep) const {
-      Marks kept{{}, n_words};
-      for_each([&](int k) { kept.words[k / word_bits] |= std::uint64_t{keep(k)} << k % word_bits; });
-      return kept;
-    }
-    /// Adds some marks to these, and returns those of them that are new.
-    Marks add_new(Marks others) {
-      for (int w = 0; w < others.n_words; ++w) words[w] |= others.words[w] &= ~words[w];
-      return others;
-    }
-    int count() const {
-      int total = 0;
-      for (int w = 0; w < n_words; ++w) total += __builtin_popcountll(words[w]);
-      return total;
-    }
-  };
-
-  Window(const SearchState& search, Cohort cohort)
+  /// Unless it `screens`, a window tells only who the candidates are.
+  Window(const SearchState& search, Cohort cohort, bool screens = true)
       : search_(search),
+        screens_(screens),
         columns_(search.work.probes, search.atoms.n_atoms),
         cohort_(cohort),
         stencil_{search, search.grid_of(search.work.bins[cohort.begin].system), search.work.bins[cohort.begin],
                  columns_[cohort.begin]} {}
 
   const Grid& grid() const { return stencil_.grid; }
+  int size() const { return size_; }
   const Run& run(int candidate) const { return runs_[run_indices_[candidate]]; }
   int slot(int candidate) const { return slots_[candidate]; }
+
+  /// Calls visit(step, origin) for each run, where a candidate's place is the origin plus its slot.
+  template <class Visit>
+  void for_each_origin(const Visit& visit) const {
+    for (int k = 0; k < size_; k += run(k).end - slot(k)) visit(run(k).step, k - slot(k));
+  }
 
   /// Moves over the stencil, up to a step, and calls `visit` each time it is filled.
   template <class Visit>
   void slide(const Visit& visit, int last_step = max_items) {
     const auto flush = [&] {
-      for (int k = size_; k % block != 0; ++k) x_[k] = far, y_[k] = z_[k] = 0;
+      for (int k = size_; k < size_ + block; k += lanes) {
+        for (float* column : {x_, y_, z_}) Floats::store(column + k, Floats::Vector{} + far);
+      }
       visit();
       size_ = n_runs_ = 0;
       error_ = 0;
@@ -125,11 +106,11 @@ class Window {
       }).for_each([&](int k) {
         const bool hit =
             k < size_ && columns_.tags[slot(k)] == run(k).center.tag && center.reaches(grid(), run(k), slot(k));
-        hits.words[k / word_bits] |= std::uint64_t{hit} << k % word_bits;
+        hits.set(k, hit);
       });
     }
     const int itself = own_start_ + (center.slot - cohort_.begin);
-    if (itself >= 0 && itself < size_) hits.words[itself / word_bits] &= ~(std::uint64_t{1} << itself % word_bits);
+    if (itself >= 0 && itself < size_) hits.clear(itself);
     return hits;
   }
 
@@ -160,6 +141,11 @@ class Window {
     const int start = size_;
     const int run_index = n_runs_++;
     for (int done = 0; done < length; done += lanes) {
+      const Mask slots = Floats::lane_numbers() + (begin + done);
+      const Mask run_indices = Mask{} + run_index;
+      std::memcpy(slots_ + start + done, &slots, sizeof slots);
+      std::memcpy(run_indices_ + start + done, &run_indices, sizeof run_indices);
+      if (!screens_) continue;
       const std::int64_t from = std::int64_t{begin} + done;
       Mask tags;
       std::memcpy(&tags, columns_.tags + from, sizeof tags);
@@ -167,10 +153,6 @@ class Window {
       Floats::store(x_ + start + done, tags == std::int32_t(center.tag) ? x : Floats::Vector{} + far);
       Floats::store(y_ + start + done, Floats::load(columns_.y + from) - center.y);
       Floats::store(z_ + start + done, Floats::load(columns_.z + from) - center.z);
-      const Mask slots = Floats::lane_numbers() + (begin + done);
-      const Mask run_indices = Mask{} + run_index;
-      std::memcpy(slots_ + start + done, &slots, sizeof slots);
-      std::memcpy(run_indices_ + start + done, &run_indices, sizeof run_indices);
     }
     const bool at_home = !run.is_shifted() && center.tag == stencil_.home.tag();
     if (at_home && begin < cohort_.begin + cohort_.size && cohort_.begin < begin + length) {
@@ -190,13 +172,14 @@ class Window {
     };
     Marks marks;
     marks.n_words = 0;
-    for (int first = 0; first < size_; first += word_bits) {
+    for (int first = 0; first < size_; first += Marks::word_bits) {
       marks.words[marks.n_words++] = bits_from(first) | (first + block < size_ ? bits_from(first + block) << block : 0);
     }
     return marks;
   }
 
   const SearchState& search_;
+  bool screens_;
   ProbeColumns columns_;
   Cohort cohort_;
   Stencil stencil_;
@@ -219,18 +202,29 @@ void launch_cohorts(const char* label, const Space& space, const bool* only_if, 
 struct CountInWindows : SearchState {
   template <class Team>
   void operator()(const Team& team) const {
+    const KeptMarks kept(work.kept_hits, atoms.n_atoms);
     Cohort::for_each(*this, team, [&](Cohort cohort) {
       if (faulted()) return;
       std::int64_t n_received[Cohort::limit];
       std::int64_t n_sent[Cohort::limit];
       for (int k = 0; k < cohort.size; ++k) n_received[k] = n_sent[k] = 0;
       Window window(*this, cohort);
+      bool keeps = window.grid().stencil_size() == KeptMarks::n_steps;
       window.slide([&] {
         for (int k = 0; k < cohort.size; ++k) {
           const Center center(*this, cohort.begin + k);
-          n_received[k] += window.received(center).count();
+          const Marks received = window.received(center);
+          n_received[k] += received.count();
           if (counts_senders()) n_sent[k] += window.sent(center).count();
+          if (keeps) kept.store(center.slot, received, by_second);
         }
+        if (keeps && by_second) {
+          window.for_each_origin([&](int step, int origin) {
+            for (int k = 0; k < cohort.size; ++k) kept.store_origin(cohort.begin + k, step, origin);
+          });
+        }
+        if (!keeps && peek(&summary->marks_lost) == 0) publish(&summary->marks_lost, 1);
+        keeps = false;
       });
       for (int k = 0; k < cohort.size; ++k) Center(*this, cohort.begin + k).store_counts(0, n_received[k], n_sent[k]);
     });
