@@ -11,6 +11,10 @@ struct PrepareSearch : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     if (index < work.n_bucket_offsets) work.bucket_offsets[index] = 0;
     if (index < SearchLayout::n_scan_words) work.scan_states[index] = 0;
+    for (int part = 0; part < n_parts && index < atoms.n_atoms; ++part) {
+      work.starts[wide_product(part, atoms.n_atoms) + index] = 0;
+      if (counts_senders()) work.sender_starts[wide_product(part, atoms.n_atoms) + index] = 0;
+    }
     if (index < atoms.n_grids) work.grids[index] = grid_for(index);
     if (index > 0) return;
     const std::int64_t last = atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
@@ -72,10 +76,6 @@ struct CountBuckets : SearchState {
     if (index < atoms.n_grids && work.grids[index].fault != 0) report(work.grids[index].fault, index);
     if (index >= atoms.n_atoms) return;
     const int atom = int(index);
-    for (int part = 0; part < n_parts; ++part) {
-      work.starts[start_index(atom, part)] = 0;
-      if (counts_senders()) work.sender_starts[start_index(atom, part)] = 0;
-    }
     const int bucket = checked_bucket(atom);
     work.places[atom] = {bucket, bucket >= 0 ? Kokkos::atomic_fetch_add(work.bucket_offsets + bucket, 1) : 0};
   }

@@ -31,12 +31,8 @@ KOKKOS_FORCEINLINE_FUNCTION double exact_square(const Vector3& vector) {
   return Kokkos::fma(vector.z, vector.z, Kokkos::fma(vector.y, vector.y, vector.x * vector.x));
 }
 
-/// The squared distances between probes that float32 cannot settle.
-struct Shell {
-  float inner, outer;
-
-  KOKKOS_FORCEINLINE_FUNCTION explicit Shell(float error) : inner(1 - 2 * error), outer(1 + error * (2 + error)) {}
-};
+/// Within so much of 1, the square of a distance between probes settles nothing.
+KOKKOS_FORCEINLINE_FUNCTION float doubt_of(float error) { return error * (2 + error); }
 
 struct Center {
   const SearchState& search;

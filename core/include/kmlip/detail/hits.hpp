@@ -11,29 +11,29 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_bit(std::uint32_t bits, const Visit& v
   for (; bits != 0; bits &= bits - 1) visit(Kokkos::Experimental::countr_zero_builtin(bits));
 }
 
-/// The candidates of a chunk that are surely neighbours, and those that are not surely none. Bits past its
-/// length are arbitrary.
+/// The candidates of a chunk that float32 takes for neighbours. Bits past its length are arbitrary.
 struct Screening {
-  std::uint32_t inside, possible;
+  std::uint32_t inside = 0;
+  bool settled = true;
 
-  KOKKOS_FORCEINLINE_FUNCTION static Screening of(const Probe* probes, int length, const Probe& center, Shell shell) {
+  /// Negative within the cutoff.
+  KOKKOS_FORCEINLINE_FUNCTION static float excess(Probe other, const Probe& center) {
+    const float x = other.x - center.x;
+    const float y = other.y - center.y;
+    const float z = other.z - center.z;
+    return z * z + (y * y + (x * x + (other.tag == center.tag ? -1 : 0x1p100F)));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Screening(const Probe* probes, int length, const Probe& center, float doubt) {
     constexpr int in_flight = 4;
-    Screening all{};
-    for (int done = 0; done < length; done += in_flight) {
-      Screening some{};
-      for (int k = 0; k < in_flight; ++k) {
-        const Probe other = probes[done + k];
-        const float x = other.x - center.x;
-        const float y = other.y - center.y;
-        const float z = other.z - center.z;
-        const float square = x * x + y * y + z * z;
-        if (other.tag == center.tag && square < shell.inner) some.inside |= 1U << k;
-        if (other.tag == center.tag && !(square > shell.outer)) some.possible |= 1U << k;
+    // Backwards, so that each sign is shifted in by one instruction.
+    for (const Probe* some = probes + ((length - 1) & -in_flight); some >= probes; some -= in_flight) {
+      for (int k = in_flight - 1; k >= 0; --k) {
+        const float value = excess(some[k], center);
+        inside = inside << 1 | Kokkos::bit_cast<std::uint32_t>(value) >> 31;
+        settled &= Kokkos::abs(value) > doubt;
       }
-      all.inside |= some.inside << done;
-      all.possible |= some.possible << done;
     }
-    return all;
   }
 };
 
@@ -48,43 +48,46 @@ struct Hits : Center {
         stencil{state, state.grid_of(state.work.bins[center_slot].system), state.work.bins[center_slot],
                 state.work.probes[center_slot]} {}
 
-  /// Calls visit(run, begin, kept) for the slots of each chunk, where `kept` is the place for its hits, or null.
+  /// Calls visit(run, begin) for the slots of each chunk.
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_chunk(const Visit& visit) const {
-    // Threads that run side by side keep their results side by side.
-    const std::int64_t stride = search.atoms.n_atoms;
-    std::uint32_t* kept = search.work.kept_hits + part * search.kept_per_part * stride + slot;
-    int room = search.kept_per_part;
     stencil.for_each_run(part, [&](const Run& run) {
-      for (int left = run.end - run.begin; left > 0; left -= chunk_size) {
-        visit(run, run.end - left, room > 0 ? kept : nullptr);
-        if (room == 0) continue;
-        --room;
-        kept += stride;
-      }
+      for (int left = run.end - run.begin; left > 0; left -= chunk_size) visit(run, run.end - left);
     });
   }
 
-  /// Calls visit(run, other_slot) for the pairs that the count has found this part to receive.
+  /// Where the count keeps the hits of a chunk. Threads that run side by side keep theirs side by side.
+  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t& kept(int chunk) const {
+    return search.work.kept_hits[wide_product(part * search.kept_per_part + chunk, search.atoms.n_atoms) + slot];
+  }
+
+  /// Calls visit(run, begin, hits) with the pairs that the count has found this part to receive.
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_received(const Visit& visit) const {
-    for_each_chunk([&](const Run& run, int begin, const std::uint32_t* kept) {
-      for_each_bit(received_again(run, begin, kept), [&](int k) { visit(run, begin + k); });
+    int chunk = 0;
+    std::uint32_t next = kept(0);
+    for_each_chunk([&](const Run& run, int begin) {
+      const std::uint32_t hits = chunk < search.kept_per_part ? next : received(run, begin, within_cutoff(run, begin));
+      chunk = smaller(chunk + 1, search.kept_per_part);
+      if (chunk < search.kept_per_part) next = kept(chunk);
+      visit(run, begin, hits);
     });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t received_again(const Run& run, int begin, const std::uint32_t* kept) const {
-    return kept != nullptr ? *kept : received(run, begin, within_cutoff(run, begin));
   }
 
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t within_cutoff(const Run& run, int begin) const {
     const int length = smaller(chunk_size, run.end - begin);
-    const Screening screening = Screening::of(search.work.probes + begin, length, run.center, Shell(run.error));
+    const Probe* probes = search.work.probes + begin;
+    const float doubt = doubt_of(run.error);
+    const Screening screening(probes, length, run.center, doubt);
     std::uint32_t wanted = ~0U >> (chunk_size - length);
     if (!run.is_shifted() && slot >= begin && slot - begin < length) wanted &= ~(1U << (slot - begin));
     std::uint32_t hits = screening.inside & wanted;
-    for_each_bit(screening.possible & wanted & ~hits, [&](int k) {
-      if (reaches(stencil.grid, run, begin + k)) hits |= 1U << k;
+    for_each_bit(screening.settled ? 0 : wanted, [&](int k) {
+      const float excess = Screening::excess(probes[k], run.center);
+      const bool hit = Kokkos::abs(excess) > doubt
+                           ? excess < 0
+                           : probes[k].tag == run.center.tag && reaches(stencil.grid, run, begin + k);
+      hits = (hits & ~(1U << k)) | std::uint32_t{hit} << k;
     });
     return hits;
   }
@@ -136,13 +139,15 @@ struct CountHits : SearchState {
     if (hits.is_ghost() && !counts_senders()) return;
     std::int64_t n_received = 0;
     std::int64_t n_sent = 0;
-    hits.for_each_chunk([&](const Run& run, int begin, std::uint32_t* kept) {
+    int chunk = 0;
+    hits.for_each_chunk([&](const Run& run, int begin) {
       const std::uint32_t all = hits.within_cutoff(run, begin);
       const std::uint32_t received = hits.received(run, begin, all);
-      if (kept != nullptr) *kept = received;
+      if (chunk < kept_per_part) hits.kept(chunk++) = received;
       n_received += Kokkos::Experimental::popcount_builtin(received);
       if (counts_senders()) n_sent += Kokkos::Experimental::popcount_builtin(hits.sent(run, begin, all));
     });
+    if (chunk < kept_per_part) hits.kept(chunk) = 0;  // Readers load one chunk ahead.
     hits.store_counts(mine.part, n_received, n_sent);
   }
 };

@@ -14,6 +14,11 @@ struct Lattice {
 
   /// Replaces each open axis by a unit vector normal to the others. Returns the measure of the periodic cell.
   KOKKOS_FORCEINLINE_FUNCTION double complete() {
+    if (periodic[0] && periodic[1] && periodic[2]) return Kokkos::abs(vectors[0].dot(vectors[1].cross(vectors[2])));
+    if (!periodic[0] && !periodic[1] && !periodic[2]) {
+      for (int a = 0; a < 3; ++a) vectors[a] = Vector3::axis(a);
+      return 1;
+    }
     Vector3 normals[3] = {};
     const auto residual = [&](Vector3 vector) {
       for (const Vector3& normal : normals) vector = vector - normal * normal.dot(vector);

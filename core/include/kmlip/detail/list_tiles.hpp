@@ -17,16 +17,22 @@ struct alignas(16) StagedRow {
 // pairs. What does not fit there is written directly.
 template <class Schedule>
 struct WritePairs : PairList {
-  int slot_bits;     // A team has 2^slot_bits slots.
-  int row_capacity;  // Odd, which spreads the rows over the banks.
-  int writer_bits;   // 2^writer_bits threads write a row.
+  int slot_bits;       // A team has 2^slot_bits slots.
+  int row_capacity;    // Odd, which spreads the rows over the banks.
+  int writer_bits;     // 2^writer_bits threads write a row.
+  int n_system_teams;  // These come first and take no slots, since their bisections are slow.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const int rank = team.league_rank() - n_system_teams;
+    if (rank < 0) {
+      const std::int64_t system = wide_product(team.league_rank(), team.team_size()) + team.team_rank();
+      if (system <= n_systems) system_offsets[system] = atoms.first_atom_of(system);
+    }
     const std::int32_t found = fault();
     write_the_rest(team, found);
-    const std::int64_t first_slot = std::int64_t{team.league_rank()} << slot_bits;
-    if (found != 0 || first_slot >= n_slots()) return;
+    const std::int64_t first_slot = std::int64_t{rank} * (1 << slot_bits);
+    if (found != 0 || rank < 0 || first_slot >= n_slots()) return;
     const int n_rows = smaller(1 << slot_bits, n_slots() - int(first_slot));
 
     auto* rows = Schedule::known_scratch(scratch_of<StagedRow>(team));
@@ -58,8 +64,7 @@ struct WritePairs : PairList {
     if (hits.part == 0) row = {hits.identity, begin, n_staged};
     int place = starts[hits.part] - begin;
     if (starts[hits.part + 1] - begin == place) return;
-    hits.for_each_chunk([&](const Run& run, int first_other, const std::uint32_t* kept) {
-      std::uint32_t bits = hits.received_again(run, first_other, kept);
+    hits.for_each_received([&](const Run& run, int first_other, std::uint32_t bits) {
       const std::uint32_t packed = StagedHit::packed(run);
       for (; bits != 0 && place < n_staged; bits &= bits - 1) {
         staged[place++] = {first_other + Kokkos::Experimental::countr_zero_builtin(bits), packed};
@@ -132,7 +137,7 @@ struct LinkSenders : PairList {
     const Hits hits(*this, int(mine.slot), mine.part);
     const int last_step = hits.stencil.grid.stencil_size() - 1;
     std::int32_t* order = second_order + work.sender_starts[start_index(hits.identity.index, mine.part)];
-    hits.for_each_chunk([&](const Run& run, int begin, const std::uint32_t* /*kept*/) {
+    hits.for_each_chunk([&](const Run& run, int begin) {
       const std::uint64_t key = key_of(last_step - run.step, hits.slot);
       for_each_bit(hits.sent(run, begin, hits.within_cutoff(run, begin)),
                    [&](int k) { *order++ = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key); });
@@ -143,7 +148,7 @@ struct LinkSenders : PairList {
 template <class Space, class Schedule>
 void write_by_tiles(const Space& space, const PairList& list, const bool* only_if, const Schedule& schedule) {
   using Kernel = WritePairs<Schedule>;
-  Kernel kernel{list, 5, 0, 0};
+  Kernel kernel{list, 5, 0, 0, 0};
   TeamShape shape{0, 1, 0};
   // Rows half as long again as the mean hold nearly every pair of a liquid or a protein.
   const double wanted = 1.5 * list.capacity / larger(list.n_centers, 1) + 8;
@@ -156,8 +161,9 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   shape.scratch_bytes = int(sizeof(StagedRow) + kernel.row_capacity * sizeof(StagedHit)) << kernel.slot_bits;
   kernel.writer_bits = smaller(schedule.search_writer_bits, ceil_log2(shape.n_threads & -shape.n_threads));
   constexpr int padding_per_team = 8192;
-  shape.n_teams = larger(divide_up(std::int64_t{list.atoms.n_atoms} + 1, 1 << kernel.slot_bits),
-                         std::int64_t{larger(list.capacity, list.n_systems) / padding_per_team});
+  kernel.n_system_teams = divide_up(list.n_systems + 1, shape.n_threads);
+  shape.n_teams = std::int64_t{kernel.n_system_teams} +
+                  larger(divide_up(list.atoms.n_atoms, 1 << kernel.slot_bits), list.capacity / padding_per_team);
   launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
       "kmlip::search::write", space, shape, OnlyIf<Kernel>{only_if, kernel});
   if (list.counts_senders()) {

@@ -24,6 +24,8 @@ struct WriteFromWindows : PairList {
   void operator()(const Team& team) const {
     const std::int32_t found = fault();
     write_the_rest(team, found);
+    for_each_in_share(team, 0, n_systems + 1,
+                      [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
     if (found != 0) return;
     for_each_in_share(team, 0, n_centers, [&](std::int64_t atom) {
       std::fill(first + work.starts[atom], first + work.starts[atom + 1], atom);

@@ -91,9 +91,9 @@ struct RankNeighbors : Selection {
   KOKKOS_FORCEINLINE_FUNCTION void stage(const Hits& hits, const Staging& mine) const {
     const std::int32_t* starts = work.starts + start_index(hits.identity.index);
     StagedHit* next = mine.hits + (starts[hits.part] - starts[0]);
-    hits.for_each_chunk([&](const Run& run, int begin, const std::uint32_t* kept) {
+    hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
       const std::uint32_t packed = StagedHit::packed(run);
-      for_each_bit(hits.received_again(run, begin, kept), [&](int k) { *next++ = {begin + k, packed}; });
+      for_each_bit(bits, [&](int k) { *next++ = {begin + k, packed}; });
     });
   }
 

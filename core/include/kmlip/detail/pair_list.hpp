@@ -50,8 +50,8 @@ struct PairList : SearchState {
     if (last_step - step > last_linked_step(last_step)) second_order[reverse] = place;
   }
 
-  /// Writes a team's share of everything but the pairs. After a fault the list is full of (0, 0): were it all
-  /// padding, a caller who masks padding would mask the NaN too.
+  /// Writes a team's share of everything but the pairs and system_offsets. After a fault the list is full of (0, 0):
+  /// were it all padding, a caller who masks padding would mask the NaN too.
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void write_the_rest(const Team& team, std::int32_t found) const {
     const int filler = found != 0 && n_centers > 0 ? 0 : -1;
@@ -63,8 +63,6 @@ struct PairList : SearchState {
       if (atom <= n_centers) first_offsets[atom] = offset(work.starts, atom);
       if (by_second) second_offsets[atom] = offset(work.sender_starts, atom);
     });
-    for_each_in_share(team, 0, n_systems + 1,
-                      [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
     for_each_in_share(team, found == 0 ? summary->n_pairs : 0, capacity, [&](std::int64_t pair) {
       first[pair] = second[pair] = filler;
       for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = 0;

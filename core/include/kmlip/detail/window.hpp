@@ -87,23 +87,23 @@ class Window {
     const float x = own.x - stencil_.probe.x;
     const float y = own.y - stencil_.probe.y;
     const float z = own.z - stencil_.probe.z;
-    const Shell shell(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
+    const float doubt = doubt_of(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
     const auto squares = [&](int k) {
       const auto along_x = Floats::load(x_ + k) - x;
       const auto along_y = Floats::load(y_ + k) - y;
       const auto along_z = Floats::load(z_ + k) - z;
       return along_x * along_x + along_y * along_y + along_z * along_z;
     };
+    const float inner = 1 - doubt;
+    const float outer = 1 + doubt;
     Mask unsettled{};
     Marks hits = marks_where([&](int k) {
       const auto square = squares(k);
-      unsettled |= ~((square < shell.inner) | (square > shell.outer));
-      return square < shell.inner;
+      unsettled |= ~((square < inner) | (square > outer));
+      return square < inner;
     });
     if (Floats::joined(unsettled) != 0) {
-      marks_where([&](int k) {
-        return ~((squares(k) < shell.inner) | (squares(k) > shell.outer));
-      }).for_each([&](int k) {
+      marks_where([&](int k) { return ~((squares(k) < inner) | (squares(k) > outer)); }).for_each([&](int k) {
         const bool hit =
             k < size_ && columns_.tags[slot(k)] == run(k).center.tag && center.reaches(grid(), run(k), slot(k));
         hits.set(k, hit);
