@@ -10,7 +10,7 @@ struct Schedule : DefaultSchedule {
   static constexpr int envsum_resident = 4;
   static constexpr int sensesum_resident = 4;
   static constexpr int featsum_resident = 3;
-  static constexpr int count_resident = 4;
+  static constexpr int count_resident = 3;
 
   Schedule() { team_granule = 32; }
 

@@ -23,8 +23,7 @@ struct DefaultSchedule {
 
   int grouping_threads = 256;
   int search_threads = search_thread_limit;
-  int search_atoms_by_row = 1 << 16;  ///< Up to so many atoms, a thread takes a row of bins and not a plane.
-  int search_writer_bits = 5;         ///< 2 to this power threads write the pairs of an atom.
+  int search_atoms_by_row = 1 << 14;  ///< Up to so many atoms, a thread takes a row of bins and not a plane.
   int nearest_threads = 128;
   int envsum_threads = 128;
   int envsum_sensitivities = 128;  ///< The most that one team takes.

@@ -114,6 +114,15 @@ struct ScatterAtoms : SearchState {
   }
 };
 
+/// On a host, the first atom to arrive in a bucket sorts it.
+struct SortBuckets : SearchState {
+  void operator()(std::int64_t atom) const {
+    const BucketPlace place = work.places[atom];
+    if (place.bucket < 0 || place.arrival > 0) return;
+    std::sort(work.arrivals + work.bucket_offsets[place.bucket], work.arrivals + work.bucket_offsets[place.bucket + 1]);
+  }
+};
+
 /// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
 template <bool Tiled>
 struct PlaceAtoms : SearchState {
@@ -189,10 +198,7 @@ void bin_atoms(const Space& space, const SearchState& search, const bool* only_i
   exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if);
   run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
   if constexpr (!Tiled) {
-    launch_range("kmlip::search::sort_buckets", space, work.n_bucket_offsets - 1, [=](std::int64_t bucket) {
-      if (only_if != nullptr && !*only_if) return;
-      std::sort(work.arrivals + work.bucket_offsets[bucket], work.arrivals + work.bucket_offsets[bucket + 1]);
-    });
+    run("kmlip::search::sort_buckets", n_atoms, SortBuckets{search});
   }
   run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<Tiled>{search});
 }

@@ -150,8 +150,9 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   using Kernel = WritePairs<Schedule>;
   Kernel kernel{list, 5, 0, 0, 0};
   TeamShape shape{0, 1, 0};
-  // Rows half as long again as the mean hold nearly every pair of a liquid or a protein.
-  const double wanted = 1.5 * list.capacity / larger(list.n_centers, 1) + 8;
+  // So long a row holds nearly every pair of a liquid or a protein.
+  const double mean = double(list.capacity) / larger(list.n_centers, 1);
+  const double wanted = (list.half ? 2.25 : 1.5) * mean + 8;
   const auto room = [&](int bits) {
     return ((schedule.scratch_bytes >> bits) - int{sizeof(StagedRow)}) / int{sizeof(StagedHit)} - 1;
   };
@@ -159,7 +160,7 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   kernel.row_capacity = int(smaller<double>(wanted, room(kernel.slot_bits))) | 1;
   shape.n_threads = smaller(round_up(list.n_parts << kernel.slot_bits, schedule.team_granule), schedule.search_threads);
   shape.scratch_bytes = int(sizeof(StagedRow) + kernel.row_capacity * sizeof(StagedHit)) << kernel.slot_bits;
-  kernel.writer_bits = smaller(schedule.search_writer_bits, ceil_log2(shape.n_threads & -shape.n_threads));
+  kernel.writer_bits = smaller(mean > 32 ? 5 : mean > 16 ? 4 : 3, ceil_log2(shape.n_threads & -shape.n_threads));
   constexpr int padding_per_team = 8192;
   kernel.n_system_teams = divide_up(list.n_systems + 1, shape.n_threads);
   shape.n_teams = std::int64_t{kernel.n_system_teams} +

@@ -65,18 +65,18 @@ struct WriteFromWindows : PairList {
     });
   }
 
-  /// Rows are too short and too scattered for the hardware to fetch ahead.
+  /// Rows are too short and too scattered for the hardware to fetch ahead. GCC drops a call that only prefetches,
+  /// unless it is inlined.
   template <Linking How>
-  void prefetch_row(int slot) const {
+  __attribute__((always_inline)) void prefetch_row(int slot) const {
     constexpr int ahead = 2;
     if (slot >= n_slots() - ahead) return;
     const int atom = work.identities[slot + ahead].index;
     const std::int64_t end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
-    const auto fetch = [](const void* line) { __builtin_prefetch(line, 0, 2); };
     for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
-      for (int k = 0; k < 16; k += 8) fetch(second + pair + k);
-      for (int k = 0; k < 48; k += 16) fetch(shifts + 3 * pair + k);
-      if (How == Linking::by_rank) fetch(second_order + pair);
+      for (int k = 0; k < 16; k += 8) __builtin_prefetch(second + pair + k, 0, 2);
+      for (int k = 0; k < 48; k += 16) __builtin_prefetch(shifts + 3 * pair + k, 0, 2);
+      if (How == Linking::by_rank) __builtin_prefetch(second_order + pair, 0, 2);
     }
   }
 

@@ -170,12 +170,13 @@ struct SumSegments : RowArguments<Scalar> {
   }
 };
 
-template <template <class, int> class Kernel, class Schedule, class Space, class Scalar>
+template <template <class, int> class Kernel, class Schedule, class Bounds = Kokkos::LaunchBounds<>, class Space,
+          class Scalar>
 void launch_rows(const char* label, const Space& space, std::int64_t n_rows, const RowArguments<Scalar>& rows) {
   with_row_lanes<Schedule, Space>(rows.input, rows.output, rows.n_columns, [&](auto lanes) {
     constexpr int n_lanes = decltype(lanes)::value;
-    launch_range(label, space, n_rows * RowPart<Scalar, n_lanes>::per_row(rows.n_columns),
-                 Kernel<Scalar, n_lanes>{rows});
+    launch_range<Bounds>(label, space, n_rows * RowPart<Scalar, n_lanes>::per_row(rows.n_columns),
+                         Kernel<Scalar, n_lanes>{rows});
   });
 }
 
