@@ -52,11 +52,11 @@ struct Structure {
   }
 };
 
-/// Sheared cells, from under half the cutoff of 3 to several times it, with atoms outside them.
-inline Structure random_batch(std::mt19937& random, int n_systems) {
+/// Sheared cells, up to several times the cutoff of 3, with atoms outside them. The thinnest are under half of it.
+inline Structure random_batch(std::mt19937& random, int n_systems, double thinnest = 1.4) {
   Structure structure;
   for (int system = 0; system < n_systems; ++system) {
-    const double size = std::array{1.4, 4.0, 7.0, 11.0}[random() % 4];
+    const double size = std::max(thinnest, std::array{1.4, 4.0, 7.0, 11.0}[random() % 4]);
     const auto shear = random_values<double>(random, 9);
     for (int k = 0; k < 9; ++k) {
       structure.cells.push_back(size * (k % 4 == 0 ? std::copysign(1.0, shear[k]) : 0.2 * shear[k]));

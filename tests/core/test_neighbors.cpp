@@ -54,9 +54,9 @@ Structure droplet(std::mt19937& random) {
 }
 
 TEMPLATE_LIST_TEST_CASE("Every form of list has the pairs that brute force finds", "", Schedules) {
-  const int form = GENERATE(range(0, 16));
+  const int form = GENERATE(range(0, 32));
   std::mt19937 random(form);
-  Structure structure = random_batch(random, 8);
+  Structure structure = random_batch(random, 8, (form & 16) != 0 ? 5 : 1.4);
   for (std::int64_t atom = 0; atom < structure.n_atoms() && (form & 1) != 0; ++atom) {
     structure.mask.push_back(random() % 4 == 0 ? 0 : 1);
     if (structure.mask.back() == 0) structure.positions[3 * atom] = NAN;
@@ -87,10 +87,11 @@ TEMPLATE_LIST_TEST_CASE("Long rows and far images are listed too", "", Schedules
 
 TEST_CASE("The order of the pairs does not depend on the schedule") {
   std::mt19937 random(2);
-  const Structure structure = random_batch(random, 30);
-  const std::vector<Pair> pairs = List(Counted<Tuned>(structure, {3.0})).pairs();
-  CHECK((pairs == List(Counted<Portable>(structure, {3.0})).pairs()));
-  CHECK((pairs == List(Counted<ByPlane>(structure, {3.0})).pairs()));
+  const Structure structure = random_batch(random, 30, GENERATE(1.4, 5.0));
+  const auto orders = [](const List& list) { return std::make_pair(list.pairs(), download(list.second_order)); };
+  const auto tuned = orders(List(Counted<Tuned>(structure, {3.0})));
+  CHECK((tuned == orders(List(Counted<Portable>(structure, {3.0})))));
+  CHECK((tuned == orders(List(Counted<ByPlane>(structure, {3.0})))));
 }
 
 TEMPLATE_LIST_TEST_CASE("A list that is too short says how long it must be", "", Schedules) {
@@ -112,14 +113,20 @@ TEMPLATE_LIST_TEST_CASE("The launches of a search do not grow with the systems",
 TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shift", "", Schedules) {
   std::mt19937 random(4);
   const std::int64_t k = GENERATE(0, 5, 70);
-  const int kind = GENERATE(0, 1, 2);
+  const int kind = GENERATE(0, 1, 2, 3);
   const Structure tied{{0, 0, 0, 1, 1, 1}, {2, 0, 0, 0, 2, 0, 0, 0, 2}, {1, 1, 1}};
-  const Structure structure = kind == 0 ? random_batch(random, 12) : kind == 1 ? tied : droplet(random);
+  Structure nearly_tied{{0, 0, 0}};
+  for (int step = 9; step > 0; --step) {
+    const double radius = 2 + 1e-10 * step;
+    nearly_tied.positions.insert(nearly_tied.positions.end(),
+                                 {radius * std::cos(step * step), radius * std::sin(step * step), 0});
+  }
+  const Structure structure = std::array{random_batch(random, 12), tied, droplet(random), nearly_tied}[kind];
   const SearchOptions options{kind == 2 ? 1.1 : 3.0, false, false, structure.n_atoms() - 1};
   const std::int64_t n_rows = options.n_centers;
 
   std::vector<std::vector<std::pair<double, Pair>>> rows(n_rows);
-  for (const Pair& pair : structure.by_brute_force(options, kind == 2 ? 0 : 6)) {
+  for (const Pair& pair : structure.by_brute_force(options, kind >= 2 ? 0 : 6)) {
     // The two images of an atom itself are equally far, however the lengths are rounded.
     rows[pair[0]].emplace_back(std::round(structure.length(pair) * 1e12), pair);
   }

@@ -41,6 +41,12 @@ def test_ties_go_by_index_and_then_by_shift(device, dtype):
     assert table.species is None
 
 
+def test_images_that_are_many_cells_away(device):
+    positions, cell, pbc, _ = batch_of([Atoms("H", cell=[0, 0, 0.03], pbc=[0, 0, 1])], device=device)
+    table = kmlip.nearest_neighbors(positions, 4, 266, cell, pbc)
+    assert table.shifts[0, :, 2].tolist() == [sign * step for step in range(1, 134) for sign in (-1, 1)]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n", [255, 256, 257, 4096, 4097])
 def test_long_rows_say_when_they_are_cut(device, n):

@@ -132,6 +132,7 @@ struct PlaceAtoms : SearchState {
       return;
     }
     const int atom = work.arrivals[arrival];
+    KOKKOS_IF_ON_HOST((prefetch(work.arrivals[smaller<std::int64_t>(arrival + 16, n_slots() - 1)]);))
     const int bucket = work.places[atom].bucket;
     const int begin = work.bucket_offsets[bucket];
     const int end = work.bucket_offsets[bucket + 1];
@@ -144,6 +145,11 @@ struct PlaceAtoms : SearchState {
     work.bins[slot] = location.bin;
     work.identities[slot] = {atom, {int(location.wraps.x), int(location.wraps.y), int(location.wraps.z)}};
     store(slot, probe_of(location));
+  }
+
+  __attribute__((always_inline)) void prefetch(int atom) const {
+    __builtin_prefetch(work.places + atom);
+    __builtin_prefetch(static_cast<const char*>(atoms.positions) + wide_product(atom, atoms.in_double ? 24 : 12));
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Probe probe_of(const Location& location) const {

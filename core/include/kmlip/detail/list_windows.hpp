@@ -19,7 +19,8 @@ inline Linking linking_of(const PairList& list) {
   return list.summary->marks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
 }
 
-struct WriteFromWindows : PairList {
+/// Writes in one stream what needs no window. That includes zeros for the shifts, which most rows then keep.
+struct FillList : PairList {
   template <class Team>
   void operator()(const Team& team) const {
     const std::int32_t found = fault();
@@ -27,9 +28,19 @@ struct WriteFromWindows : PairList {
     for_each_in_share(team, 0, n_systems + 1,
                       [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
     if (found != 0) return;
-    for_each_in_share(team, 0, n_centers, [&](std::int64_t atom) {
+    const auto share = [&](int rank) { return int(wide_product(n_centers, rank) / team.league_size()); };
+    const int begin = share(team.league_rank());
+    const int end = share(team.league_rank() + 1);
+    for (int atom = begin; atom < end; ++atom)
       std::fill(first + work.starts[atom], first + work.starts[atom + 1], atom);
-    });
+    std::fill(shifts + wide_product(work.starts[begin], 3), shifts + wide_product(work.starts[end], 3), 0);
+  }
+};
+
+struct WriteFromWindows : PairList {
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (fault() != 0) return;
     const Linking linking = linking_of(*this);
     Cohort::for_each(*this, team, [&](Cohort cohort) {
       if (linking == Linking::none) write<Linking::none>(cohort);
@@ -56,11 +67,18 @@ struct WriteFromWindows : PairList {
           reverses[other] = work.starts[work.identities[slot].index] + rank;
         });
       }
+      bool shifted = window.has_shifted_run();
       for (int k = 0; k < cohort.size; ++k) {
         const Center center(*this, cohort.begin + k);
-        prefetch_row<How>(center.slot);
+        prefetch_row<How>(center.slot, shifted);
         const Marks hits = screens ? window.received(center) : kept.load(center.slot, window.size());
-        next[k] = write_row<How>(window, center, hits, next[k], reverses);
+        if (shifted) {
+          write_row<How, true>(window, center, hits, next[k], reverses);
+        } else if (write_row<How, false>(window, center, hits, next[k], reverses)) {
+          write_row<Linking::none, true>(window, center, hits, next[k], reverses);
+          shifted = true;
+        }
+        next[k] += hits.count();
       }
     });
   }
@@ -68,20 +86,22 @@ struct WriteFromWindows : PairList {
   /// Rows are too short and too scattered for the hardware to fetch ahead. GCC drops a call that only prefetches,
   /// unless it is inlined.
   template <Linking How>
-  __attribute__((always_inline)) void prefetch_row(int slot) const {
+  __attribute__((always_inline)) void prefetch_row(int slot, bool shifted) const {
     constexpr int ahead = 2;
     if (slot >= n_slots() - ahead) return;
     const int atom = work.identities[slot + ahead].index;
     const std::int64_t end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
     for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
       for (int k = 0; k < 16; k += 8) __builtin_prefetch(second + pair + k, 0, 2);
-      for (int k = 0; k < 48; k += 16) __builtin_prefetch(shifts + 3 * pair + k, 0, 2);
+      for (int k = 0; k < 48 && shifted; k += 16) __builtin_prefetch(shifts + 3 * pair + k, 0, 2);
       if (How == Linking::by_rank) __builtin_prefetch(second_order + pair, 0, 2);
     }
   }
 
-  template <Linking How>
-  int write_row(const Window& window, const Center& center, const Marks& hits, std::int64_t pair, int* reverses) const {
+  /// Returns whether any neighbour is wrapped otherwise than the centre.
+  template <Linking How, bool Shifts>
+  bool write_row(const Window& window, const Center& center, const Marks& hits, std::int64_t pair,
+                 int* reverses) const {
     using Quad = Simd<float, 4>::Mask;
     const auto quad = [](const void* source) {
       Quad loaded;
@@ -90,17 +110,20 @@ struct WriteFromWindows : PairList {
     };
     static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(Identity, wraps));
     const Quad own = quad(&center.identity);
+    Quad any{};
     hits.for_each([&](int other) {
       const Run& run = window.run(other);
       const int slot = window.slot(other);
-      const Quad shift = own - quad(work.identities + slot) + quad(&run.step);
+      const Quad unwrapping = own - quad(work.identities + slot);
+      const Quad shift = unwrapping + quad(&run.step);
+      any |= unwrapping;
       second[pair] = work.identities[slot].index;
-      for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = shift[1 + a];
+      for (int a = 0; a < 3 && Shifts; ++a) shifts[3 * pair + a] = shift[1 + a];
       if (How == Linking::by_rank) second_order[pair] = reverses[other]++;
       if (How == Linking::by_key) keys[pair] = key_of(run.step, slot);
       ++pair;
     });
-    return int(pair);
+    return (any[1] | any[2] | any[3]) != 0;
   }
 };
 
@@ -134,6 +157,7 @@ struct LinkFromWindows : PairList {
 
 template <class Space>
 void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
+  launch_cohorts("kmlip::search::fill", space, only_if, FillList{list});
   launch_cohorts("kmlip::search::write", space, only_if, WriteFromWindows{list});
   if (list.by_second) launch_cohorts("kmlip::search::link", space, only_if, LinkFromWindows{list});
 }

@@ -66,7 +66,10 @@ class KeptMarks {
   Marks load(int slot, int n_candidates) const {
     Marks marks;
     marks.n_words = divide_up(n_candidates, Marks::word_bits);
-    for (int w = 0; w < marks.n_words; ++w) marks.words[w] = words_[w * stride_ + slot];
+    for (int w = 0; w < marks.n_words; ++w) {
+      marks.words[w] = words_[w * stride_ + slot];
+      __builtin_prefetch(words_ + w * stride_ + slot + 16);
+    }
     return marks;
   }
 

@@ -2,6 +2,7 @@
 // columns, and each atom then screens them by whole vectors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <kmlip/detail/center.hpp>
@@ -52,6 +53,10 @@ class Window {
   int size() const { return size_; }
   const Run& run(int candidate) const { return runs_[run_indices_[candidate]]; }
   int slot(int candidate) const { return slots_[candidate]; }
+
+  bool has_shifted_run() const {
+    return std::any_of(runs_, runs_ + n_runs_, [](const Run& run) { return run.is_shifted(); });
+  }
 
   /// Calls visit(step, origin) for each run, where a candidate's place is the origin plus its slot.
   template <class Visit>
@@ -145,7 +150,10 @@ class Window {
       const Mask run_indices = Mask{} + run_index;
       std::memcpy(slots_ + start + done, &slots, sizeof slots);
       std::memcpy(run_indices_ + start + done, &run_indices, sizeof run_indices);
-      if (!screens_) continue;
+      if (!screens_) {
+        for (int k = 0; k < lanes; k += 4) __builtin_prefetch(search_.work.identities + begin + done + k);
+        continue;
+      }
       const std::int64_t from = std::int64_t{begin} + done;
       Mask tags;
       std::memcpy(&tags, columns_.tags + from, sizeof tags);
