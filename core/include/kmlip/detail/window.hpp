@@ -121,7 +121,7 @@ class Window {
 
   /// The hits whose pair is listed with a centre first.
   Marks received(const Center& center) const {
-    if (center.is_ghost()) return {{}, 0};
+    if (center.is_ghost()) return {{}, divide_up(size_, Marks::word_bits)};
     if (!search_.half) return within_cutoff(center);
     return within_cutoff(center).filtered([&](int k) { return center.leads(run(k), slot(k)); });
   }
