@@ -10,6 +10,8 @@ if(KMLIP_LIBRARY STREQUAL "host")
   set(kind host)
   set(architecture ${KMLIP_HOST_ARCH})
   target_compile_options(kmlip_tuned INTERFACE -ffp-contract=fast)
+  # These change no value, and let loops with roots and selects vectorise.
+  target_compile_options(kmlip_tuned INTERFACE -fno-math-errno -fno-trapping-math)
   if(NOT KMLIP_HOST_ARCH STREQUAL "none")
     target_compile_options(kmlip_tuned INTERFACE -march=${KMLIP_HOST_ARCH})
   endif()
@@ -24,8 +26,8 @@ target_compile_definitions(
   kmlip_tuned INTERFACE KMLIP_BACKEND_NAME="${KMLIP_BACKEND}" KMLIP_ARCHITECTURE="${architecture}"
                         KMLIP_KOKKOS_RELEASE="${Kokkos_VERSION}" KMLIP_VERSION="${PROJECT_VERSION}")
 
-add_library(kmlip_backend MODULE ${kind}/runtime.cpp common/message_passing.cpp common/neighbors.cpp
-                                 common/segments.cpp)
+add_library(kmlip_backend MODULE ${kind}/runtime.cpp common/interaction.cpp common/message_passing.cpp
+                                 common/neighbors.cpp common/segments.cpp)
 set_target_properties(kmlip_backend PROPERTIES OUTPUT_NAME kmlip_${KMLIP_LIBRARY})
 target_include_directories(kmlip_backend PRIVATE ${kind} common)
 target_link_libraries(kmlip_backend PRIVATE kmlip_backend_interface kmlip_tuned)

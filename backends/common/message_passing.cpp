@@ -1,5 +1,6 @@
 #include <kmlip/backend/message_passing.hpp>
 #include <kmlip/message_passing.hpp>
+#include <kmlip/segment_products.hpp>
 
 #include "schedule.hpp"
 #include "wrap.hpp"
@@ -35,8 +36,22 @@ void sum(const Launch& launch, const SumCall& call) {
   });
 }
 
+void segment_product(const Launch& launch, const SumCall& call) {
+  dispatch(launch, call.precision, [&](auto space, auto zero) {
+    using Space = decltype(space);
+    using Scalar = decltype(zero);
+    const SegmentsData& sizes = call.pairs.by_first;
+    const auto blocks = wrap<Space, Scalar***>(call.env, sizes.n_segments, call.n_sensitivities, call.n_features);
+    const auto weights = wrap<Space, Scalar**>(call.sense, sizes.n_items, call.n_sensitivities);
+    const auto rows = wrap<Space, Scalar**>(call.features, sizes.n_items, call.n_features);
+    if (call.sum == Sum::env) segment_outer(space, weights, rows, wrap<Space>(sizes), blocks, Schedule{});
+    if (call.sum == Sum::sense) segment_dot(space, blocks, rows, wrap<Space>(sizes), weights, Schedule{});
+    if (call.sum == Sum::features) segment_mix(space, blocks, weights, wrap<Space>(sizes), rows, Schedule{});
+  });
+}
+
 }  // namespace
 
-KMLIP_EXPORT_TABLE MessagePassingTable kmlip_message_passing() { return {workspace, sum}; }
+KMLIP_EXPORT_TABLE MessagePassingTable kmlip_message_passing() { return {workspace, sum, segment_product}; }
 
 }  // namespace kmlip::backend

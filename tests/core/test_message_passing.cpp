@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <kmlip/message_passing.hpp>
+#include <kmlip/segment_products.hpp>
 
 #include "kokkos_kernels_envsum.hpp"
 #include "support.hpp"
@@ -185,6 +186,49 @@ TEST_CASE("Shapes that disagree are refused") {
   const View<Space, float**> short_sense(arrays.sense.data(), 4, 2);
   CHECK_THROWS_WITH(envsum(Space(), short_sense, arrays.features, grouped.pairs(), arrays.env, Tuned::schedule()),
                     "kmlip: sense must have shape (5, 2); got (4, 2)");
+}
+
+TEMPLATE_LIST_TEST_CASE("The products of segments equal plain loops", "", Configurations) {
+  using Scalar = typename TestType::Scalar;
+  const auto sizes = GENERATE(table<int, int, int>({{0, 3, 4}, {1, 1, 1}, {90, 9, 12}, {400, 20, 37}, {50, 16, 136}}));
+  const int n_real = std::get<0>(sizes);
+  const int n_weights = std::get<1>(sizes);
+  const int n_columns = std::get<2>(sizes);
+  CAPTURE(n_real, n_weights, n_columns);
+  const int n_segments = 5;
+  const int n_items = n_real + 7;
+  std::mt19937 random(4);
+  const Indices ids = random_indices(random, n_items, n_segments - 1);
+  const GroupedPairs grouped(ids, ids, n_segments, n_segments, n_real);
+  const std::array values{random_values<Scalar>(random, n_segments * n_weights * n_columns),
+                          random_values<Scalar>(random, n_items * n_weights),
+                          random_values<Scalar>(random, n_items * n_columns)};
+  std::array expected{Expected(values[0].size()), Expected(values[1].size()), Expected(values[2].size())};
+  for (int item = 0; item < n_real; ++item) {
+    for (int k = 0; k < n_weights * n_columns; ++k) {
+      const std::int64_t at[3] = {ids[item] * n_weights * n_columns + k, item * n_weights + k / n_columns,
+                                  item * n_columns + k % n_columns};
+      for (int a = 0; a < 3; ++a)
+        expected[a].add(at[a], double(values[(a + 1) % 3][at[(a + 1) % 3]]) * values[(a + 2) % 3][at[(a + 2) % 3]]);
+    }
+  }
+
+  const std::array given{upload(values[0]), upload(values[1]), upload(values[2])};
+  const std::array results{poisoned<Scalar>(values[0].size()), poisoned<Scalar>(values[1].size()),
+                           poisoned<Scalar>(values[2].size())};
+  const auto blocks = [&](const auto& of) {
+    return View<Space, Scalar***>(of[0].data(), n_segments, n_weights, n_columns);
+  };
+  const auto weights = [&](const auto& of) { return View<Space, Scalar**>(of[1].data(), n_items, n_weights); };
+  const auto rows = [&](const auto& of) { return View<Space, Scalar**>(of[2].data(), n_items, n_columns); };
+  const Space space = TestType::space();
+  const auto segments = grouped.pairs().by_first;
+  checked_launch_count(space, [&] {
+    segment_outer(space, weights(given), rows(given), segments, blocks(results), TestType::schedule());
+    segment_dot(space, blocks(given), rows(given), segments, weights(results), TestType::schedule());
+    segment_mix(space, blocks(given), weights(given), segments, rows(results), TestType::schedule());
+  });
+  for (int a = 0; a < 3; ++a) CHECK(expected[a].mismatches(download(results[a])) == 0);
 }
 
 }  // namespace

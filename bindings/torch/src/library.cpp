@@ -9,13 +9,19 @@
 namespace kmlip::ops {
 namespace {
 
+at::Tensor widened(const at::Tensor& tensor) {
+  const bool narrow = tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16);
+  return narrow ? tensor.to(at::kFloat) : tensor;
+}
+
 void widen_and_call(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   for (auto argument = stack->end() - std::ssize(handle.schema().arguments()); argument != stack->end(); ++argument) {
-    if (!argument->isTensor()) continue;
-    const at::Tensor& tensor = argument->toTensor();
-    if (tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16))
-      *argument = tensor.to(at::kFloat);
+    if (argument->isTensor()) *argument = widened(argument->toTensor());
+    if (!argument->isTensorList()) continue;
+    c10::List<at::Tensor> list;
+    for (const at::Tensor& tensor : argument->toTensorVector()) list.push_back(widened(tensor));
+    *argument = list;
   }
   handle.callBoxed(stack);
 }

@@ -24,6 +24,12 @@
         {second, tensor_of(second_offsets), tensor_of(second_order), status}, std::move(n_atoms), {}, {} \
   }
 
+#define KMLIP_SEGMENTS_SCHEMA "Tensor ids, Tensor offsets, Tensor? order, Tensor status"
+#define KMLIP_SEGMENTS_PARAMETERS \
+  const at::Tensor &ids, const at::Tensor &offsets, const OptionalTensor &order, const at::Tensor &status
+#define KMLIP_SEGMENTS_FROM_PARAMETERS \
+  Segments { ids, offsets, tensor_of(order), status }
+
 namespace kmlip::ops {
 
 using torch::autograd::AutogradContext;

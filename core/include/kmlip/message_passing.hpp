@@ -19,29 +19,42 @@
 #include <kmlip/views.hpp>
 
 namespace kmlip {
+namespace detail {
+
+template <class Space, class Scalar, class Schedule>
+void run_envsum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  if (problem.env_offset(problem.receivers.n_segments, 0) == 0) return;
+  if constexpr (uses_tiles<Space, Schedule>) {
+    envsum_tiles(space, problem, schedule);
+  } else {
+    launch_simd<EnvsumSimd>("kmlip::envsum::simd", space, problem);
+  }
+}
+
+template <class Space, class Scalar, class Schedule>
+void run_sensesum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+  if (problem.sense_offset(problem.receivers.n_items) == 0) return;
+  if constexpr (uses_tiles<Space, Schedule>) {
+    sensesum_tiles(space, problem, schedule);
+  } else {
+    launch_simd<SensesumSimd>("kmlip::sensesum::simd", space, problem);
+  }
+}
+
+}  // namespace detail
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void envsum(const Space& space, Argument<Space, const Scalar**> sense, Argument<Space, const Scalar**> features,
             const Pairs<Space>& pairs, View<Space, Scalar***> env, const Schedule& schedule = {}) {
-  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, env.data());
-  if (env.size() == 0) return;
-  if constexpr (detail::uses_tiles<Space, Schedule>) {
-    detail::envsum_tiles(space, problem, schedule);
-  } else {
-    detail::launch_simd<detail::EnvsumSimd>("kmlip::envsum::simd", space, problem);
-  }
+  detail::run_envsum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, env.data()),
+                     schedule);
 }
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> features,
               const Pairs<Space>& pairs, View<Space, Scalar**> sense, const Schedule& schedule = {}) {
-  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, sense.data());
-  if (sense.size() == 0) return;
-  if constexpr (detail::uses_tiles<Space, Schedule>) {
-    detail::sensesum_tiles(space, problem, schedule);
-  } else {
-    detail::launch_simd<detail::SensesumSimd>("kmlip::sensesum::simd", space, problem);
-  }
+  detail::run_sensesum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, sense.data()),
+                       schedule);
 }
 
 /// One row of features per pair on a GPU, and nothing on a host.

@@ -17,6 +17,8 @@ struct DefaultSchedule {
   static constexpr int count_resident = 2;
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
+  /// The pairs that a thread of the search writes at a time.
+  static constexpr int search_in_flight = 2;
 
   int team_granule = 64;  ///< Teams are a multiple of this many threads.
   int scratch_bytes = 32 * 1024;

@@ -1,4 +1,4 @@
-// The table of <kmlip/message_passing.hpp>.
+// The table of <kmlip/message_passing.hpp> and <kmlip/segment_products.hpp>.
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
@@ -25,6 +25,8 @@ struct MessagePassingTable {
 
   std::int64_t (*workspace)(const SumCall&);
   void (*sum)(const Launch&, const SumCall&);
+  /// For a row of features per pair. It uses only `by_first`, and no workspace.
+  void (*segment_product)(const Launch&, const SumCall&);
 };
 
 }  // namespace kmlip::backend

@@ -43,5 +43,7 @@ KMLIP_API at::Tensor pair_vectors(const at::Tensor& positions, const Pairs& pair
 KMLIP_API at::Tensor envsum(const at::Tensor& sense, const at::Tensor& features, const Pairs& pairs);
 KMLIP_API at::Tensor sensesum(const at::Tensor& env, const at::Tensor& features, const Pairs& pairs);
 KMLIP_API at::Tensor featsum(const at::Tensor& env, const at::Tensor& sense, const Pairs& pairs);
+KMLIP_API at::Tensor tensor_interaction(const at::Tensor& harmonics, const at::Tensor& sense,
+                                        const at::Tensor& weighted, const Pairs& pairs);
 
 }  // namespace kmlip::ops

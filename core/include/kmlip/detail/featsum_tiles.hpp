@@ -27,6 +27,15 @@ struct FeatsumTiles {
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int receiver = team.league_rank() / n_feature_blocks;
+    if (receiver < problem.receivers.n_segments) multiply_block(team, receiver);
+    if (pair_rows != problem.output) return;
+    problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), team.team_rank(),
+                          team.team_size());
+  }
+
+  template <class Team>
+  KOKKOS_FORCEINLINE_FUNCTION void multiply_block(const Team& team, int receiver) const {
+    const auto blank = problem.receivers.template blank<Scalar>();
     const int first_feature = team.league_rank() % n_feature_blocks * feature_packs * lanes;
     const int n_columns = smaller(feature_packs * lanes, problem.n_features - first_feature);
     const Slots slots = problem.receivers.slots(receiver);
@@ -43,7 +52,7 @@ struct FeatsumTiles {
       if (left < slots.size()) team.team_barrier();
       list_pairs<false>(team, problem.receivers, problem.senders, slots.end - left, count, list);
       Unit sums[tile_pairs];
-      for (auto& sum : sums) sum = Unit::filled(0);
+      for (auto& sum : sums) sum = Unit::filled(blank);
 
       for (int first_row = 0; first_row < problem.n_sensitivities; first_row += env_rows) {
         const int depth = smaller(env_rows, problem.n_sensitivities - first_row);
@@ -105,7 +114,7 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
   kernel.pair_tiles = even_block(divide_up(typical_pairs(problem.receivers), Kernel::tile_pairs), most_tiles);
   kernel.sense_in_packs = access_lanes(problem.sense, problem.n_sensitivities) == Kernel::lanes;
 
-  const TeamShape shape{std::int64_t{problem.receivers.n_segments} * kernel.n_feature_blocks,
+  const TeamShape shape{larger<std::int64_t>(std::int64_t{problem.receivers.n_segments} * kernel.n_feature_blocks, 1),
                         team_size(kernel.pair_tiles * kernel.feature_packs, schedule),
                         env_bytes + kernel.pair_tiles * tile_bytes};
   kernel.feature_bits = bits_for_row(kernel.feature_packs, shape.n_threads);
@@ -115,9 +124,15 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
 }
 
 template <class Space, class Scalar, class Schedule>
-void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
+void pair_rows_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows,
+                     const Schedule& schedule) {
   with_access_lanes(problem.env, pair_rows, problem.n_features,
                     [&](auto lanes) { launch_featsum<decltype(lanes)::value>(space, problem, pair_rows, schedule); });
+}
+
+template <class Space, class Scalar, class Schedule>
+void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
+  pair_rows_tiles(space, problem, pair_rows, schedule);
   launch_rows<SumSegments, Schedule>(
       "kmlip::featsum::by_sender", space, problem.senders.n_segments,
       RowArguments<Scalar>{problem.senders, pair_rows, problem.output, {}, problem.n_features});

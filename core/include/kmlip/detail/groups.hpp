@@ -37,9 +37,9 @@ struct Groups {
     return order != nullptr ? int(smaller(unsigned(order[slot]), unsigned(n_items - 1))) : slot;
   }
 
-  /// The id of an item that belongs to a segment.
+  /// The id of an item that belongs to a segment. With no ids, each item is its own.
   KOKKOS_FORCEINLINE_FUNCTION int id(int item) const {
-    return int(smaller(unsigned(ids[item]), unsigned(n_segments - 1)));
+    return ids != nullptr ? int(smaller(unsigned(ids[item]), unsigned(n_segments - 1))) : item;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool in_a_segment(std::int64_t item) const {

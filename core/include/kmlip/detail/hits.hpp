@@ -108,7 +108,13 @@ struct Hits : Center {
   template <class Keep>
   KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t filtered(int begin, std::uint32_t hits, const Keep& keep) {
     std::uint32_t result = 0;
-    for_each_bit(hits, [&](int k) { result |= std::uint32_t{keep(begin + k)} << k; });
+    for (std::uint32_t left = hits; left != 0;) {
+      // Several at a time, so that their loads overlap. Those past the last repeat the first.
+      for (int turn = 0; turn < 4; ++turn, left &= left - 1) {
+        const int k = Kokkos::Experimental::countr_zero_builtin(left != 0 ? left : hits);
+        result |= std::uint32_t{keep(begin + k)} << k;
+      }
+    }
     return result;
   }
 };

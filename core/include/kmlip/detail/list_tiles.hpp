@@ -1,6 +1,7 @@
 // Writes and links the pairs on a GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <kmlip/detail/hits.hpp>
 #include <kmlip/detail/pair_list.hpp>
@@ -75,7 +76,7 @@ struct WritePairs : PairList {
 
   /// All the loads of a round come before its stores, so that it waits for memory once.
   KOKKOS_FORCEINLINE_FUNCTION void write_row(const StagedRow& row, const StagedHit* staged, int writer) const {
-    constexpr int in_flight = 2;
+    constexpr int in_flight = Schedule::search_in_flight;
     const int n_writers = 1 << writer_bits;
     const std::int64_t center = row.center.index;
     for (int done = 0, size = row.size; done < size; done += in_flight * n_writers) {
@@ -160,7 +161,8 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   kernel.row_capacity = int(smaller<double>(wanted, room(kernel.slot_bits))) | 1;
   shape.n_threads = smaller(round_up(list.n_parts << kernel.slot_bits, schedule.team_granule), schedule.search_threads);
   shape.scratch_bytes = int(sizeof(StagedRow) + kernel.row_capacity * sizeof(StagedHit)) << kernel.slot_bits;
-  kernel.writer_bits = smaller(mean > 32 ? 5 : mean > 16 ? 4 : 3, ceil_log2(shape.n_threads & -shape.n_threads));
+  kernel.writer_bits = smaller(std::clamp(ceil_log2(std::int64_t(1.1 * mean / Schedule::search_in_flight) + 1), 3, 5),
+                               ceil_log2(shape.n_threads & -shape.n_threads));
   constexpr int padding_per_team = 8192;
   kernel.n_system_teams = divide_up(list.n_systems + 1, shape.n_threads);
   shape.n_teams = std::int64_t{kernel.n_system_teams} +

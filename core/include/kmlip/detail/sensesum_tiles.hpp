@@ -27,7 +27,8 @@ struct SensesumTiles {
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int receiver = team.league_rank() / n_row_blocks;
     if (receiver < problem.receivers.n_segments) multiply_block(team, receiver);
-    problem.blank_padding(team.league_rank(), team.league_size(), team.team_rank(), team.team_size());
+    problem.blank_padding(problem.n_sensitivities, team.league_rank(), team.league_size(), team.team_rank(),
+                          team.team_size());
   }
 
   template <class Team>

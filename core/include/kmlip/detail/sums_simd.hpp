@@ -92,7 +92,7 @@ struct SensesumSimd {
 
   template <class Team>
   void operator()(const Team& team) const {
-    problem.blank_padding(team.league_rank(), team.league_size(), 0, 1);
+    problem.blank_padding(problem.n_sensitivities, team.league_rank(), team.league_size(), 0, 1);
     const Simd<Scalar, Lanes> simd(larger(problem.n_features, Lanes));
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.receivers);
@@ -135,6 +135,44 @@ struct SensesumSimd {
   }
 };
 
+/// Writes or adds, to the row of each of a receiver's senders in a range, its sensitivities times the receiver's env.
+template <bool Add, class Scalar, class Rows>
+void mix_rows(const SumProblem<Scalar>& problem, const Rows& simd, int receiver, Slots senders, PairOffsets& offsets) {
+  const Scalar* env = problem.env + problem.env_offset(receiver, 0);
+  for_each_pass(problem, receiver, senders, offsets, [&](int count, bool /*is_first*/) {
+    for (int pair = 0; pair < count; pair += Rows::tile_rows) {
+      const Scalar* sense[Rows::tile_rows];
+      for (int r = 0; r < Rows::tile_rows; ++r) sense[r] = problem.sense + offsets.sense[smaller(pair + r, count - 1)];
+      simd.template combine_rows<Add>(
+          smaller(Rows::tile_rows, count - pair), problem.n_sensitivities, [&](int r, int k) { return sense[r][k]; },
+          [&](int k) { return env + problem.features_offset(k); },
+          [&](int r) { return problem.output + offsets.features[pair + r]; });
+    }
+  });
+}
+
+template <class Scalar, int Lanes>
+struct PairRowsSimd {
+  SumProblem<Scalar> problem;
+
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (*problem.receivers.status != 0) {
+      for_each_in_share(team, 0, problem.receivers.n_items, [&](std::int64_t item) {
+        std::fill_n(problem.output + problem.features_offset(int(item)), problem.n_features,
+                    problem.receivers.template blank<Scalar>());
+      });
+      return;
+    }
+    problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), 0, 1);
+    const Simd<Scalar, Lanes> simd(problem.n_features);
+    const Slots mine = share_of(team, problem.receivers);
+    for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
+      mix_rows<false>(problem, simd, receiver, {0, problem.receivers.n_items}, *scratch_of<PairOffsets>(team));
+    }
+  }
+};
+
 // A team owns a range of senders and visits, in order, the receivers that they reach. A sender's terms are
 // therefore added in the same order however the ranges fall, and no workspace is needed.
 template <class Scalar, int Lanes>
@@ -143,26 +181,14 @@ struct FeatsumSimd {
 
   template <class Team>
   void operator()(const Team& team) const {
-    using Rows = Simd<Scalar, Lanes>;
-    const Rows simd(problem.n_features);
+    const Simd<Scalar, Lanes> simd(problem.n_features);
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.senders);
     std::fill_n(problem.output + problem.features_offset(mine.begin), problem.features_offset(larger(mine.size(), 0)),
                 problem.senders.template blank<Scalar>());
     const Slots reached = receivers_of(mine);
     for (int receiver = reached.begin; receiver < reached.end; ++receiver) {
-      const Scalar* env = problem.env + problem.env_offset(receiver, 0);
-      for_each_pass(problem, receiver, mine, offsets, [&](int count, bool /*is_first*/) {
-        for (int pair = 0; pair < count; pair += Rows::tile_rows) {
-          const Scalar* sense[Rows::tile_rows];
-          for (int r = 0; r < Rows::tile_rows; ++r)
-            sense[r] = problem.sense + offsets.sense[smaller(pair + r, count - 1)];
-          simd.template combine_rows<true>(
-              smaller(Rows::tile_rows, count - pair), problem.n_sensitivities,
-              [&](int r, int k) { return sense[r][k]; }, [&](int k) { return env + problem.features_offset(k); },
-              [&](int r) { return problem.output + offsets.features[pair + r]; });
-        }
-      });
+      mix_rows<true>(problem, simd, receiver, mine, offsets);
     }
   }
 

@@ -1,0 +1,118 @@
+// Numbers that carry their derivative along one direction. A function and its gradient, run on these, give their own
+// derivatives, so no second derivative is written by hand.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <cstdint>
+#include <kmlip/derivatives.hpp>
+#include <type_traits>
+
+namespace kmlip::detail {
+
+template <class Scalar>
+struct Dual {
+  Scalar value, slope;
+
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Scalar b) { return {a.value + b, a.slope}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a) { return {-a.value, -a.slope}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Dual b) {
+    return {a.value * b.value, a.value * b.slope + a.slope * b.value};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Scalar b) { return {a.value * b, a.slope * b}; }
+  KOKKOS_FORCEINLINE_FUNCTION Dual& operator+=(Dual other) { return *this = *this + other; }
+};
+
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar value_of(Scalar number) {
+  return number;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar value_of(Dual<Scalar> number) {
+  return number.value;
+}
+
+/// What a kernel stores of a number.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar result_of(Scalar number) {
+  return number;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar result_of(Dual<Scalar> number) {
+  return number.slope;
+}
+
+/// f(x), from its value and its derivative there.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar chained(Scalar /*x*/, Scalar value, Scalar /*derivative*/) {
+  return value;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> chained(Dual<Scalar> x, Scalar value, Scalar derivative) {
+  return {value, derivative * x.slope};
+}
+
+/// `number`, or zero where `factor` is, whatever infinities went into it.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar unless_zero(Scalar factor, Scalar number) {
+  return factor == 0 ? Scalar(0) : number;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> unless_zero(Scalar factor, Dual<Scalar> number) {
+  return {unless_zero(factor, number.value), unless_zero(factor, number.slope)};
+}
+
+/// An array that keeps the slopes apart from the values, so that loops over it vectorise.
+template <class Scalar, int Size>
+struct Numbers {
+  Scalar values[Size];
+
+  KOKKOS_FORCEINLINE_FUNCTION Scalar operator[](int k) const { return values[k]; }
+  KOKKOS_FORCEINLINE_FUNCTION void set(int k, Scalar number) { values[k] = number; }
+};
+
+template <class Scalar, int Size>
+struct Numbers<Dual<Scalar>, Size> {
+  Scalar values[Size], slopes[Size];
+
+  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int k) const { return {values[k], slopes[k]}; }
+  KOKKOS_FORCEINLINE_FUNCTION void set(int k, Dual<Scalar> number) {
+    values[k] = number.value;
+    slopes[k] = number.slope;
+  }
+};
+
+template <class Number>
+KOKKOS_FORCEINLINE_FUNCTION Number reciprocal(Number x) {
+  const auto value = 1 / value_of(x);
+  return chained(x, value, -value * value);
+}
+
+template <class Number>
+KOKKOS_FORCEINLINE_FUNCTION Number root(Number x) {
+  const auto value = Kokkos::sqrt(value_of(x));
+  return chained(x, value, 1 / (2 * value));
+}
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number load(const Input<Scalar>& input, std::int64_t index) {
+  if constexpr (std::is_same_v<Number, Scalar>) {
+    return input.value[index];
+  } else {
+    return {input.value[index], input.tangent != nullptr ? input.tangent[index] : Scalar(0)};
+  }
+}
+
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar gradient_at(const Output<Scalar>& output, std::int64_t index) {
+  return output.gradient != nullptr ? output.gradient[index] : Scalar(0);
+}
+
+/// Calls run(zero) with the kind of number that gives a derivative.
+template <class Scalar, class Run>
+void with_number(Derivative derivative, const Run& run) {
+  derivative == Derivative::second ? run(Dual<Scalar>{}) : run(Scalar{});
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,106 @@
+// The pointwise parts of a HIP-NN interaction: the geometry of the pairs before the sums, and the invariants of the
+// tensors after them. interaction_arrays.hpp has the formulas, and segment_products.hpp the sums between them.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/invariants.hpp>
+#include <kmlip/detail/norms.hpp>
+#include <kmlip/detail/radial_angular.hpp>
+#include <kmlip/interaction_arrays.hpp>
+#include <kmlip/schedule.hpp>
+#include <kmlip/views.hpp>
+
+namespace kmlip {
+
+template <class Scalar>
+std::int64_t pair_geometry_workspace(const PairGeometry<Scalar>& arrays) {
+  if (arrays.mu.gradient == nullptr && arrays.sigma.gradient == nullptr) return 0;
+  return detail::ParameterSums<Scalar>::bytes_for(detail::divide_up(arrays.n_pairs, detail::geometry_chunk),
+                                                  arrays.n_sensitivities);
+}
+
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Derivative derivative,
+                   Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
+  using namespace detail;
+  expect_size("the number of pairs", arrays.n_pairs);
+  expect_size("the number of sensitivities", arrays.n_sensitivities);
+  expect_size("order", arrays.order, 2);
+  expect_workspace(workspace, pair_geometry_workspace(arrays));
+  with_number<Scalar>(derivative, [&](auto zero) {
+    using Number = decltype(zero);
+    using Tile = GeometryTile<!uses_tiles<Space, Schedule>>;
+    const auto run = [&](const char* label, const auto& kernel) { launch_range(label, space, kernel.size(), kernel); };
+    if (derivative != Derivative::first &&
+        (arrays.sensitivities.value != nullptr || arrays.harmonics.value != nullptr)) {
+      run("kmlip::pair_geometry::values", GeometryValues<Scalar, Number, Tile>{{arrays}});
+    }
+    if (derivative == Derivative::none) return;
+    if (arrays.lengths.gradient != nullptr || arrays.vectors.gradient != nullptr) {
+      run("kmlip::pair_geometry::by_pair", GeometryPairGradients<Scalar, Number, Tile>{{arrays}});
+    }
+    const ParameterSums<Scalar> sums{reinterpret_cast<Scalar*>(workspace.data()),
+                                     {arrays.mu.gradient, arrays.sigma.gradient},
+                                     divide_up(arrays.n_pairs, geometry_chunk),
+                                     int(arrays.n_sensitivities)};
+    if (!sums.wanted()) return;
+    run("kmlip::pair_geometry::by_parameter", GeometryParameterGradients<Scalar, Number, Tile>{{arrays}, sums});
+    sums.finish("kmlip::pair_geometry::sums", space);
+  });
+}
+
+template <class Scalar>
+std::int64_t tensor_norms_workspace(const TensorNorms<Scalar>& arrays) {
+  if (arrays.vector_scales.gradient == nullptr && arrays.quad_scales.gradient == nullptr) return 0;
+  return detail::ParameterSums<Scalar>::bytes_for(detail::divide_up(arrays.n_rows, detail::norms_chunk),
+                                                  arrays.n_columns);
+}
+
+template <class Space, class Scalar>
+void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative derivative, Workspace<Space> workspace) {
+  using namespace detail;
+  expect_size("the number of rows", arrays.n_rows);
+  expect_size("the number of columns", arrays.n_columns);
+  expect_size("order less 1", arrays.order - 1, 1);
+  expect_workspace(workspace, tensor_norms_workspace(arrays));
+  if (derivative == Derivative::first) arrays.norms.value = nullptr;
+  if (derivative == Derivative::none) arrays.tensors.gradient = arrays.vector_scales.gradient = nullptr;
+  if (derivative == Derivative::none || arrays.order == 1) arrays.quad_scales.gradient = nullptr;
+  const ParameterSums<Scalar> sums{reinterpret_cast<Scalar*>(workspace.data()),
+                                   {arrays.vector_scales.gradient, arrays.quad_scales.gradient},
+                                   divide_up(arrays.n_rows, norms_chunk),
+                                   int(arrays.n_columns)};
+  with_number<Scalar>(derivative, [&](auto zero) {
+    const auto run = [&](const auto& kernel) {
+      launch_range("kmlip::tensor_norms", space, sums.n_chunks * sums.n_columns, kernel);
+    };
+    arrays.order == 1 ? run(NormsKernel<Scalar, decltype(zero), 1>{arrays, sums})
+                      : run(NormsKernel<Scalar, decltype(zero), 2>{arrays, sums});
+  });
+  sums.finish("kmlip::tensor_norms::sums", space);
+}
+
+template <class Space, class Scalar>
+void tensor_invariants(const Space& space, const TensorInvariants<Scalar>& arrays, Derivative derivative) {
+  using namespace detail;
+  expect_size("the number of rows", arrays.n_rows);
+  expect_size("the number of columns", arrays.n_columns);
+  expect_size("order", arrays.order, 3);
+  expect_size("degree less 1", arrays.degree - 1, 3);
+  const unsigned mask = invariant_mask(arrays.order, arrays.degree);
+  const int count = invariant_count(arrays.order, arrays.degree);
+  with_number<Scalar>(derivative, [&](auto zero) {
+    const std::int64_t size = arrays.n_rows * arrays.n_columns;
+    if (derivative != Derivative::first && arrays.invariants.value != nullptr) {
+      launch_range("kmlip::tensor_invariants::values", space, size,
+                   InvariantsKernel<Scalar, decltype(zero), false>{arrays, mask, count});
+    }
+    if (derivative != Derivative::none && arrays.tensors.gradient != nullptr) {
+      launch_range("kmlip::tensor_invariants::gradients", space, size,
+                   InvariantsKernel<Scalar, decltype(zero), true>{arrays, mask, count});
+    }
+  });
+}
+
+}  // namespace kmlip

@@ -1,0 +1,203 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <functional>
+#include <kmlip/interaction.hpp>
+#include <numeric>
+
+#include "support.hpp"
+
+namespace kmlip::testing {
+namespace {
+
+using Values = std::vector<double>;
+using Lists = std::vector<Values>;
+
+/// The arrays of one call. A derivative may read what the call before it left in `known`.
+struct Call {
+  std::vector<Input<double>> inputs;
+  std::vector<Output<double>> outputs;
+  const double* known;
+  Derivative derivative;
+};
+
+/// A kernel, with fixed weights for its outputs and fixed tangents for its inputs.
+class Function {
+ public:
+  struct Results {
+    Lists outputs, gradients;
+  };
+
+  Function(Lists inputs, const std::vector<int>& output_sizes, std::function<void(const Call&)> kernel)
+      : inputs_(std::move(inputs)), kernel_(std::move(kernel)) {
+    std::mt19937 random(9);
+    for (const auto& input : inputs_) tangents_.push_back(random_values<double>(random, std::int64_t(input.size())));
+    for (const int size : output_sizes) weights_.push_back(random_values<double>(random, size));
+  }
+
+  Results at(double step, Derivative derivative) const {
+    std::vector<Array<double*>> owned;
+    const auto own = [&](const Array<double*>& array) { return owned.emplace_back(array).data(); };
+    const auto result = [&](const Values& like, bool wanted) {
+      return wanted ? own(poisoned<double>(std::int64_t(like.size()))) : nullptr;
+    };
+    Call call{{}, {}, nullptr, derivative};
+    if (derivative != Derivative::none) call.known = own(upload(at(step, Derivative::none).outputs[0]));
+    for (std::size_t k = 0; k < inputs_.size(); ++k) {
+      Values moved = inputs_[k];
+      for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += step * tangents_[k][i];
+      call.inputs.push_back(
+          {own(upload(moved)), own(upload(tangents_[k])), result(moved, derivative != Derivative::none)});
+    }
+    for (const auto& weights : weights_)
+      call.outputs.push_back({result(weights, derivative != Derivative::first), own(upload(weights))});
+    kernel_(call);
+
+    const auto read = [](const double* data, const Values& like) {
+      return download(View<Space, const double*>(data, data != nullptr ? like.size() : 0));
+    };
+    Results results;
+    for (std::size_t k = 0; k < weights_.size(); ++k)
+      results.outputs.push_back(read(call.outputs[k].value, weights_[k]));
+    for (std::size_t k = 0; k < inputs_.size(); ++k)
+      results.gradients.push_back(read(call.inputs[k].gradient, inputs_[k]));
+    return results;
+  }
+
+  void check_derivatives() const {
+    constexpr double step = 1e-6;
+    const Results second = at(0, Derivative::second);
+    const auto check_slopes = [&](const Lists& ahead, const Lists& behind, Lists slopes) {
+      for (std::size_t k = 0; k < slopes.size(); ++k) {
+        Values differences = ahead[k];
+        for (std::size_t i = 0; i < differences.size(); ++i) differences[i] = (ahead[k][i] - behind[k][i]) / (2 * step);
+        CHECK(mismatches(slopes[k], differences, 1e-6) == 0);
+      }
+    };
+    check_slopes(at(step, Derivative::none).outputs, at(-step, Derivative::none).outputs, second.outputs);
+    check_slopes(at(step, Derivative::first).gradients, at(-step, Derivative::first).gradients, second.gradients);
+    CHECK(mismatches({dot(at(0, Derivative::first).gradients, tangents_)}, {dot(second.outputs, weights_)}) == 0);
+  }
+
+  static int mismatches(const Values& actual, const Values& expected, double tolerance = 1e-11) {
+    REQUIRE(actual.size() == expected.size());
+    int count = 0;
+    for (std::size_t k = 0; k < actual.size(); ++k)
+      count += std::abs(actual[k] - expected[k]) <= tolerance * (1 + std::abs(expected[k])) ? 0 : 1;
+    return count;
+  }
+
+ private:
+  static double dot(const Lists& left, const Lists& right) {
+    double sum = 0;
+    for (std::size_t k = 0; k < left.size(); ++k)
+      sum = std::inner_product(left[k].begin(), left[k].end(), right[k].begin(), sum);
+    return sum;
+  }
+
+  Lists inputs_, tangents_, weights_;
+  std::function<void(const Call&)> kernel_;
+};
+
+Values shifted(Values values, double shift) {
+  for (double& value : values) value += shift;
+  return values;
+}
+
+TEMPLATE_TEST_CASE("The geometry of pairs follows its formulas", "", Tuned, Portable) {
+  const int n_pairs = GENERATE(1, 71);
+  const int n_columns = GENERATE(3, 37);
+  constexpr double cutoff = 2.5;
+  std::mt19937 random(1);
+  const Values vectors = shifted(random_values<double>(random, 3 * n_pairs), 1.2);
+  const Values mu = shifted(random_values<double>(random, n_columns), 2);
+  const Values sigma = shifted(random_values<double>(random, n_columns), 3);
+  const Function geometry({vectors, mu, sigma}, {n_pairs * n_columns, n_pairs * 9}, [&](const Call& call) {
+    const PairGeometry<double> arrays{{},
+                                      call.inputs[0],
+                                      call.inputs[1],
+                                      call.inputs[2],
+                                      call.outputs[0],
+                                      call.outputs[1],
+                                      call.known,
+                                      n_pairs,
+                                      n_columns,
+                                      cutoff,
+                                      2};
+    const auto workspace = poisoned<std::byte>(pair_geometry_workspace(arrays));
+    const Space space = TestType::space();
+    CHECK(checked_launch_count(
+              space, [&] { pair_geometry(space, arrays, call.derivative, workspace, TestType::schedule()); }) <= 4);
+  });
+
+  Lists expected(2);
+  for (int pair = 0; pair < n_pairs; ++pair) {
+    const double* vector = &vectors[3 * pair];
+    const double r = std::hypot(vector[0], vector[1], vector[2]);
+    const double envelope = r < cutoff ? (1 + std::cos(M_PI * r / cutoff)) / 2 : 0;
+    for (int k = 0; k < n_columns; ++k)
+      expected[0].push_back(std::exp(-std::pow(sigma[k] * (1 / r - 1 / mu[k]), 2) / 2) * envelope);
+    const double x = vector[0] / r;
+    const double y = vector[1] / r;
+    const double z = vector[2] / r;
+    expected[1].insert(expected[1].end(), {1, x, y, z, x * x - 1.0 / 3, x * y, x * z, y * y - 1.0 / 3, y * z});
+  }
+  const Lists outputs = geometry.at(0, Derivative::none).outputs;
+  for (int k = 0; k < 2; ++k) CHECK(Function::mismatches(outputs[k], expected[k]) == 0);
+  geometry.check_derivatives();
+}
+
+TEST_CASE("The norms of tensors follow their formula") {
+  constexpr int n_rows = 1031;
+  constexpr int width = 3;
+  std::mt19937 random(2);
+  const Values tensors = random_values<double>(random, n_rows * 9 * width);
+  const Lists scales{{0.5, -1, 2}, {3, 0.25, -2}};
+  const Function norms({tensors, scales[0], scales[1]}, {n_rows * width}, [&](const Call& call) {
+    const TensorNorms<double> arrays{call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0],
+                                     n_rows,         width,          0.01,           2};
+    const auto workspace = poisoned<std::byte>(tensor_norms_workspace(arrays));
+    CHECK(checked_launch_count(Space(), [&] { tensor_norms(Space(), arrays, call.derivative, workspace); }) <= 2);
+  });
+
+  Values expected;
+  for (int k = 0; k < n_rows * width; ++k) {
+    const auto t = [&](int component) { return tensors[(k / width * 9 + component) * width + k % width]; };
+    const double vector = std::hypot(t(1), t(2), t(3));
+    const double quad = std::hypot(std::hypot(t(4), t(7), t(4) + t(7)), M_SQRT2 * std::hypot(t(5), t(6), t(8)));
+    expected.push_back(t(0) + scales[0][k % width] * std::hypot(vector, 0.1) +
+                       scales[1][k % width] * std::hypot(quad, 0.1));
+  }
+  CHECK(Function::mismatches(norms.at(0, Derivative::none).outputs[0], expected) == 0);
+  norms.check_derivatives();
+}
+
+Function invariants_of(const Values& tensors, int n_rows, int width, int order, int degree) {
+  return {{tensors}, {n_rows * invariant_count(order, degree) * width}, [=](const Call& call) {
+            const TensorInvariants<double> arrays{call.inputs[0], call.outputs[0], n_rows, width, order, degree};
+            CHECK(checked_launch_count(Space(), [&] { tensor_invariants(Space(), arrays, call.derivative); }) <= 2);
+          }};
+}
+
+TEST_CASE("The invariants of one direction are the same for any direction") {
+  const auto invariants = [](double x, double y, double z) {
+    Values tensors{1, x, y, z, x * x - 1.0 / 3, x * y, x * z, y * y - 1.0 / 3, y * z};
+    tensors.insert(tensors.end(), {x * (x * x - 0.6), y * (x * x - 0.2), z * (x * x - 0.2), x * (y * y - 0.2),
+                                   x * y * z, y * (y * y - 0.6), z * (y * y - 0.2)});
+    return invariants_of(tensors, 1, 1, 3, 4).at(0, Derivative::none).outputs[0];
+  };
+  // Along z: A = diag(-1, -1, 2) / 3, b = diag(2, 2, 6) / 25 and e = (0, 0, 2 / 5).
+  const Values expected{1,       1,   2.0 / 3, 2.0 / 9,  0.4,        44.0 / 625, 2.0 / 3,
+                        4.0 / 9, 0.4, 0.24,    8.0 / 75, 28.0 / 225, 0.16};
+  CHECK(Function::mismatches(invariants(0, 0, 1), expected) == 0);
+  CHECK(Function::mismatches(invariants(2.0 / 7, -3.0 / 7, 6.0 / 7), expected) == 0);
+}
+
+TEST_CASE("The invariants have two derivatives") {
+  const int order = GENERATE(0, 1, 2, 3);
+  const int degree = GENERATE(2, 4);
+  std::mt19937 random(3);
+  invariants_of(random_values<double>(random, 5 * (order + 1) * (order + 1) * 3), 5, 3, order, degree)
+      .check_derivatives();
+}
+
+}  // namespace
+}  // namespace kmlip::testing
