@@ -24,6 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--soft-min", type=positive, default=0.75, metavar="Å", help="the nearest sensitivity (default: %(default)s)")
     add("--features", type=count, default=64, metavar="N", help="default: %(default)s")
     add("--sensitivities", type=count, default=20, metavar="N", help="default: %(default)s")
+    add("--tensor-order", type=int, choices=[0, 1, 2], default=0, help="above 0 for HIP-NN-TS (default: %(default)s)")
     add("--interactions", type=count, default=2, metavar="N", help="default: %(default)s")
     add("--atom-layers", type=depth, default=3, metavar="N", help="per interaction (default: %(default)s)")
     return parser
@@ -38,6 +39,7 @@ def make_model(options: argparse.Namespace, frames: Sequence[Frame], settings: S
             cutoff=options.cutoff,
             n_features=options.features,
             n_sensitivities=options.sensitivities,
+            tensor_order=options.tensor_order,
             n_interactions=options.interactions,
             n_atom_layers=options.atom_layers,
             soft_min=options.soft_min,
@@ -50,7 +52,7 @@ def make_model(options: argparse.Namespace, frames: Sequence[Frame], settings: S
 
 def predictor_of(model: kmlip.nn.Hipnn) -> Predict:
     def predict(batch: Batch) -> tuple[Tensor, Tensor]:
-        prediction = model(batch.numbers, batch.positions, batch.cell, batch.pbc, batch.batch)
+        prediction = model(batch.numbers, batch.positions, batch.cell, batch.pbc, batch.batch, pairs=batch.pairs)
         return prediction.energy, prediction.forces
 
     return predict

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+import kmlip
+
 
 class DataError(Exception):
     """A fault in the user's files or options, shown without a traceback."""
@@ -32,13 +34,14 @@ class Batch(NamedTuple):
     sizes: Tensor
     energy: Tensor  # Always float64.
     forces: Tensor
+    pairs: kmlip.Pairs | None = None  # Where the search has been done. The batch may then be padded.
 
 
-def collate(frames: Sequence[Frame], dtype: torch.dtype, device: torch.device) -> Batch:
+def collate(frames: Sequence[Frame], dtype: torch.dtype, device: torch.device, with_cells: bool = False) -> Batch:
     numbers, positions, cells, pbcs, energies, forces = zip(*frames, strict=True)
     sizes = torch.tensor([len(atoms) for atoms in numbers])
     pbc = torch.stack(pbcs)
-    periodic = bool(pbc.any())
+    periodic = with_cells or bool(pbc.any())
     return Batch(
         numbers=torch.cat(numbers).to(device),
         positions=torch.cat(positions).to(device, dtype),

@@ -63,13 +63,19 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     add("--seed", type=seed, default=0, help="default: %(default)s")
     add("--float64", action="store_true", help="train in double precision")
     add("--device", choices=["cpu", "cuda"], help="default: the GPU, where kmlip can use one")
+    add("--eager", action="store_true", help="on a GPU, do not capture the step in a graph")
     return parser
 
 
-def settings_of(options: argparse.Namespace) -> Settings:
+def device_of(options: argparse.Namespace) -> torch.device:
     has_gpu = bool(kmlip.build_info()["device_backend"]) and torch.cuda.is_available()
     if options.device == "cuda" and not has_gpu:
         raise DataError("--device cuda needs a GPU, and kmlip built for it")
+    return torch.device(options.device or ("cuda" if has_gpu else "cpu"))
+
+
+def settings_of(options: argparse.Namespace) -> Settings:
+    device = device_of(options)
     return Settings(
         steps=options.steps or (_STEPS if options.files else _DEMO_STEPS),
         batch_size=options.batch_size,
@@ -77,7 +83,8 @@ def settings_of(options: argparse.Namespace) -> Settings:
         energy_weight=options.energy_weight,
         seed=options.seed,
         dtype=torch.float64 if options.float64 else torch.float32,
-        device=torch.device(options.device or ("cuda" if has_gpu else "cpu")),
+        device=device,
+        captured_cutoff=options.cutoff if device.type == "cuda" and not options.eager else None,
     )
 
 

@@ -2,9 +2,10 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import ase.io
 import numpy as np
@@ -16,6 +17,7 @@ import kmlip
 from common.frames import DataError, Frame
 
 _SAME_PLACE = 1e-3  # Atoms closer than this have no finite energy.
+_Read = TypeVar("_Read")
 
 
 def _decoded(data: bytes) -> str:
@@ -99,17 +101,21 @@ def frame_of(atoms: Atoms, energy_key: str = "energy", force_key: str = "forces"
     return frame
 
 
-def read_frames(path: Path, energy_key: str, force_key: str) -> list[Frame]:
+def read_atoms(path: Path, convert: Callable[[Atoms], _Read], limit: int | None = None) -> list[_Read]:
     if not path.exists():
         raise DataError(f"{path} does not exist")
-    frames: list[Frame] = []
+    frames: list[_Read] = []
     try:
         if path.is_dir() or path.stat().st_size:
-            for atoms in _atoms_in(path):
-                frames.append(frame_of(atoms, energy_key, force_key))
+            for atoms in itertools.islice(_atoms_in(path), limit):
+                frames.append(convert(atoms))
     except Exception as error:  # ASE's readers raise every kind.
         cause = str(error) if type(error) is ValueError else f"ASE cannot read it ({type(error).__name__}: {error})"
         raise DataError(f"{path}, frame {len(frames)}: {cause}") from error
     if not frames:
         raise DataError(f"{path} holds no frames")
     return frames
+
+
+def read_frames(path: Path, energy_key: str, force_key: str) -> list[Frame]:
+    return read_atoms(path, lambda atoms: frame_of(atoms, energy_key, force_key))

@@ -1,15 +1,16 @@
 """Trains a potential on energies and forces, and reports its errors."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 from tqdm import tqdm
 
+import kmlip
 from common.frames import Batch, DataError, Frame, collate, shuffled_batches
 
 Predict = Callable[[Batch], tuple[Tensor, Tensor]]  # Energies and forces.
@@ -26,6 +27,7 @@ class Settings(NamedTuple):
     seed: int
     dtype: torch.dtype
     device: torch.device
+    captured_cutoff: float | None = None  # Where given, each step is one GPU graph, with a search at this cutoff.
 
 
 class Errors(NamedTuple):
@@ -47,8 +49,9 @@ class Report(NamedTuple):
 def squared_errors(predict: Predict, batch: Batch) -> Tensor:
     """The sums of squares for the energy per atom and for the forces, and below them their numbers of terms."""
     energy, forces = predict(batch)
-    sums = torch.stack([((energy - batch.energy) / batch.sizes).square().sum(), (forces - batch.forces).square().sum()])
-    return torch.stack([sums, sums.new_tensor([energy.numel(), forces.numel()])])
+    per_atom = (energy - batch.energy) / batch.sizes.clamp(min=1)
+    sums = torch.stack([per_atom.square().sum(), (forces - batch.forces).square().sum()])
+    return torch.stack([sums, torch.stack([batch.sizes.count_nonzero(), 3 * batch.sizes.sum()])])
 
 
 def _errors_of(squares: Tensor) -> Errors:
@@ -60,6 +63,39 @@ def evaluate(predict: Predict, frames: Sequence[Frame], settings: Settings) -> E
     parts = (frames[start : start + settings.batch_size] for start in range(0, len(frames), settings.batch_size))
     squares = [squared_errors(predict, collate(part, settings.dtype, settings.device)) for part in parts]
     return _errors_of(torch.stack(squares).sum(0))
+
+
+def _stepper(
+    predict: Predict, optimizer: torch.optim.Adam, periodic: bool, settings: Settings
+) -> Callable[[Sequence[Frame]], list[Tensor]]:
+    def loss_of(batch: Batch) -> tuple[Tensor, Tensor]:
+        squares = squared_errors(predict, batch)
+        # The root has no derivative at 0, which is the force error of isolated atoms.
+        energy_error, force_error = (squares[0] / squares[1] + 1e-12).sqrt()
+        return settings.energy_weight * energy_error + force_error, squares
+
+    def eager(frames: Sequence[Frame]) -> list[Tensor]:
+        loss, squares = loss_of(collate(frames, settings.dtype, settings.device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return [loss.detach(), squares.detach()]
+
+    if settings.captured_cutoff is None:
+        return eager
+
+    def padded_loss(padded: Mapping[str, Tensor], pairs: kmlip.Pairs) -> tuple[Tensor, Tensor]:
+        fields: dict[str, Any] = {name: padded.get(name) for name in Batch._fields}
+        return loss_of(Batch(**fields | {"pairs": pairs}))
+
+    step = kmlip.nn.CapturedStep(padded_loss, optimizer, settings.captured_cutoff)
+
+    def captured(frames: Sequence[Frame]) -> list[Tensor]:
+        batch = collate(frames, settings.dtype, torch.device("cpu"), with_cells=periodic)._asdict()
+        per_atom = {name: batch.pop(name) for name in ("numbers", "positions", "batch", "forces")}
+        return step(per_atom, {name: value for name, value in batch.items() if value is not None})
+
+    return captured
 
 
 def training_steps(
@@ -74,16 +110,11 @@ def training_steps(
     optimizer = torch.optim.Adam(parameters, settings.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate_at)
     batches = shuffled_batches(frames, settings.batch_size, settings.seed)
+    step = _stepper(predict, optimizer, any(frame.pbc.any() for frame in frames), settings)
     for _ in range(settings.steps):
-        squares = squared_errors(predict, collate(next(batches), settings.dtype, settings.device))
-        # The root has no derivative at 0, which is the force error of isolated atoms.
-        energy_error, force_error = (squares[0] / squares[1] + 1e-12).sqrt()
-        loss = settings.energy_weight * energy_error + force_error
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        loss, squares = step(next(batches))
         schedule.step()
-        yield loss.detach(), squares.detach()
+        yield loss, squares
 
 
 def train(

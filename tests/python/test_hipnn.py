@@ -5,8 +5,8 @@ import kmlip
 from support import assert_close, random_crystals
 
 
-def make_model(device="cpu", dtype=torch.float64):
-    model = kmlip.nn.Hipnn([1, 8], cutoff=3.5, n_features=6, n_sensitivities=5, n_atom_layers=1)
+def make_model(device="cpu", dtype=torch.float64, order=2):
+    model = kmlip.nn.Hipnn([1, 8], cutoff=3.5, n_features=6, n_sensitivities=5, n_atom_layers=1, tensor_order=order)
     model.reference_energies.copy_(torch.tensor([-13.6, -2037.123456789], dtype=torch.float64))
     return model.to(device, dtype)
 
@@ -21,8 +21,9 @@ def make_batch(device="cpu", dtype=torch.float64):
     }
 
 
-def test_forces_and_stress_are_finite_differences_of_the_energy(device):
-    model, inputs = make_model(device), make_batch(device)
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_forces_and_stress_are_finite_differences_of_the_energy(device, order):
+    model, inputs = make_model(device, order=order), make_batch(device)
     prediction = model(**inputs, stress=True)
     positions, cell = inputs["positions"], inputs["cell"]
     direction, strain = torch.randn_like(positions), torch.randn_like(cell[0])
@@ -47,6 +48,16 @@ def test_a_batch_equals_its_systems(device):
         alone = model(inputs["numbers"][mine], inputs["positions"][mine], inputs["cell"][system])
         assert_close(together.energy[system], alone.energy[0])
         assert_close(together.forces[mine], alone.forces, 1e-11)
+
+
+def test_an_atom_with_a_negative_number_is_padding(device):
+    model, inputs = make_model(device), make_batch(device)
+    kept = torch.arange(12, device=device) != 4
+    expected = model(**{name: tensor if name == "cell" else tensor[kept] for name, tensor in inputs.items()})
+    inputs["numbers"][4], inputs["positions"][4] = -1, torch.nan
+    padded = model(**inputs)
+    assert_close(padded.energy, expected.energy)
+    assert_close(padded.forces, torch.zeros_like(padded.forces).index_put((kept,), expected.forces), 1e-11)
 
 
 def test_a_nan_stays_in_its_system(device, dtype):

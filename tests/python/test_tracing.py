@@ -29,6 +29,7 @@ def arguments_of(name, device):
         "envsum": (array(n_pairs, 2), array(7, 3), *pairs),
         "sensesum": (array(7, 2, 3), array(7, 3), *pairs),
         "featsum": (array(7, 2, 3), array(n_pairs, 2), *pairs),
+        "tensor_interaction": (array(n_pairs, 4), array(n_pairs, 2), array(7, 2, 3), *pairs),
         "neighbor_list": (*search, False, True),
         "padded_neighbor_list": (*search, True, True, 200),
         "refresh_neighbor_list": (*search, False, True, torch.tensor(True, device=device), list(padded)),

@@ -96,37 +96,15 @@ def test_batches_cover_every_frame_evenly():
         hold_out([], 0.1, 0)
 
 
-def hippynn_twin(model, periodic):
-    """hippynn's own pair finder, network and energy head, with the weights of `model`."""
-    hippynn = pytest.importorskip("hippynn")
-    from hippynn.layers.pairs import OpenPairIndexer, PeriodicPairIndexer
+def assert_same_losses_as_hippynn(frames, batch_size, device, order=0):
+    pytest.importorskip("hippynn").custom_kernels.set_custom_kernels("_pytorch_raw")
+    from common.hippynn_twin import hippynn_twin
 
-    hippynn.custom_kernels.set_custom_kernels("_pytorch_raw")
-    network = hippynn.networks.hipnn.Hipnn(16, 20, 0.75, 4.25, 5.0, 3, 2, [0, *model.elements.tolist()]).double()
-    head = hippynn.layers.targets.HEnergy(network.feature_sizes).double()
-    network.blocks.load_state_dict(model.blocks.state_dict())
-    head.layers.load_state_dict(model.heads.state_dict())
-
-    def predict(batch):
-        n_frames, atoms = len(batch.sizes), torch.arange(len(batch.numbers))
-        positions = batch.positions.view(n_frames, -1, 3).requires_grad_()
-        padding = torch.ones(positions.shape[:2], dtype=torch.bool), atoms, atoms
-        finder = PeriodicPairIndexer(5.0) if periodic else OpenPairIndexer(5.0)
-        distances, first, second, *_ = finder(positions, *padding, *[batch.cell] * periodic)
-        one_hot = (batch.numbers.unsqueeze(1) == model.elements).double()
-        energy = head(network(one_hot, first, second, distances), batch.batch, n_frames)[0][:, 0]
-        (gradient,) = torch.autograd.grad(energy.sum(), positions, create_graph=True)
-        return energy + (one_hot @ model.reference_energies).view(n_frames, -1).sum(1), -gradient.view(-1, 3)
-
-    return predict, [parameter for parameter in (*network.parameters(), *head.parameters()) if parameter.requires_grad]
-
-
-def assert_same_losses_as_hippynn(frames, batch_size, device):
-    arguments = ["--float64", "--features=16", "--steps=20", f"--batch-size={batch_size}", "--device=cpu"]
-    options = train_hipnn.make_parser().parse_args(arguments)
+    arguments = ["--float64", "--features=16", "--steps=20", f"--batch-size={batch_size}", f"--tensor-order={order}"]
+    options = train_hipnn.make_parser().parse_args([*arguments, "--device=cpu"])
     settings = settings_of(options)
     model = train_hipnn.make_model(options, frames, settings)
-    twin = hippynn_twin(model, periodic=bool(frames[0].pbc.any()))
+    twin = hippynn_twin(model, options)
     theirs = [float(loss) for loss, _ in training_steps(*twin, frames, settings)]
     predict = train_hipnn.predictor_of(model.to(device))
     steps = training_steps(predict, list(model.parameters()), frames, settings._replace(device=device))
@@ -135,8 +113,33 @@ def assert_same_losses_as_hippynn(frames, batch_size, device):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_first_losses_equal_hippynns(device):
-    assert_same_losses_as_hippynn(demo_frames(30, 0)[2::3], 4, device)
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_the_first_losses_equal_hippynns(device, order):
+    assert_same_losses_as_hippynn(demo_frames(30, 0)[2::3], 4, device, order)
+
+
+def test_captured_steps_follow_the_eager_ones_over_mixed_frames(device):
+    arguments = ["--float64", "--steps=12", "--batch-size=2", "--tensor-order=1", f"--device={device.type}"]
+    options, frames = train_hipnn.make_parser().parse_args([*SMALL, *arguments]), demo_frames(30, 0)
+
+    def losses(captured_cutoff):
+        settings = settings_of(options)._replace(captured_cutoff=captured_cutoff)
+        model = train_hipnn.make_model(options, frames, settings)
+        steps = training_steps(train_hipnn.predictor_of(model), list(model.parameters()), frames, settings)
+        return [float(loss) for loss, _ in steps]
+
+    assert losses(options.cutoff) == pytest.approx(losses(None), rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_comparison_trains_both_sides_alike(capsys):
+    pytest.importorskip("hippynn").custom_kernels.set_custom_kernels("_pytorch_raw")
+    import compare_training
+
+    ase.io.write("water.xyz", [labelled("HOH", -1)] * 4)
+    compare_training.main([*SMALL, "water.xyz", "--tensor-order=2", "--seeds=1", "--float64"])
+    theirs, ours, _ = (line.split() for line in capsys.readouterr().out.splitlines()[1:])
+    assert (theirs[0], ours[0], theirs[4:]) == ("hippynn", "kmlip", ours[4:])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,6 +1,7 @@
 """Portable kernels for machine-learned interatomic potentials, as differentiable PyTorch operators."""
 
 from kmlip import interop, nn
+from kmlip._interaction import tensor_interaction
 from kmlip._library import build_info
 from kmlip._message_passing import envsum, featsum, sensesum
 from kmlip._nearest import NeighborTable, nearest_neighbors
@@ -25,4 +26,5 @@ __all__ = [
     "pair_vectors",
     "segment_sum",
     "sensesum",
+    "tensor_interaction",
 ]

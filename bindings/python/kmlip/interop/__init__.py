@@ -1,5 +1,5 @@
 """Adapters for other packages. Each imports its package only when it is used."""
 
-from kmlip.interop import hippynn
+from kmlip.interop import ase, hippynn
 
-__all__ = ["hippynn"]
+__all__ = ["ase", "hippynn"]

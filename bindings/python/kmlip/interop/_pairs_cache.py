@@ -32,11 +32,24 @@ def _identity_of(indices: Tensor) -> tuple[object, ...]:
     return id(_owner_of(indices)), view, indices._version
 
 
+def _key_of(first: Tensor, second: Tensor, n_atoms: int) -> tuple[object, ...]:
+    # The allocator guards memory only on the stream that asked for it, and autograd cannot save what
+    # inference mode made.
+    stream = torch.cuda.current_stream(first.device) if first.is_cuda else None
+    return _identity_of(first), _identity_of(second), n_atoms, stream, torch.is_inference_mode_enabled()
+
+
 class PairsCache:
     """Holds the last list, which is all that the layers of one step need."""
 
     def __init__(self) -> None:
         self._entry: _Entry | None = None
+
+    def remember(self, pairs: Pairs) -> None:
+        """Takes a list whose own indices are about to come back."""
+        first, second = pairs.first, pairs.second
+        if not torch.compiler.is_compiling() and _counts_its_changes(first) and _counts_its_changes(second):
+            self._entry = _Entry(_key_of(first, second, pairs.n_atoms), pairs, (first, second))
 
     def pairs_for(self, first: Tensor, second: Tensor, n_atoms: int) -> Pairs:
         if torch.compiler.is_compiling():
@@ -46,10 +59,7 @@ class PairsCache:
         if not (_counts_its_changes(first) and _counts_its_changes(second)):
             return Pairs(first, second, n_atoms)
 
-        # The allocator guards memory only on the stream that asked for it, and autograd cannot save what
-        # inference mode made.
-        stream = torch.cuda.current_stream(first.device) if first.is_cuda else None
-        key = (_identity_of(first), _identity_of(second), n_atoms, stream, torch.is_inference_mode_enabled())
+        key = _key_of(first, second, n_atoms)
         entry = self._entry
         if entry is None or entry.key != key:
             entry = self._entry = _Entry(key, Pairs(first, second, n_atoms), (_owner_of(first), _owner_of(second)))

@@ -1,28 +1,30 @@
 """Makes unmodified hippynn use kmlip's kernels."""
 
 import warnings
+from typing import TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 import kmlip._message_passing as sums
-from kmlip.interop._pairs_cache import PairsCache
+from kmlip._record import expect_type
+from kmlip.interop._hippynn_swap import Swapped, cache
 
-__all__ = ["enable"]
+__all__ = ["accelerate", "enable"]
 
 _NAME = "kmlip"
-_cache = PairsCache()
+_Model = TypeVar("_Model", bound=nn.Module)
 
 
 def _envsum(sense: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.envsum(sense, features, _cache.pairs_for(first, second, features.shape[0]))
+    return sums.envsum(sense, features, cache.pairs_for(first, second, features.shape[0]))
 
 
 def _sensesum(env: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.sensesum(env, features, _cache.pairs_for(first, second, features.shape[0]))
+    return sums.sensesum(env, features, cache.pairs_for(first, second, features.shape[0]))
 
 
 def _featsum(env: Tensor, sense: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.featsum(env, sense, _cache.pairs_for(first, second, env.shape[0]))
+    return sums.featsum(env, sense, cache.pairs_for(first, second, env.shape[0]))
 
 
 def enable() -> None:
@@ -37,3 +39,31 @@ def enable() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using non-standard custom kernel")
         custom_kernels.set_custom_kernels(_NAME)
+
+
+def accelerate(model: _Model) -> _Model:
+    """Swaps the interaction layers and pair finders of a hippynn model in place, and warns of those that it cannot.
+
+    The model keeps its parameters and hooks. It is saved as a plain one, which loads where kmlip is not installed.
+    """
+    from kmlip.interop._hippynn_finders import FINDERS, OTHER_FINDERS
+    from kmlip.interop._hippynn_layers import LAYERS
+
+    expect_type("model", model, nn.Module)
+    swaps = {kind.__bases__[1]: kind for kind in (*LAYERS, *FINDERS)}
+    found = [(name, module) for name, module in model.named_modules() if isinstance(module, (*swaps, *OTHER_FINDERS))]
+    if not found:
+        raise ValueError(
+            f"model must hold interaction layers or pair finders of hippynn; got a {type(model).__name__} with none"
+        )
+    left_alone = []
+    for name, module in found:
+        if type(module) in swaps:
+            module.__class__ = swaps[type(module)]
+        elif not isinstance(module, Swapped):
+            left_alone.append(f"{name or 'the model'} ({type(module).__name__})")
+    if left_alone:
+        warnings.warn(
+            f"kmlip left these layers alone, since it does not know them: {', '.join(left_alone)}", stacklevel=2
+        )
+    return model

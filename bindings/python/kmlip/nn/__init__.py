@@ -1,7 +1,8 @@
 """Networks and layers built on the operators."""
 
+from kmlip.nn._capture import CapturedStep
 from kmlip.nn._hipnn import Hipnn
 from kmlip.nn._interaction import HipnnInteraction
 from kmlip.nn._prediction import Prediction
 
-__all__ = ["Hipnn", "HipnnInteraction", "Prediction"]
+__all__ = ["CapturedStep", "Hipnn", "HipnnInteraction", "Prediction"]

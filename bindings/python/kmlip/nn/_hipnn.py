@@ -51,6 +51,7 @@ class Hipnn(nn.Module):
         cutoff: The reach of one interaction.
         n_features: The width of every layer.
         n_sensitivities: The number of radial functions.
+        tensor_order: 0 for HIP-NN, and 1 or 2 for HIP-NN-TS.
         n_interactions: The number of blocks.
         n_atom_layers: The dense layers in a block.
         soft_min, soft_max: As for `HipnnInteraction`.
@@ -66,6 +67,7 @@ class Hipnn(nn.Module):
         cutoff: float,
         n_features: int,
         n_sensitivities: int,
+        tensor_order: int = 0,
         n_interactions: int = 2,
         n_atom_layers: int = 3,
         soft_min: float = 0.75,
@@ -79,9 +81,10 @@ class Hipnn(nn.Module):
         expect_count("n_interactions", n_interactions)
         expect_count("n_atom_layers", n_atom_layers, least=0)
         self.cutoff = float(cutoff)
-        radial: dict[str, Any] = {
+        interaction_options: dict[str, Any] = {
             "cutoff": self.cutoff,
             "n_sensitivities": n_sensitivities,
+            "tensor_order": tensor_order,
             "soft_min": float(soft_min),
             "soft_max": None if soft_max is None else float(soft_max),
         }
@@ -90,7 +93,7 @@ class Hipnn(nn.Module):
             "n_features": n_features,
             "n_interactions": n_interactions,
             "n_atom_layers": n_atom_layers,
-            **radial,
+            **interaction_options,
         }
         self.register_buffer("elements", torch.tensor(numbers))
         self.register_buffer("reference_energies", torch.zeros(len(numbers), dtype=torch.float64))
@@ -99,7 +102,7 @@ class Hipnn(nn.Module):
         self.heads = nn.ModuleList([nn.Linear(len(numbers), 1, bias=False)])
         nn.init.zeros_(self.heads.get_parameter("0.weight"))  # It corrects the reference energies.
         for width in [len(numbers)] + [n_features] * (n_interactions - 1):
-            interaction = _Residual(HipnnInteraction(width, n_features, **radial), width, n_features)
+            interaction = _Residual(HipnnInteraction(width, n_features, **interaction_options), width, n_features)
             self.blocks.append(nn.ModuleList([interaction, *(_atom_layer(n_features) for _ in range(n_atom_layers))]))
             self.heads.append(nn.Linear(n_features, 1))
 
@@ -115,19 +118,20 @@ class Hipnn(nn.Module):
         forces: bool = True,
         stress: bool = False,
     ) -> Prediction:
-        """Takes atomic numbers, and the rest as `neighbor_list` does.
+        """Takes atomic numbers, and the rest as `neighbor_list` does. An atom with a negative number is padding.
 
         With `pairs` there is no search, `pbc` is not used, and nothing is read from the device: a fault then turns
         results to NaN, and the prediction's `check()` raises it.
         """
         self._check_atoms(numbers, positions)
         one_hot = numbers.unsqueeze(1) == self.elements
-        unknown = ~one_hot.any(1, keepdim=True)
+        real = numbers >= 0
+        unknown = (real & ~one_hot.any(1)).unsqueeze(1)
         if pairs is None:
             if unknown.any():
                 known, other = self.elements.tolist(), numbers[unknown[:, 0]].unique().tolist()
                 raise ValueError(f"numbers must hold only the model's elements, {known}; got {other}")
-            pairs = neighbor_list(positions, self.cutoff, cell, pbc, batch)
+            pairs = neighbor_list(positions, self.cutoff, cell, pbc, batch, mask=real)
             status = pairs.status
         else:
             status = _faults_of(pairs, batch) | unknown.any().int() * UNKNOWN_ELEMENT
@@ -136,7 +140,7 @@ class Hipnn(nn.Module):
         references = (one_hot * self.reference_energies).sum(1)
 
         def atom_energies(vectors: Tensor) -> Tensor:
-            return self._learned_energies(features, vectors, pairs).double() + references
+            return self._learned_energies(features, vectors, pairs).where(real, 0).double() + references
 
         return predict(atom_energies, positions, cell, pairs, status, forces=forces, stress=stress)
 

@@ -1,15 +1,13 @@
 """HIP-NN's interaction layer, with the state-dict keys of hippynn's."""
 
 import math
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from kmlip._message_passing import envsum
+from kmlip._interaction import norm_messages, pair_geometry
 from kmlip._pairs import Pairs
-
-# exp(-40) is far below the rounding of any sum, and smaller values breed denormals, which stall a CPU.
-_LARGEST_SQUARE = 80.0
 
 
 def expect_count(name: str, value: int, least: int = 1) -> None:
@@ -18,23 +16,18 @@ def expect_count(name: str, value: int, least: int = 1) -> None:
 
 
 class _Sensitivity(nn.Module):
-    def __init__(self, n_sensitivities: int, soft_min: float, soft_max: float, cutoff: float) -> None:
+    def __init__(self, n_sensitivities: int, soft_min: float, soft_max: float) -> None:
         super().__init__()
-        self.cutoff = cutoff
         self.mu = nn.Parameter(torch.linspace(1 / soft_max, 1 / soft_min, n_sensitivities).reciprocal().unsqueeze(0))
         self.sigma = nn.Parameter(torch.full((1, n_sensitivities), 2.0 * soft_min * n_sensitivities))
-
-    def forward(self, distances: Tensor) -> Tensor:
-        squares = ((distances.reciprocal() - self.mu.reciprocal()) * self.sigma).square()
-        envelope = torch.cos(distances * (math.pi / 2 / self.cutoff)).square() * (distances < self.cutoff)
-        return torch.exp(-0.5 * squares.clamp(max=_LARGEST_SQUARE)) * envelope
 
 
 class HipnnInteraction(nn.Module):
     """out[a] = selfint(features[a]) + Σ sensitivity(r[p])[ν] · W[ν] features[second[p]] over ν and the pairs p of a.
 
     The sensitivities are Gaussians in 1/r whose peaks start between `soft_min` and `soft_max`, by default 0.85 of
-    the cutoff.
+    the cutoff. With a `tensor_order` of 1 or 2, the norms of the same sum weighted by the direction of each pair and
+    by its quadrupole are added, as in HIP-NN-TS.
     """
 
     def __init__(
@@ -44,6 +37,7 @@ class HipnnInteraction(nn.Module):
         *,
         cutoff: float,
         n_sensitivities: int,
+        tensor_order: int = 0,
         soft_min: float = 0.75,
         soft_max: float | None = None,
     ) -> None:
@@ -51,14 +45,20 @@ class HipnnInteraction(nn.Module):
         expect_count("in_features", in_features)
         expect_count("out_features", out_features)
         expect_count("n_sensitivities", n_sensitivities)
+        if tensor_order not in (0, 1, 2):
+            raise ValueError(f"tensor_order must be 0, 1 or 2; got {tensor_order!r}")
         soft_max = 0.85 * cutoff if soft_max is None else soft_max
         if not 0 < soft_min <= soft_max <= cutoff < math.inf:
             raise ValueError(f"0 < soft_min <= soft_max <= cutoff must hold; got {soft_min}, {soft_max} and {cutoff}")
         self.cutoff = cutoff
-        self.sensitivity = _Sensitivity(n_sensitivities, soft_min, soft_max, cutoff)
+        self.sensitivity = _Sensitivity(n_sensitivities, soft_min, soft_max)
         self.int_weights = nn.Parameter(nn.init.xavier_normal_(torch.empty(n_sensitivities, out_features, in_features)))
         self.selfint = nn.Linear(in_features, out_features)
         nn.init.xavier_normal_(self.selfint.weight)
+        self._scale_names = ("vecscales", "quadscales")[:tensor_order]
+        for name in self._scale_names:
+            self.register_parameter(name, nn.Parameter(torch.randn(out_features)))
+        self._epsilon = 1e-6  # Under the roots of the norms, which rounds off their cusps.
 
     def forward(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         """Takes (atoms, in_features) and (pairs, 3), and returns (centers, out_features)."""
@@ -68,7 +68,22 @@ class HipnnInteraction(nn.Module):
             raise ValueError(f"pairs must reach the layer's cutoff, {self.cutoff}; got a list for {pairs.cutoff}")
         if vectors.dim() != 2 or vectors.shape[1] != 3:
             raise ValueError(f"vectors must have shape (pairs, 3); got {tuple(vectors.shape)}")
-        sense = self.sensitivity(torch.linalg.vector_norm(vectors, dim=1, keepdim=True))
-        env = envsum(sense, features, pairs).flatten(1)
-        weights = self.int_weights.transpose(1, 2).flatten(0, 1)
-        return torch.addmm(self.selfint(features[: pairs.n_centers]), env, weights)
+        scales = [getattr(self, name) for name in self._scale_names]
+        geometry = pair_geometry(None, vectors, self.sensitivity.mu, self.sensitivity.sigma, self.cutoff, len(scales))
+        messages = norm_messages(features, self.int_weights, geometry, pairs, scales, self._epsilon)
+        has_ghosts = pairs.n_centers != features.shape[0]
+        return cast(Tensor, messages + self.selfint(features[: pairs.n_centers] if has_ghosts else features))
+
+    # Not get_extra_state, which would give the key to layers of order 0 too.
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._scale_names:
+            destination[prefix + "_extra_state"] = {"cusp_reg": self._epsilon}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+        key, (_, _, missing_keys, *_) = prefix + "_extra_state", arguments
+        if self._scale_names and key in state_dict:
+            self._epsilon = state_dict.pop(key)["cusp_reg"]
+        elif self._scale_names:
+            missing_keys.append(key)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)

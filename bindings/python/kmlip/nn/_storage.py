@@ -12,7 +12,9 @@ _VERSION = 1
 
 def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any], model: torch.nn.Module) -> None:
     target = Path(path)
-    state = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+    state = {
+        name: value.cpu() if isinstance(value, torch.Tensor) else value for name, value in model.state_dict().items()
+    }
     # Written beside the target and then renamed, so that a failure leaves an older file whole.
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
@@ -23,7 +25,7 @@ def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any
         partial.unlink(missing_ok=True)
 
 
-def load_model(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+def load_model(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
     with Path(path).open("rb") as file:
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)

@@ -1,0 +1,48 @@
+"""An ASE calculator for a trained model."""
+
+from collections.abc import Sequence
+
+import torch
+from ase import Atoms
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.stress import full_3x3_to_voigt_6_stress
+
+from kmlip._verlet import VerletList
+from kmlip.nn import Hipnn
+
+
+class ModelCalculator(Calculator):
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
+
+    def __init__(self, model: Hipnn, skin: float) -> None:
+        super().__init__()
+        self._model, self._verlet = model, VerletList(model.cutoff, skin)
+        self._with_stress = False
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        super().calculate(atoms, properties, system_changes)
+        atoms = self.atoms
+        assert atoms is not None
+        has_stress = bool(atoms.pbc.any()) and atoms.cell.rank == 3
+        if "stress" in properties and not has_stress:
+            raise PropertyNotImplementedError("stress needs a periodic axis and three cell vectors")
+        weight = next(self._model.parameters())
+        numbers = torch.tensor(atoms.numbers, device=weight.device)
+        positions = weight.new_tensor(atoms.positions)
+        cell = weight.new_tensor(atoms.cell[:]) if atoms.pbc.any() else None
+        # Once asked for, the stress comes with every later step, which spares a barostat a second pass.
+        self._with_stress = has_stress and ("stress" in properties or self._with_stress)
+        with torch.no_grad():
+            pairs = self._verlet(positions, cell, atoms.pbc.tolist())
+            prediction = self._model(numbers, positions, cell, pairs=pairs, stress=self._with_stress)
+        prediction.check()
+        energy = prediction.energy.item()
+        self.results = {"energy": energy, "free_energy": energy, "energies": prediction.atom_energies.cpu().numpy()}
+        self.results["forces"] = prediction.forces.double().cpu().numpy()
+        if self._with_stress:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(prediction.stress[0].double().cpu().numpy())

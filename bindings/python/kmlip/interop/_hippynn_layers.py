@@ -1,0 +1,97 @@
+"""hippynn's interaction layers on kmlip's kernels."""
+
+from typing import Any, cast
+
+import hippynn
+import torch
+from hippynn.layers import hiplayers
+from hippynn.layers.hiplayers import sensitivity as sensitivities
+from hippynn.layers.hiplayers.tensors import HopInvariantLayer
+from torch import Tensor
+
+from kmlip._interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages
+from kmlip.interop._hippynn_swap import Swapped, cache
+
+_GAUSSIANS = (hiplayers.InverseSensitivityModule, hiplayers.GaussianSensitivityModule)
+
+
+def _is_plain(module: Any, *kinds: type) -> bool:
+    """Whether a kernel may stand in for a call of the module."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return type(module) in kinds and not hooked and "forward" not in vars(module)
+
+
+@torch.no_grad()
+def _warn_of_short_pairs(module: Any, lengths: Tensor) -> None:
+    mu, nearest = module.mu.min(dim=1)
+    sigma = module.sigma[:, nearest]
+    inverse = type(module) is hiplayers.InverseSensitivityModule
+    sensitivities.warn_if_under(lengths, 1 / (1 / mu - 1 / sigma) if inverse else mu + sigma)
+
+
+def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) -> list[Tensor]:
+    if not (_is_plain(module, *_GAUSSIANS) and _is_plain(module.cutoff, sensitivities.CosCutoff)):
+        return [module(lengths), *(pair_geometry(lengths, vectors, None, None, 1.0, order) if order else [])]
+    if hippynn.settings.WARN_LOW_DISTANCES:
+        _warn_of_short_pairs(module, lengths)
+    return pair_geometry(lengths, vectors, module.mu, module.sigma, module.cutoff.hard_max_dist, order)
+
+
+def _norm_layer(
+    layer: Any,
+    scales: list[Tensor],
+    features: Tensor,
+    first: Tensor,
+    second: Tensor,
+    lengths: Tensor,
+    vectors: Tensor | None = None,
+) -> Tensor:
+    pairs = cache.pairs_for(first, second, features.shape[0])
+    geometry = _geometry(layer.sensitivity, lengths, vectors, len(scales))
+    messages = norm_messages(features, layer.int_weights, geometry, pairs, scales, layer.cusp_reg if scales else 0)
+    return cast(Tensor, messages + layer.selfint(features))
+
+
+class InteractLayer(Swapped, hiplayers.InteractLayer):  # type: ignore[misc]
+    def forward(self, in_features: Tensor, pair_first: Tensor, pair_second: Tensor, dist_pairs: Tensor) -> Tensor:
+        return _norm_layer(self, [], in_features, pair_first, pair_second, dist_pairs)
+
+
+class InteractLayerVec(Swapped, hiplayers.InteractLayerVec):  # type: ignore[misc]
+    def forward(
+        self, in_features: Tensor, pair_first: Tensor, pair_second: Tensor, dist_pairs: Tensor, coord_pairs: Tensor
+    ) -> Tensor:
+        scales: list[Any] = [self.vecscales]
+        return _norm_layer(self, scales, in_features, pair_first, pair_second, dist_pairs, coord_pairs)
+
+
+class InteractLayerQuad(Swapped, hiplayers.InteractLayerQuad):  # type: ignore[misc]
+    def forward(
+        self, in_features: Tensor, pair_first: Tensor, pair_second: Tensor, dist_pairs: Tensor, coord_pairs: Tensor
+    ) -> Tensor:
+        scales: list[Any] = [self.vecscales, self.quadscales]
+        return _norm_layer(self, scales, in_features, pair_first, pair_second, dist_pairs, coord_pairs)
+
+
+class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: ignore[misc]
+    def forward(
+        self: Any,
+        in_features: Tensor,
+        pair_first: Tensor,
+        pair_second: Tensor,
+        dist_pairs: Tensor,
+        tensor_rhats: Tensor,
+    ) -> Tensor:
+        pairs = cache.pairs_for(pair_first, pair_second, in_features.shape[0])
+        (sense,) = _geometry(self.sensitivity, dist_pairs, None, 0)
+        tensors = tensor_messages(in_features, self.int_weights, sense, tensor_rhats, pairs)
+        if _is_plain(self.invars, HopInvariantLayer):
+            invariants = tensor_invariants(tensors, self.invars.n_max).flatten(1)
+        else:
+            invariants = self.invars(tensors.mT.flatten(0, 1)).unflatten(0, (-1, self.nf_out)).mT.flatten(1)
+        if self.group_norm is not None:
+            invariants = self.group_norm(invariants)
+        return torch.addmm(self.selfint(in_features), invariants, self.mixing_weights.transpose(0, 1).flatten(0, 1))
+
+
+LAYERS = (InteractLayer, InteractLayerVec, InteractLayerQuad, HOPInteractionLayer)

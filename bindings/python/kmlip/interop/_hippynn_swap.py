@@ -1,0 +1,28 @@
+"""What hippynn's accelerated modules share."""
+
+import copy
+import copyreg
+from typing import Any, Self, SupportsIndex
+
+from torch import nn
+
+from kmlip.interop._pairs_cache import PairsCache
+
+cache = PairsCache()
+
+
+class Swapped(nn.Module):
+    """The first base of a class that an instance of its second base takes on in place. It is stored as that base."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return vars(copyreg)["_reconstructor"], (type(self).__bases__[1], object, None), self.__getstate__()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin

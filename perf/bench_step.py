@@ -1,0 +1,55 @@
+"""Times a training step on energies and forces, and inference, for hippynn's networks with and without kmlip."""
+
+import argparse
+import functools
+from collections.abc import Iterator
+
+import hippynn
+
+from harness import driver
+from harness.driver import Trial
+from harness.step_targets import verdicts
+from harness.step_workloads import NETWORKS, Potential, frames_for
+
+_TRAINED = [f"{data}-{network}" for data in ("molecules", "water") for network in NETWORKS]
+_INFERRED = [f"{data}-{network}" for data in ("1C17", "water-box") for network in NETWORKS if network != "hop"]
+
+
+def trials(options: argparse.Namespace) -> Iterator[Trial]:
+    on_gpu = options.device.type == "cuda"
+    peer = "triton" if on_gpu else "numba"
+    hippynn.settings.WARN_LOW_DISTANCES = False
+    for name in options.workloads:
+        data, network = name.rsplit("-", 1)
+        work = frames_for(data, options.data, options.device)
+        for side in ["kmlip"] if options.no_peers else ["kmlip", f"hippynn-{peer}"]:
+            potential = Potential(network, work, accelerated=side == "kmlip", kernels=peer)
+            trial = functools.partial(
+                Trial,
+                workload=name,
+                implementation=side,
+                dtype=work.positions.dtype,
+                sizes=potential.sizes,
+                n_bytes=work.positions.nbytes,
+                n_operations=potential.operations(training=name in _TRAINED),
+                check=potential.error,
+            )
+            if name in _INFERRED:
+                yield trial(kernel="inference", call=potential.infer)
+                continue
+            potential.train()
+            yield trial(kernel="eager", call=potential.train)
+            if on_gpu and network != "hop":
+                yield trial(kernel="captured", call=potential.captured())
+
+
+BENCHMARK = driver.Benchmark(
+    __doc__,
+    {"cuda": [*_TRAINED, *_INFERRED], "cpu": [name for name in _TRAINED if not name.endswith("hop")]},
+    [*_TRAINED, *_INFERRED],
+    trials,
+    verdicts,
+)
+
+if __name__ == "__main__":
+    driver.main(BENCHMARK, None)

@@ -1,0 +1,125 @@
+"""Whole training steps: captured, and compiled."""
+
+import copy
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import kmlip
+from support import assert_close, random_crystals
+
+
+def make_model(device, order=2):
+    sizes = {"n_features": 6, "n_sensitivities": 4, "n_atom_layers": 1}
+    return kmlip.nn.Hipnn([1, 8], cutoff=3.0, tensor_order=order, **sizes).to(device, torch.float64)
+
+
+def make_batch(sizes, scale=1.0):
+    positions, cell, batch = random_crystals(sizes)
+    per_atom = {"numbers": 1 + 7 * (torch.arange(len(batch)) % 2), "positions": scale * positions, "batch": batch}
+    per_system = {"cell": scale * cell, "energy": torch.randn(len(sizes), dtype=torch.float64)}
+    return per_atom | {"forces": torch.randn_like(positions)}, per_system
+
+
+def loss_function(model):
+    def loss_of(batch, pairs=None):
+        out = model(batch["numbers"], batch["positions"], batch["cell"], batch=batch["batch"], pairs=pairs)
+        return (out.energy - batch["energy"]).square().sum() + (out.forces - batch["forces"]).square().sum()
+
+    return loss_of
+
+
+def stepper(model):
+    optimizer = torch.optim.Adam(model.parameters(), 2**-7, fused=True)
+    return kmlip.nn.CapturedStep(loss_function(model), optimizer, model.cutoff), optimizer
+
+
+@pytest.mark.parametrize("order", [0, 2])
+def test_steps_of_any_size_follow_the_eager_ones(device, order):
+    """The third batch has the atoms of the second and far more pairs, so its first try overflows."""
+    model = make_model(device, order)
+    twin = copy.deepcopy(model)
+    step, optimizer = stepper(model)
+    eager = torch.optim.Adam(twin.parameters(), 2**-7)
+    schedules = [torch.optim.lr_scheduler.ExponentialLR(each, 0.5) for each in (optimizer, eager)]
+    for sizes, scale in [((5, 6), 1), ((4, 3), 1), ((4, 3), 0.5), ((2,), 1), ((9, 0, 8), 1), ((3, 3), 1)]:
+        per_atom, per_system = make_batch(sizes, scale)
+        (loss,) = step(per_atom, per_system)
+        eager.zero_grad()
+        expected = loss_function(twin)({name: tensor.to(device) for name, tensor in (per_atom | per_system).items()})
+        expected.backward()
+        eager.step()
+        for schedule in schedules:
+            schedule.step()
+        assert_close(loss, expected, 1e-8)
+    for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        assert_close(ours, theirs, 1e-8)
+    assert {int(state["step"]) for state in optimizer.state.values()} == {6}
+
+
+def test_a_bad_batch_leaves_the_weights_and_the_next_one_works(device):
+    model = make_model(device)
+    step, _ = stepper(model)
+    step(*make_batch((5, 6)))
+    before = [parameter.clone() for parameter in model.parameters()]
+    per_atom, per_system = make_batch((5, 4))
+    with pytest.raises(ValueError, match="positions must be finite"):
+        step(per_atom | {"positions": per_atom["positions"] / 0}, per_system)
+    assert step(per_atom | {"forces": per_atom["forces"] * torch.nan}, per_system)[0].isnan()
+    assert step(per_atom | {"numbers": per_atom["numbers"] + 1}, per_system)[0].isnan()
+    with pytest.raises(ValueError, match="batch must"):
+        step(per_atom, {name: tensor[:1] for name, tensor in per_system.items()})
+    assert all(map(torch.equal, model.parameters(), before))
+    assert step(per_atom, per_system)[0].isfinite()
+    assert not all(map(torch.equal, model.parameters(), before))
+
+
+def test_what_cannot_be_captured_is_refused():
+    model = make_model("cpu")
+    with pytest.raises(ValueError, match="fused=True"):
+        kmlip.nn.CapturedStep(loss_function(model), torch.optim.Adam(model.parameters()), 3.0)
+    per_atom, per_system = make_batch((3, 2))
+    with pytest.raises(ValueError, match="tensors of one length"):
+        stepper(model)[0](per_atom | {"forces": per_atom["forces"][1:]}, per_system)
+
+
+def compiled_case(device):
+    per_atom, per_system = make_batch((5, 4))
+    batch = {name: tensor.to(device) for name, tensor in (per_atom | per_system).items()}
+    torch.compiler.reset()
+    return make_model(device), batch
+
+
+def gradients_of(loss, model):
+    return [loss, *torch.autograd.grad(loss, list(model.parameters()))]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_force_training_under_compile_is_right_or_raises(device):
+    model, batch = compiled_case(device)
+    expected = gradients_of(loss_function(model)(batch), model)
+    try:
+        actual = gradients_of(loss_function(torch.compile(model, backend="aot_eager"))(batch), model)
+    except RuntimeError as error:
+        assert "double backward" in str(error) or "donated buffer" in str(error)
+    else:
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_close(ours, theirs, 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_force_training_compiles_once_the_forces_are_traced(device):
+    model, batch = compiled_case(device)
+
+    def predict(parameters, numbers, positions, cell, batch):
+        pairs = kmlip.neighbor_list(positions, model.cutoff, cell, batch=batch, max_pairs=400)
+        out = torch.func.functional_call(model, parameters, (numbers, positions, cell), {"pairs": pairs})
+        return out.energy, out.forces
+
+    arguments = [dict(model.named_parameters()), *(batch[name] for name in ("numbers", "positions", "cell", "batch"))]
+    compiled = torch.compile(make_fx(predict)(*arguments), fullgraph=True, backend="aot_eager")
+    arguments[2] = arguments[2] * 0.9
+    losses = [sum(output.square().sum() for output in function(*arguments)) for function in (compiled, predict)]
+    for ours, theirs in zip(*(gradients_of(loss, model) for loss in losses), strict=True):
+        assert_close(ours, theirs, 1e-10)
