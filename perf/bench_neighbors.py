@@ -139,7 +139,7 @@ def search_trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
         n_bytes = work.positions.nbytes + n_pairs * PAIR_BYTES
         for peer in installed_peers(exact):
             check = functools.partial(exact.expect_rows, peer.rows_of())
-            yield Trial(name, "list", peer.name, torch.float64, sizes, n_bytes, 0, peer, check)
+            yield Trial(name, "list", peer.name, torch.float64, sizes, n_bytes, 0, peer.search_all, check)
 
 
 def trials(options: argparse.Namespace) -> Iterator[Trial]:

@@ -86,7 +86,7 @@ def _stepper(
 
     def padded_loss(padded: Mapping[str, Tensor], pairs: kmlip.Pairs) -> tuple[Tensor, Tensor]:
         fields: dict[str, Any] = {name: padded.get(name) for name in Batch._fields}
-        return loss_of(Batch(**fields | {"pairs": pairs}))
+        return loss_of(Batch(**fields)._replace(pairs=pairs))
 
     step = kmlip.nn.CapturedStep(padded_loss, optimizer, settings.captured_cutoff)
 

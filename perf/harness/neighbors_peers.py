@@ -17,7 +17,7 @@ class Peer(NamedTuple):
     search: Search
     starts: list[int]  # Of the systems.
 
-    def __call__(self) -> None:
+    def search_all(self) -> None:
         for system in range(len(self.starts)):
             self.search(system)
 

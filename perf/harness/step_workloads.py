@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import ase.io
 import numpy as np
@@ -34,7 +34,8 @@ class Frames(NamedTuple):
     def leading(self, n_atoms: int) -> "Frames":
         """The first atoms and the pairs among them."""
         kept = (self.first < n_atoms) & (self.second < n_atoms)
-        return Frames(self.positions[:n_atoms], self.one_hot[:n_atoms], *(per_pair[kept] for per_pair in self[2:5]), 1)
+        first, second, offsets = self.first[kept], self.second[kept], self.offsets[kept]
+        return Frames(self.positions[:n_atoms], self.one_hot[:n_atoms], first, second, offsets, 1)
 
 
 @functools.cache
@@ -60,12 +61,12 @@ def frames_for(name: str, data: Path, device: torch.device) -> Frames:
 
 def energies_and_gradient(modules: nn.ModuleList, work: Frames, create_graph: bool) -> tuple[Tensor, Tensor]:
     network, head = modules
-    x = work.positions.to(head.weight).clone().requires_grad_()
+    x = work.positions.to(next(head.parameters())).clone().requires_grad_()
     vectors = x[work.second] - x[work.first] + work.offsets
     blocks = network(
         work.one_hot, work.first, work.second, vectors.norm(dim=1), *[vectors] * (type(network) is not Hipnn)
     )
-    energies = sum(head(block) for block in blocks[1:]).view(work.n_frames, -1).sum(1)
+    energies = cast(Tensor, sum(head(block) for block in blocks[1:])).view(work.n_frames, -1).sum(1)
     return energies, torch.autograd.grad(energies.sum(), x, create_graph=create_graph)[0]
 
 

@@ -133,8 +133,9 @@ class Sines(hiplayers.sensitivity.SensitivityModule):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_a_custom_sensitivity_module(device, network):
-    given, outputs = nodes_of(network, sensitivity_type=Sines)
+@pytest.mark.parametrize("sensitivity", ["linear", Sines])
+def test_other_sensitivity_modules(device, network, sensitivity):
+    given, outputs = nodes_of(network, sensitivity_type=sensitivity, resnet=sensitivity == "linear")
     assert_unchanged(GraphModule(given, outputs).to(device), padded_frames(device)[:2])
 
 

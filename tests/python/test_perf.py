@@ -104,6 +104,29 @@ def test_a_wrong_list_is_never_timed(monkeypatch):
         driver.main(bench_neighbors.BENCHMARK, ["fcc-256x108", "--no-peers"])
 
 
+def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    pytest.importorskip("hippynn")
+    import bench_step
+    from harness import step_targets, step_workloads
+
+    atoms = ase.build.molecule("CH3CONH2")
+    atoms.center(10)
+    for name in ("water.xyz", "conformers/28.xyz"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        atoms.write(tmp_path / name)
+    arguments = ["molecules-order2", "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
+    driver.main(bench_step.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    eager = run.results[0]
+    assert (eager.kernel, eager.atoms, eager.pairs) == ("eager", 9, 72)
+    run.results.append(dataclasses.replace(eager, implementation="hippynn", median_ms=3 * eager.median_ms))
+    assert step_targets.verdicts(run)[0][3:] == ("3.00×", False)
+
+    monkeypatch.setattr(step_workloads, "_TOLERANCE", 1e-12)
+    with pytest.raises(RuntimeError, match="the forces are wrong"):
+        driver.main(bench_step.BENCHMARK, arguments)
+
+
 def test_targets_are_judged(stored):
     run = Run.load(stored)
     assert [(verdict.measured, verdict.met) for verdict in verdicts(run)[:2]] == [("5.75×", True), ("1.50×", False)]

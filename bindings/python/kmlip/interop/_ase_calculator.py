@@ -15,7 +15,7 @@ class ModelCalculator(Calculator):
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
 
     def __init__(self, model: Hipnn, skin: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._model, self._verlet = model, VerletList(model.cutoff, skin)
         self._with_stress = False
 
@@ -25,7 +25,7 @@ class ModelCalculator(Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        super().calculate(atoms, properties, system_changes)
+        super().calculate(atoms, properties, system_changes)  # type: ignore[no-untyped-call]
         atoms = self.atoms
         assert atoms is not None
         has_stress = bool(atoms.pbc.any()) and atoms.cell.rank == 3

@@ -80,7 +80,7 @@ class HipnnInteraction(nn.Module):
         if self._scale_names:
             destination[prefix + "_extra_state"] = {"cusp_reg": self._epsilon}
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         key, (_, _, missing_keys, *_) = prefix + "_extra_state", arguments
         if self._scale_names and key in state_dict:
             self._epsilon = state_dict.pop(key)["cusp_reg"]
