@@ -34,13 +34,11 @@ def trials(options: argparse.Namespace) -> Iterator[Trial]:
                 n_operations=potential.operations(training=name in _TRAINED),
                 check=potential.error,
             )
-            if name in _INFERRED:
-                yield trial(kernel="inference", call=potential.infer)
-                continue
-            potential.train()
-            yield trial(kernel="eager", call=potential.train)
-            if on_gpu and network != "hop":
-                yield trial(kernel="captured", call=potential.captured())
+            kernel, call = ("inference", potential.infer) if name in _INFERRED else ("eager", potential.train)
+            call()  # A peer tunes itself on its first input, which must not be the small one of the check.
+            yield trial(kernel=kernel, call=call)
+            if on_gpu and name in _TRAINED and network != "hop":
+                yield trial(kernel="captured", call=potential.replay)
 
 
 BENCHMARK = driver.Benchmark(

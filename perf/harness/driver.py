@@ -54,15 +54,17 @@ def run(benchmark: Benchmark, options: argparse.Namespace) -> Run:
     rates = {name: measure.arithmetic_rate(device, getattr(torch, name)) for name in ("float32", "float64")}
     results = []
     for trial in benchmark.trials(options):
-        print(f"{trial.workload}: {trial.implementation} {trial.kernel}", file=sys.stderr, flush=True)
+        print(f"{trial.workload}: {trial.implementation} {trial.kernel}", end=" ", file=sys.stderr, flush=True)
         dtype, error = str(trial.dtype).removeprefix("torch."), trial.check()
         floor = max(trial.n_bytes / bandwidth, trial.n_operations / rates[dtype]) / 1e6
         timing, peak = measure.time_of(trial.call, device), measure.peak_mib(trial.call, device)
+        print(f"{timing.median_ms:.4g} ms, {peak or 0:.0f} MiB", file=sys.stderr)
         names = (trial.workload, dtype, trial.kernel, trial.implementation)
         results.append(Result(*names, *trial.sizes, *timing, floor, peak, None, error))
     # Only now, because a profiler leaves launches slower for the rest of the process.
     for result, trial in zip(results, benchmark.trials(options), strict=True):
         if device.type == "cuda" or trial.implementation == "kmlip":
+            trial.call()
             result.launches = measure.launches(trial.call, device)
 
     info, on_gpu = kmlip.build_info(), device.type == "cuda"

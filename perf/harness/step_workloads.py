@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -82,6 +81,7 @@ class Potential:
         self._optimizer = torch.optim.Adam(
             self._modules.parameters(), 1e-5, fused=True, capturable=work.positions.is_cuda
         )
+        self._graph: torch.cuda.CUDAGraph | None = None
         self.sizes = (len(work.positions), len(work.first), SENSITIVITIES, FEATURES)
         set_custom_kernels(kernels)
 
@@ -100,14 +100,16 @@ class Potential:
         (energies.square().mean() + gradient.square().mean()).backward()
         self._optimizer.step()
 
-    def captured(self) -> Callable[[], None]:
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            self.train()
-        with torch.cuda.graph(graph, stream=stream):
-            self.train()
-        return graph.replay
+    def replay(self) -> None:
+        """Captures at the first call. Another pair list after that would evict the sorted one that hippynn caches."""
+        if self._graph is None:
+            stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self.train()
+            with torch.cuda.graph(self._graph, stream=stream):
+                self.train()
+        self._graph.replay()
 
     def error(self) -> float:
         """That of the forces on a part of the batch, against hippynn's plain torch in float64."""

@@ -16,6 +16,7 @@ namespace {
 
 using backend::SegmentsTable;
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> group_ids_kernel(const at::Tensor& given, c10::SymInt n,
                                                                             const OptionalTensor& count) {
   expect_integers({"ids", given});

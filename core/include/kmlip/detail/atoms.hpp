@@ -62,7 +62,7 @@ Atoms atoms_of(const Systems<Space, Scalar>& systems) {
   const std::int64_t n_atoms = extent(systems.positions, 0);
   const std::int64_t n_cells = extent(systems.cells, 0);
   const std::int64_t n_pbc = extent(systems.pbc, 0);
-  const std::int64_t n_grids = larger<std::int64_t>(larger(n_cells, n_pbc), 1);
+  const auto n_grids = larger<std::int64_t>(larger(n_cells, n_pbc), 1);
   const std::int64_t n_systems = systems.n_systems < 0 && n_grids > 1 ? n_grids : systems.n_systems;
   expect_size("the number of atoms", n_atoms);
   expect_size("the number of systems", larger(n_systems, n_grids), max_systems);

@@ -90,7 +90,7 @@ struct WriteFromWindows : PairList {
     constexpr int ahead = 2;
     if (slot >= n_slots() - ahead) return;
     const int atom = work.identities[slot + ahead].index;
-    const std::int64_t end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
+    const auto end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
     for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
       for (int k = 0; k < 16; k += 8) __builtin_prefetch(second + pair + k, 0, 2);
       for (int k = 0; k < 48 && shifted; k += 16) __builtin_prefetch(shifts + 3 * pair + k, 0, 2);

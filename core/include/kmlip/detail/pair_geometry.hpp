@@ -72,7 +72,9 @@ struct PairVectorsTranspose {
       const std::int64_t pair = pairs.receivers.item(slot);
       for (int a = 0; a < 3; ++a) position[a] -= vectors[3 * pair + a];
       if (atom_cells == nullptr) continue;
-      for (int k = 0; k < 9; ++k) cell[k] += Scalar(shifts[3 * pair + k / 3]) * vectors[3 * pair + k % 3];
+      for (int row = 0; row < 3; ++row) {
+        for (int a = 0; a < 3; ++a) cell[3 * row + a] += Scalar(shifts[3 * pair + row]) * vectors[3 * pair + a];
+      }
     }
 
     for (int a = 0; a < 3; ++a) positions[3 * atom + a] = position[a];

@@ -81,8 +81,8 @@ template <class Space>
 void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
                     std::int64_t* state, const bool* only_if = nullptr) {
   const int n_threads = on_host<Space> ? 1 : 256;
-  const std::int64_t per_thread = larger<std::int64_t>(
-      on_host<Space> ? 16384 : 8, round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
+  const auto per_thread = larger<std::int64_t>(on_host<Space> ? 16384 : 8,
+                                               round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
   const TeamShape shape{divide_up(size, int(per_thread * n_threads)), n_threads, 0};
   launch_teams("kmlip::scan", space, shape, OnlyIf<Scan>{only_if, {values, state, total, size, per_thread}});
 }

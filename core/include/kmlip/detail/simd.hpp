@@ -39,9 +39,9 @@ struct Simd {
 
   int n_vectors;
   int last_start;
-  Mask last_lanes;
+  Mask last_lanes{};
 
-  explicit Simd(int width) : n_vectors(divide_up(width, Lanes)), last_start(width - Lanes), last_lanes{} {
+  explicit Simd(int width) : n_vectors(divide_up(width, Lanes)), last_start(width - Lanes) {
     for (int lane = 0; lane < Lanes; ++lane) last_lanes[lane] = lane >= n_vectors * Lanes - width ? -1 : 0;
   }
 
