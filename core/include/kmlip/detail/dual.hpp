@@ -53,10 +53,12 @@ KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> chained(Dual<Scalar> x, Scalar value, S
   return {value, derivative * x.slope};
 }
 
-/// `number`, or zero where `factor` is, whatever infinities went into it.
+/// `number`, or zero where `factor` is, whatever infinities went into it. A branch would keep a loop from vectorising.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar unless_zero(Scalar factor, Scalar number) {
-  return factor == 0 ? Scalar(0) : number;
+  using Bits = std::conditional_t<sizeof(Scalar) == 4, std::int32_t, std::int64_t>;
+  return Kokkos::Experimental::bit_cast_builtin<Scalar>(Kokkos::Experimental::bit_cast_builtin<Bits>(number) &
+                                                        -Bits(factor != 0));
 }
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> unless_zero(Scalar factor, Dual<Scalar> number) {
