@@ -102,9 +102,7 @@ at::Tensor call_sum(Sum sum, const at::Tensor& left, const at::Tensor& right, co
   static const auto sums = handles_of<decltype(sum_kernel<Sum::env>)>(over_pairs);
   static const auto products = handles_of<decltype(product_kernel<Sum::env>)>(over_segments);
   if (has_senders(pairs)) return call_with_pairs(sums[index_of(sum)], pairs, left, right);
-  const Segments& segments = pairs.by_first;
-  return products[index_of(sum)].call(left, right, segments.ids, segments.offsets, optional_of(segments.order),
-                                      segments.status);
+  return call_with_segments(products[index_of(sum)], pairs.by_first, left, right);
 }
 
 struct MessagePassing : torch::autograd::Function<MessagePassing> {

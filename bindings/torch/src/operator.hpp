@@ -47,6 +47,11 @@ auto call_with_pairs(const Handle& handle, const Pairs& pairs, const Leading&...
                      optional_of(pairs.by_second.order), pairs.by_first.status, pairs.n_atoms);
 }
 
+template <class Handle, class... Leading>
+auto call_with_segments(const Handle& handle, const Segments& segments, const Leading&... leading) {
+  return handle.call(leading..., segments.ids, segments.offsets, optional_of(segments.order), segments.status);
+}
+
 /// One function is the kernel for every device, and the fake one.
 template <class Kernel>
 void register_kernel(torch::Library& library, const char* name, Kernel kernel) {

@@ -95,11 +95,10 @@ at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10
 
 // Summing is the transpose of gathering, so one function of each kind serves both.
 template <bool Sums>
-at::Tensor rows_kernel(const at::Tensor& given, const at::Tensor& ids, const at::Tensor& offsets,
-                       const OptionalTensor& order, const at::Tensor& status) {
+at::Tensor rows_kernel(const at::Tensor& given, KMLIP_SEGMENTS_PARAMETERS) {
   const Named named{"values", given};
   const backend::Precision precision = precision_of(named);
-  const Segments segments = checked(Segments{ids, offsets, tensor_of(order), status}, named);
+  const Segments segments = checked(KMLIP_SEGMENTS_FROM_PARAMETERS, named);
   TORCH_CHECK_VALUE(given.dim() > 0, "values must have at least one dimension; got a scalar");
   c10::SymDimVector shape(given.sym_sizes());
   shape[0] = Sums ? n_items_of(segments) : n_segments_of(segments);
@@ -126,7 +125,7 @@ at::Tensor rows_kernel(const at::Tensor& given, const at::Tensor& ids, const at:
 template <bool Sums>
 at::Tensor call_rows(const at::Tensor& values, const Segments& segments) {
   static const auto handle = find_operator<decltype(rows_kernel<Sums>)>(Sums ? "segment_sum" : "gather_rows");
-  return handle.call(values, segments.ids, segments.offsets, optional_of(segments.order), segments.status);
+  return call_with_segments(handle, segments, values);
 }
 
 template <bool Sums>
@@ -144,9 +143,8 @@ struct Rows : torch::autograd::Function<Rows<Sums>> {
 };
 
 template <bool Sums>
-at::Tensor rows_autograd(const at::Tensor& values, const at::Tensor& ids, const at::Tensor& offsets,
-                         const OptionalTensor& order, const at::Tensor& status) {
-  const Segments segments{ids, offsets, tensor_of(order), status};
+at::Tensor rows_autograd(const at::Tensor& values, KMLIP_SEGMENTS_PARAMETERS) {
+  const auto segments = KMLIP_SEGMENTS_FROM_PARAMETERS;
   if (is_differentiated(values)) return Rows<Sums>::apply(values, segments);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   return call_rows<Sums>(values, segments);
@@ -189,10 +187,8 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
       {at::Tag::pt2_compliant_tag});
   library.def("check_status(Tensor status, Tensor[] ids, SymInt[] sizes, str[] names, Tensor?[] counts) -> Tensor",
               {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe});
-  library.def("gather_rows(Tensor values, Tensor ids, Tensor offsets, Tensor? order, Tensor status) -> Tensor",
-              {at::Tag::pt2_compliant_tag});
-  library.def("segment_sum(Tensor values, Tensor ids, Tensor offsets, Tensor? order, Tensor status) -> Tensor",
-              {at::Tag::pt2_compliant_tag});
+  library.def("gather_rows(Tensor values, " KMLIP_SEGMENTS_SCHEMA ") -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.def("segment_sum(Tensor values, " KMLIP_SEGMENTS_SCHEMA ") -> Tensor", {at::Tag::pt2_compliant_tag});
   register_kernel(library, "group_ids", TORCH_FN(group_ids_kernel));
   register_kernel(library, "check_status", TORCH_FN(check_status_kernel));
   register_differentiable(library, "gather_rows", TORCH_FN(rows_kernel<false>), TORCH_FN(rows_autograd<false>));
