@@ -1,6 +1,6 @@
 """hippynn's pair finders on kmlip's search. Its periodic vectors and shifts are minus ours."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from hippynn.layers.pairs import dispatch, periodic
@@ -34,7 +34,7 @@ def _image_indices(shifts: Tensor, bounds: Tensor) -> Tensor:
 
 def _periodic(coordinates: Tensor, real_atoms: Tensor, cutoff: float, cells: Tensor) -> Found:
     positions, pairs, found = _search(coordinates, real_atoms, cutoff, cells)
-    systems = real_atoms // coordinates.shape[1]
+    systems = cast(Tensor, pairs.batch)
     # These finders number the images as they are between wrapped atoms.
     inverses = torch.linalg.inv_ex(cells.detach()).inverse
     wraps = (positions.detach().unsqueeze(2) * inverses[systems]).sum(1).floor().long()
