@@ -4,21 +4,16 @@ from typing import Any, cast
 
 import hippynn
 import torch
-from hippynn.layers import hiplayers
+from hippynn.layers import hiplayers, transform
 from hippynn.layers.hiplayers import sensitivity as sensitivities
 from hippynn.layers.hiplayers.tensors import HopInvariantLayer
 from torch import Tensor
 
 from kmlip._interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages
+from kmlip._residual import is_plain, residual
 from kmlip.interop._hippynn_swap import Swapped, cache
 
 _GAUSSIANS = (hiplayers.InverseSensitivityModule, hiplayers.GaussianSensitivityModule)
-
-
-def _is_plain(module: Any, *kinds: type) -> bool:
-    """Whether a kernel may stand in for a call of the module."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return type(module) in kinds and not hooked and "forward" not in vars(module)
 
 
 @torch.no_grad()
@@ -30,7 +25,7 @@ def _warn_of_short_pairs(module: Any, lengths: Tensor) -> None:
 
 
 def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) -> list[Tensor]:
-    if not (_is_plain(module, *_GAUSSIANS) and _is_plain(module.cutoff, sensitivities.CosCutoff)):
+    if not (is_plain(module, *_GAUSSIANS) and is_plain(module.cutoff, sensitivities.CosCutoff)):
         return [module(lengths), *(pair_geometry(lengths, vectors, None, None, 1.0, order) if order else [])]
     if hippynn.settings.WARN_LOW_DISTANCES:
         _warn_of_short_pairs(module, lengths)
@@ -85,13 +80,21 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         pairs = cache.pairs_for(pair_first, pair_second, in_features.shape[0])
         (sense,) = _geometry(self.sensitivity, dist_pairs, None, 0)
         tensors = tensor_messages(in_features, self.int_weights, sense, tensor_rhats, pairs)
-        if _is_plain(self.invars, HopInvariantLayer):
+        if is_plain(self.invars, HopInvariantLayer):
             invariants = tensor_invariants(tensors, self.invars.n_max).flatten(1)
         else:
             invariants = self.invars(tensors.mT.flatten(0, 1)).unflatten(0, (-1, self.nf_out)).mT.flatten(1)
         if self.group_norm is not None:
             invariants = self.group_norm(invariants)
         return torch.addmm(self.selfint(in_features), invariants, self.mixing_weights.transpose(0, 1).flatten(0, 1))
+
+
+class ResNetWrapper(Swapped, transform.ResNetWrapper):  # type: ignore[misc]
+    def forward(self: Any, *inputs: Tensor) -> Tensor:
+        activation = self.activation
+        if not (is_plain(activation, torch.nn.Softplus) and (activation.beta, activation.threshold) == (1, 20)):
+            return cast(Tensor, super().forward(*inputs))
+        return residual(self.base_layer, self.res_layer, self.adjust_layer if self.needs_size_adjust else None, inputs)
 
 
 LAYERS = (InteractLayer, InteractLayerVec, InteractLayerQuad, HOPInteractionLayer)

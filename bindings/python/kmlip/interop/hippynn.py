@@ -42,12 +42,12 @@ def enable() -> None:
 
 
 def accelerate(model: _Model) -> _Model:
-    """Swaps the interaction layers and pair finders of a hippynn model in place, and warns of those that it cannot.
+    """Swaps the layers and pair finders of a hippynn model in place, and warns of those that it cannot.
 
     The model keeps its parameters and hooks. It is saved as a plain one, which loads where kmlip is not installed.
     """
     from kmlip.interop._hippynn_finders import FINDERS, OTHER_FINDERS
-    from kmlip.interop._hippynn_layers import LAYERS
+    from kmlip.interop._hippynn_layers import LAYERS, ResNetWrapper
 
     expect_type("model", model, nn.Module)
     swaps = {kind.__bases__[1]: kind for kind in (*LAYERS, *FINDERS)}
@@ -56,6 +56,9 @@ def accelerate(model: _Model) -> _Model:
         raise ValueError(
             f"model must hold interaction layers or pair finders of hippynn; got a {type(model).__name__} with none"
         )
+    for module in model.modules():
+        if type(module) is ResNetWrapper.__bases__[1]:
+            module.__class__ = ResNetWrapper
     left_alone = []
     for name, module in found:
         if type(module) in swaps:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from kmlip._neighbors import neighbor_list
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
+from kmlip._residual import residual
 from kmlip._search import Periodicity
 from kmlip._segments import expect_indices
 from kmlip.nn._interaction import HipnnInteraction, expect_count
@@ -25,13 +26,10 @@ class _Residual(nn.Module):
         super().__init__()
         self.base_layer = base_layer
         self.res_layer = nn.Linear(out_features, out_features)
-        self.adjust_layer = (
-            nn.Linear(in_features, out_features, bias=False) if in_features != out_features else nn.Identity()
-        )
+        self.adjust_layer = nn.Linear(in_features, out_features, bias=False) if in_features != out_features else None
 
-    def forward(self, features: Tensor, *context: Tensor | Pairs) -> Tensor:
-        update = self.res_layer(nn.functional.softplus(self.base_layer(features, *context)))
-        return cast(Tensor, update + self.adjust_layer(features))
+    def forward(self, *inputs: Tensor | Pairs) -> Tensor:
+        return residual(self.base_layer, self.res_layer, self.adjust_layer, inputs)
 
 
 def _atom_layer(n_features: int) -> _Residual:

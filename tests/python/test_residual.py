@@ -1,0 +1,72 @@
+"""The residual layer's own derivatives, against those that autograd finds for plain torch."""
+
+import pytest
+import torch
+from torch import nn
+
+from kmlip._residual import residual
+from support import assert_close
+
+
+class Layer(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.base_layer = nn.Linear(4, 3)
+        self.base_layer.bias.data[0] = 21  # Around the threshold of softplus.
+        if kind == "other base":
+            self.base_layer = nn.Sequential(self.base_layer)
+        self.res_layer = nn.Linear(3, 5 if kind == "adjusted" else 4)
+        self.adjust_layer = nn.Linear(4, 5) if kind == "adjusted" else None
+
+    def ours(self, x):
+        return residual(self.base_layer, self.res_layer, self.adjust_layer, (x,))
+
+    def plain(self, x):
+        skip = x if self.adjust_layer is None else self.adjust_layer(x)
+        return self.res_layer(nn.functional.softplus(self.base_layer(x))) + skip
+
+
+def derivatives(function, x, parameters, order_of_arguments):
+    """Each derivative is of the one before, by x alone or by everything."""
+    results = [function(function(x)[:, :4])]
+    last = results
+    for index, by_all in enumerate(order_of_arguments):
+        total = sum(tensor.sin().sum() for tensor in last)
+        keep = index + 1 < len(order_of_arguments)
+        last = torch.autograd.grad(total, [x, *parameters] if by_all else [x], create_graph=keep)
+        results += last
+    return results
+
+
+@pytest.mark.parametrize("kind", ["dense", "other base", "adjusted"])
+@pytest.mark.parametrize("by_all", [(0,), (1,), (0, 0), (0, 1), (1, 1), (0, 0, 1), (0, 1, 1), (1, 0, 1)])
+def test_derivatives_of_any_order(device, kind, by_all):
+    layer = Layer(kind).to(device, torch.float64)
+    x = (3 * torch.randn(9, 4, dtype=torch.float64)).to(device).requires_grad_()
+    actual, expected = (derivatives(form, x, list(layer.parameters()), by_all) for form in (layer.ours, layer.plain))
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs, 1e-11)
+
+
+@pytest.mark.parametrize("kind", ["dense", "other base"])
+def test_the_gradient_of_a_linear_function_and_batched_hessians(device, kind):
+    layer = Layer(kind).to(device, torch.float64)
+    x = torch.randn(2, 4, dtype=torch.float64).to(device)
+    ours, theirs = (
+        torch.autograd.functional.hessian(lambda x, form=form: form(x).sum(), x, vectorize=True)
+        for form in (layer.ours, layer.plain)
+    )
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("name", ["base_layer", "res_layer"])
+def test_hooks_still_run(name):
+    layer, x = Layer("dense"), torch.randn(3, 4)
+    getattr(layer, name).register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert_close(layer.ours(x), layer.plain(x))
+
+
+def test_autocast_still_narrows_the_products():
+    layer, x = Layer("dense"), torch.randn(3, 4)
+    with torch.autocast("cpu"):
+        assert torch.equal(layer.ours(x), layer.plain(x))
