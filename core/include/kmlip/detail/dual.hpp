@@ -5,6 +5,7 @@
 #include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/derivatives.hpp>
+#include <kmlip/detail/elementary.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
@@ -53,16 +54,9 @@ KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> chained(Dual<Scalar> x, Scalar value, S
   return {value, derivative * x.slope};
 }
 
-/// `number`, or zero where `factor` is, whatever infinities went into it. A branch would keep a loop from vectorising.
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar unless_zero(Scalar factor, Scalar number) {
-  using Bits = std::conditional_t<sizeof(Scalar) == 4, std::int32_t, std::int64_t>;
-  return Kokkos::Experimental::bit_cast_builtin<Scalar>(Kokkos::Experimental::bit_cast_builtin<Bits>(number) &
-                                                        -Bits(factor != 0));
-}
-template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> unless_zero(Scalar factor, Dual<Scalar> number) {
-  return {unless_zero(factor, number.value), unless_zero(factor, number.slope)};
+KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> zero_if(bool condition, Dual<Scalar> number) {
+  return {zero_if(condition, number.value), zero_if(condition, number.slope)};
 }
 
 /// An array that keeps the slopes apart from the values, so that loops over it vectorise.
@@ -95,6 +89,12 @@ template <class Number>
 KOKKOS_FORCEINLINE_FUNCTION Number root(Number x) {
   const auto value = Kokkos::sqrt(value_of(x));
   return chained(x, value, 1 / (2 * value));
+}
+
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> exponential(Dual<Scalar> x) {
+  const Scalar value = exponential(x.value);
+  return chained(x, value, value);
 }
 
 template <class Number, class Scalar>

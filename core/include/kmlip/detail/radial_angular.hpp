@@ -35,9 +35,9 @@ struct GeometryKernel : PairGeometry<Scalar> {
       return chained(exponent(pair), value, value);
     }
     KOKKOS_FORCEINLINE_FUNCTION Scalar sensitivity(const Radial& pair) const {
-      // exp(-40) is far below the rounding of any sum, and smaller values breed denormals, which stall a CPU.
+      // A smaller value is below the rounding of any sum, and its products would be denormal.
       const Scalar power = value_of(exponent(pair));
-      return pair.beyond || power < -40 ? Scalar(0) : Kokkos::exp(power) * value_of(pair.envelope);
+      return zero_if(pair.beyond, zero_if(power < -40, exponential(power) * value_of(pair.envelope)));
     }
     /// The derivative of the sensitivity by the length.
     KOKKOS_FORCEINLINE_FUNCTION Number slope(const Radial& pair, Scalar sensitivity) const {
@@ -147,7 +147,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
       peaks.each([&](int k) {
         if constexpr (Kernel::is_dual) {
           const Scalar known = this->known_sensitivities[start + k];
-          row[k] = result_of(unless_zero(known, peaks[k].gaussian(radial, known) * radial.envelope));
+          row[k] = result_of(zero_if(known == 0, peaks[k].gaussian(radial, known) * radial.envelope));
         } else {
           row[k] = peaks[k].sensitivity(radial);
         }
@@ -189,7 +189,7 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
         Numbers<Number, Tile::columns> terms;
         peaks.each([&](int k) {
           const Scalar known = this->known_sensitivities[start + k];
-          terms.set(k, unless_zero(known, peaks[k].slope(radial, known) * this->sensitivities.gradient[start + k]));
+          terms.set(k, zero_if(known == 0, peaks[k].slope(radial, known) * this->sensitivities.gradient[start + k]));
         });
         Number sum = by_length[p];
         peaks.each([&](int k) { sum += terms[k]; });
@@ -244,8 +244,8 @@ struct GeometryParameterGradients : GeometryKernel<Scalar, Number> {
         const Scalar known = this->known_sensitivities[start + k];
         const Number sensitivity = chained(peak.gaussian(radial, known) * radial.envelope, known, Scalar(1));
         const Number common = sensitivity * peak.sigma * peak.offset(radial) * -this->sensitivities.gradient[start + k];
-        by_mu[k] += result_of(unless_zero(known, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
-        by_sigma[k] += result_of(unless_zero(known, common * peak.offset(radial)));
+        by_mu[k] += result_of(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
+        by_sigma[k] += result_of(zero_if(known == 0, common * peak.offset(radial)));
       });
     }
     peaks.each([&](int k) {

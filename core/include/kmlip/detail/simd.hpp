@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <kmlip/detail/integers.hpp>
 #include <type_traits>
 #include <utility>
@@ -32,6 +31,8 @@ struct Simd {
   // NOLINTBEGIN(modernize-use-using): GCC drops the attribute from a dependent alias.
   typedef Scalar Vector __attribute__((vector_size(Lanes * sizeof(Scalar))));
   typedef Bits Mask __attribute__((vector_size(Lanes * sizeof(Scalar))));
+  // Unlike memcpy, which GCC routes through the stack, an access through this type goes straight to a register.
+  typedef Scalar Unaligned __attribute__((vector_size(Lanes * sizeof(Scalar)), aligned(sizeof(Scalar)), may_alias));
   // NOLINTEND(modernize-use-using)
 
   static constexpr int tile_rows = 4;
@@ -45,13 +46,8 @@ struct Simd {
     for (int lane = 0; lane < Lanes; ++lane) last_lanes[lane] = lane >= n_vectors * Lanes - width ? -1 : 0;
   }
 
-  static Vector load(const Scalar* source) {
-    Vector vector;
-    std::memcpy(&vector, source, sizeof vector);
-    return vector;
-  }
-
-  static void store(Scalar* target, Vector vector) { std::memcpy(target, &vector, sizeof vector); }
+  static Vector load(const Scalar* source) { return *reinterpret_cast<const Unaligned*>(source); }
+  static void store(Scalar* target, Vector vector) { *reinterpret_cast<Unaligned*>(target) = vector; }
 
   static Mask lane_numbers() { return numbered(std::make_integer_sequence<int, Lanes>{}); }
 
@@ -146,12 +142,13 @@ struct Simd {
 #endif
   }
 
-  template <int Odd, int... Lane>
-  static Vector every_other(Vector low, Vector high, std::integer_sequence<int, Lane...> /*lanes*/) {
+  /// Lane k of `high` where k has the bit Step, and else of `low`.
+  template <int Step, int... Lane>
+  static Vector blended(Vector low, Vector high, std::integer_sequence<int, Lane...> /*lanes*/) {
 #if defined(__clang__)
-    return __builtin_shufflevector(low, high, (2 * Lane + Odd)...);
+    return __builtin_shufflevector(low, high, (Lane + ((Lane & Step) != 0 ? Lanes : 0))...);
 #else
-    return __builtin_shuffle(low, high, Mask{(2 * Lane + Odd)...});
+    return __builtin_shuffle(low, high, Mask{(Lane + ((Lane & Step) != 0 ? Lanes : 0))...});
 #endif
   }
 
@@ -164,7 +161,8 @@ struct Simd {
       const Vector low = lane_sums<Count / 2>(vectors);
       const Vector high = lane_sums<Count / 2>(vectors + Count / 2);
       constexpr std::make_integer_sequence<int, Lanes> lanes{};
-      return every_other<0>(low, high, lanes) + every_other<1>(low, high, lanes);
+      const auto crossed = (Mask)blended<Count / 2>(high, low, lanes);
+      return blended<Count / 2>(low, high, lanes) + (Vector)swapped<Count / 2>(crossed, lanes);
     }
   }
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/simd.hpp>
 #include <kmlip/detail/sum_problem.hpp>

@@ -1,0 +1,108 @@
+// exp and log to within a few roundings. On a host they have no call and no branch, so loops over them vectorise.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <cstdint>
+#include <type_traits>
+
+namespace kmlip::detail {
+
+template <class Scalar>
+struct Binary {
+  static constexpr bool is_single = sizeof(Scalar) == 4;
+  static constexpr int fraction_bits = is_single ? 23 : 52;
+  static constexpr int bias = is_single ? 127 : 1023;
+  using Bits = std::conditional_t<is_single, std::uint32_t, std::uint64_t>;
+  static constexpr Bits unit = Bits{1} << fraction_bits;
+
+  KOKKOS_FORCEINLINE_FUNCTION static Bits bits(Scalar x) { return Kokkos::Experimental::bit_cast_builtin<Bits>(x); }
+  KOKKOS_FORCEINLINE_FUNCTION static Scalar number(Bits x) { return Kokkos::Experimental::bit_cast_builtin<Scalar>(x); }
+};
+
+/// `x`, or zero where `condition` holds, whatever infinities went into it.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar zero_if(bool condition, Scalar x) {
+  using Form = Binary<Scalar>;
+  return Form::number(Form::bits(x) & (typename Form::Bits(condition) - 1));
+}
+
+/// The sum of Series::coefficient(k) x^(k - First), for k from First to Last.
+template <class Series, int Last, int First = 0, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar polynomial(Scalar x) {
+  constexpr auto coefficient = Scalar(Series::template coefficient<First>);
+  if constexpr (First == Last) {
+    return coefficient;
+  } else {
+    return coefficient + x * polynomial<Series, Last, First + 1>(x);
+  }
+}
+
+template <int K>
+inline constexpr double factorial = K * factorial<K - 1>;
+template <>
+inline constexpr double factorial<0> = 1;
+
+struct ExpSeries {
+  template <int K>
+  static constexpr double coefficient = 1 / factorial<K>;
+};
+
+/// Of 2 atanh(z) / z, in z^2.
+struct AtanhSeries {
+  template <int K>
+  static constexpr double coefficient = 2.0 / (2 * K + 1);
+};
+
+/// Of cos(x), or of sin(x) / x, in x^2.
+template <int Odd>
+struct CircularSeries {
+  template <int K>
+  static constexpr double coefficient = (K % 2 == 0 ? 1 : -1) / factorial<2 * K + Odd>;
+};
+
+/// These two are for |x| up to pi / 2.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar near_sine(Scalar x) {
+  return x * polynomial<CircularSeries<1>, Binary<Scalar>::is_single ? 6 : 10>(x * x);
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar near_cosine(Scalar x) {
+  return polynomial<CircularSeries<0>, Binary<Scalar>::is_single ? 6 : 11>(x * x);
+}
+
+/// For x below 80. A host gives zero far below the rounding of any sum, since denormals stall a CPU.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar exponential(Scalar x) {
+  KOKKOS_IF_ON_DEVICE((return Kokkos::exp(x);))
+  KOKKOS_IF_ON_HOST(({
+    using Form = Binary<Scalar>;
+    constexpr double short_ln2 = 0.693145751953125;  // Its multiples are exact.
+    constexpr double rest_of_ln2 = 1.42860682030941723212e-6;
+    constexpr auto rounder = Scalar(1.5 * Form::unit + Form::bias);  // Leaves a biased exponent in the last bits.
+    const bool vanishes = x < Scalar(Form::is_single ? -40 : -80);
+    x = zero_if(vanishes, x);
+    const Scalar rounded = x * Scalar(Kokkos::numbers::log2e) + rounder;
+    const Scalar power = rounded - rounder;
+    const Scalar rest = x - power * Scalar(short_ln2) - power * Scalar(rest_of_ln2);
+    const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
+    return zero_if(vanishes, scale) * polynomial<ExpSeries, Form::is_single ? 7 : 13>(rest);
+  }))
+}
+
+/// For a positive and normal x.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar logarithm(Scalar x) {
+  KOKKOS_IF_ON_DEVICE((return Kokkos::log(x);))
+  KOKKOS_IF_ON_HOST(({
+    using Form = Binary<Scalar>;
+    const auto lowest = Form::bits(Scalar(Kokkos::numbers::sqrt2 / 2));
+    const auto moved = Form::bits(x) + (Form::bits(1) - lowest);
+    const Scalar fraction = Form::number((moved & (Form::unit - 1)) + lowest);
+    const Scalar power =
+        Form::number(moved >> Form::fraction_bits | Form::bits(Scalar(Form::unit))) - Scalar(Form::unit + Form::bias);
+    const Scalar z = (fraction - 1) / (fraction + 1);
+    return power * Scalar(Kokkos::numbers::ln2) + z * polynomial<AtanhSeries, Form::is_single ? 4 : 10>(z * z);
+  }))
+}
+
+}  // namespace kmlip::detail
