@@ -19,6 +19,20 @@ struct PairOffsets {
   std::int64_t features[simd_pass_pairs];
 };
 
+/// A tile walks across several rows at once, which the hardware's prefetcher does not follow.
+template <class Scalar>
+void prefetch(const Scalar* start, std::int64_t count) {
+  for (std::int64_t k = 0; k < count; k += 64 / sizeof(Scalar)) __builtin_prefetch(start + k);
+}
+
+/// Of the rows of env that follow a tile's.
+template <class Scalar>
+void prefetch_next_tile(const SumProblem<Scalar>& problem, const Scalar* env, int receiver, int first, int n_rows) {
+  const std::int64_t start = problem.env_offset(receiver, first + n_rows);
+  const std::int64_t left = problem.env_offset(problem.receivers.n_segments, 0) - start;
+  prefetch(env + start, smaller(problem.features_offset(n_rows), left));
+}
+
 /// A team's segments, chosen so that all teams have about as many items plus segments.
 template <class Team>
 Slots share_of(const Team& team, const Groups& groups) {
@@ -43,6 +57,8 @@ void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots sender
       const int sender = problem.senders.id(pair);
       offsets.sense[count] = problem.sense_offset(pair);
       offsets.features[count] = problem.features_offset(sender);
+      if (problem.senders.ids == nullptr && problem.features != nullptr)
+        prefetch(problem.features + offsets.features[count], problem.n_features);
       count += sender >= senders.begin && sender < senders.end ? 1 : 0;
     }
     multiply(count, is_first);
@@ -68,6 +84,7 @@ struct EnvsumSimd {
       for_each_pass(problem, receiver, {0, problem.senders.n_segments}, offsets, [&](int count, bool is_first) {
         for (int first = 0; first < problem.n_sensitivities; first += Rows::tile_rows) {
           const int n_rows = smaller(Rows::tile_rows, problem.n_sensitivities - first);
+          if (is_first) prefetch_next_tile(problem, problem.output, receiver, first, n_rows);
           const Scalar* columns[Rows::tile_rows];
           for (int r = 0; r < Rows::tile_rows; ++r) columns[r] = problem.sense + first + smaller(r, n_rows - 1);
           const auto factor = [&](int r, int k) { return columns[r][offsets.sense[k]]; };
@@ -115,6 +132,7 @@ struct SensesumSimd {
 
   void multiply(const Simd<Scalar, Lanes>& simd, int receiver, int first, const PairOffsets& offsets, int count) const {
     const int n_rows = smaller(tile_rows, problem.n_sensitivities - first);
+    prefetch_next_tile(problem, problem.env, receiver, first, n_rows);
     const Scalar* env[tile_rows];
     for (int r = 0; r < tile_rows; ++r)
       env[r] = problem.env + problem.env_offset(receiver, first + smaller(r, n_rows - 1));
