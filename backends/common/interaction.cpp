@@ -11,14 +11,8 @@ template <class Scalar>
 struct Typed {
   const PointwiseCall& call;
 
-  Input<Scalar> input(int k) const {
-    const Input<void>& given = call.inputs[k];
-    return {static_cast<const Scalar*>(given.value), static_cast<const Scalar*>(given.tangent),
-            static_cast<Scalar*>(given.gradient)};
-  }
-  Output<Scalar> output(int k) const {
-    return {static_cast<Scalar*>(call.outputs[k].value), static_cast<const Scalar*>(call.outputs[k].gradient)};
-  }
+  Input<Scalar> input(int k) const { return typed<Scalar>(call.inputs[k]); }
+  Output<Scalar> output(int k) const { return typed<Scalar>(call.outputs[k]); }
 
   PairGeometry<Scalar> geometry() const {
     return {input(0),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
+#include <kmlip/derivatives.hpp>
 #include <kmlip/views.hpp>
 #include <type_traits>
 
@@ -32,6 +33,17 @@ Segments<Space> wrap(const SegmentsData& data) {
 template <class Space>
 Pairs<Space> wrap(const PairsData& data) {
   return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
+}
+
+template <class Scalar>
+Input<Scalar> typed(const Input<void>& input) {
+  return {static_cast<const Scalar*>(input.value), static_cast<const Scalar*>(input.tangent),
+          static_cast<Scalar*>(input.gradient)};
+}
+
+template <class Scalar>
+Output<Scalar> typed(const Output<void>& output) {
+  return {static_cast<Scalar*>(output.value), static_cast<const Scalar*>(output.gradient)};
 }
 
 /// Calls action(zero) with a zero of the scalar type.

@@ -11,8 +11,10 @@ struct Schedule : DefaultSchedule {
   static constexpr int sensesum_resident = 4;
   static constexpr int featsum_resident = 3;
   static constexpr int count_resident = 3;
+  static constexpr int aev_thread_limit = 32;
+  static constexpr int aev_resident = 32;
 
-  Schedule() { team_granule = 32; }
+  Schedule() { team_granule = aev_threads = 32; }
 
 #ifdef __CUDA_ARCH__
   template <class Type>

@@ -1,4 +1,4 @@
-add_library(kmlip_torch SHARED src/arguments.cpp src/backends.cpp src/interaction.cpp src/library.cpp
+add_library(kmlip_torch SHARED src/aev.cpp src/arguments.cpp src/backends.cpp src/interaction.cpp src/library.cpp
                                src/message_passing.cpp src/neighbors.cpp src/pair_vectors.cpp src/residual.cpp
                                src/search.cpp src/segments.cpp)
 add_library(kmlip::torch ALIAS kmlip_torch)

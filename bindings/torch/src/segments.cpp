@@ -75,6 +75,8 @@ at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10
   const int faults = status.item<std::int32_t>();
   if (faults == 0) return status.clone();
 
+  TORCH_CHECK_VALUE((faults & species_out_of_range) == 0,
+                    "species must be from 0 to n_species - 1, or -1 for padding; got another");
   raise_search_fault(faults, ids, counts);
   for (std::size_t k = 0; k < ids.size(); ++k) {
     const std::int64_t length = ids[k].size(0);

@@ -17,6 +17,8 @@ struct DefaultSchedule {
   static constexpr int count_resident = 2;
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
+  static constexpr int aev_thread_limit = 64;
+  static constexpr int aev_resident = 4;  ///< For float32 values; wider numbers get fewer.
   /// The pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 
@@ -34,6 +36,7 @@ struct DefaultSchedule {
   int sensesum_sensitivities = 64;
   int featsum_threads = 128;
   int featsum_packs = 32;
+  int aev_threads = 64;  ///< For one atom.
 
   /// Tells the compiler that a pointer leads to scratch, which it cannot see through Kokkos.
   template <class Type>

@@ -22,6 +22,7 @@ enum Fault : std::int32_t {
   position_too_far = 64,
   too_many_pairs = 128,
   capacity_exceeded = 256,
+  species_out_of_range = 512,
 };
 
 /// A position may lie this many cutoffs, or cells, from the origin. It keeps every shift within an int32.

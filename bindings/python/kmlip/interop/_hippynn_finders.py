@@ -9,7 +9,8 @@ from torch import Tensor
 
 from kmlip._neighbors import neighbor_list, pair_vectors
 from kmlip._pairs import Pairs
-from kmlip.interop._hippynn_swap import Swapped, cache
+from kmlip.interop._pairs_cache import cache
+from kmlip.interop._swap import Swapped
 
 Found = tuple[Tensor, ...]
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from kmlip._interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages
 from kmlip._residual import is_plain, residual
-from kmlip.interop._hippynn_swap import Swapped, cache
+from kmlip.interop._pairs_cache import cache
+from kmlip.interop._swap import Swapped
 
 _GAUSSIANS = (hiplayers.InverseSensitivityModule, hiplayers.GaussianSensitivityModule)
 

@@ -64,3 +64,6 @@ class PairsCache:
         if entry is None or entry.key != key:
             entry = self._entry = _Entry(key, Pairs(first, second, n_atoms), (_owner_of(first), _owner_of(second)))
         return entry.pairs
+
+
+cache = PairsCache()

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 import kmlip._message_passing as sums
 from kmlip._record import expect_type
-from kmlip.interop._hippynn_swap import Swapped, cache
+from kmlip.interop._pairs_cache import cache
+from kmlip.interop._swap import Swapped
 
 __all__ = ["accelerate", "enable"]
 

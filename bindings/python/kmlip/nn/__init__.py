@@ -1,8 +1,9 @@
 """Networks and layers built on the operators."""
 
+from kmlip.nn._aev import AEV
 from kmlip.nn._capture import CapturedStep
 from kmlip.nn._hipnn import Hipnn
 from kmlip.nn._interaction import HipnnInteraction
 from kmlip.nn._prediction import Prediction
 
-__all__ = ["CapturedStep", "Hipnn", "HipnnInteraction", "Prediction"]
+__all__ = ["AEV", "CapturedStep", "Hipnn", "HipnnInteraction", "Prediction"]

@@ -1,14 +1,10 @@
-"""What hippynn's accelerated modules share."""
+"""The base of the peers' modules that are accelerated in place."""
 
 import copy
 import copyreg
 from typing import Any, SupportsIndex
 
 from torch import nn
-
-from kmlip.interop._pairs_cache import PairsCache
-
-cache = PairsCache()
 
 
 class Swapped(nn.Module):

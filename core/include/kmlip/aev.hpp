@@ -1,0 +1,82 @@
+// ANI's atomic environment vectors, with their first and second derivatives. aev_arrays.hpp has the formulas.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/aev_arrays.hpp>
+#include <kmlip/detail/aev_gradients.hpp>
+#include <kmlip/detail/aev_values.hpp>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/simd.hpp>
+#include <kmlip/schedule.hpp>
+#include <kmlip/views.hpp>
+
+namespace kmlip {
+namespace detail {
+
+template <class Space, class Scalar, class Schedule>
+void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative derivative, const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  // A host's single thread takes a SIMD register of triples at a time.
+  constexpr int lanes = tiled ? 1 : simd_bytes / 4;
+  const int n_threads = tiled ? schedule.aev_threads : 1;
+  expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
+  launch_range("kmlip::aev::prepare", space, problem.form.n_sections, PrepareAev<Scalar>{problem});
+  with_number<Scalar>(derivative, [&](auto zero) {
+    using Number = decltype(zero);
+    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident * 4 / sizeof(Number)>;
+    if (derivative != Derivative::first && problem.features.value != nullptr) {
+      const AevValues<Scalar, Number, lanes, Schedule> kernel{{problem}, tiled ? n_threads : 64};
+      launch_teams<Bounds>("kmlip::aev::values", space, {problem.n_centers(), n_threads, kernel.scratch_bytes()},
+                           kernel);
+    }
+    if (derivative != Derivative::none && problem.geometry.gradient != nullptr) {
+      const AevGradients<Scalar, Number, lanes, Schedule> kernel{{problem}};
+      launch_teams<Bounds>("kmlip::aev::gradients", space, {problem.n_centers(), n_threads, kernel.scratch_bytes()},
+                           kernel);
+      const FinishAevGradients<Scalar> finish{problem};
+      launch_range("kmlip::aev::finish", space, finish.size(), finish);
+    }
+  });
+}
+
+}  // namespace detail
+
+template <class Scalar>
+std::int64_t aev_of_pairs_workspace(const Aev<Scalar>& arrays, std::int64_t n_pairs, bool half) {
+  return detail::bytes_of<detail::AevLayout<Scalar>>(arrays, half ? n_pairs : 0);
+}
+
+/// From the vectors of a list. A half list must be grouped by second too.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void aev_of_pairs(const Space& space, const Aev<Scalar>& arrays, const Pairs<Space>& pairs, bool half,
+                  Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  using namespace detail;
+  const PairGroups groups = groups_of(pairs, arrays.n_atoms, half);
+  const auto layout = lay_out<AevLayout<Scalar>>(workspace, arrays, half ? groups.receivers.n_items : 0);
+  const AevProblem<Scalar> problem = checked_problem(arrays, layout, groups, half, 0);
+  run_aev(space, problem, derivative, schedule);
+}
+
+template <class Scalar>
+std::int64_t aev_of_molecules_workspace(const Aev<Scalar>& arrays, std::int64_t molecule_size) {
+  return detail::bytes_of<detail::AevLayout<Scalar>>(arrays, arrays.n_atoms * molecule_size);
+}
+
+/// From the positions of molecules that are padded to one size. It needs no search, since it looks at every pair in
+/// a molecule, and so suits those of up to a hundred atoms or so.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void aev_of_molecules(const Space& space, const Aev<Scalar>& arrays, std::int64_t molecule_size, Derivative derivative,
+                      Workspace<Space> workspace, const Schedule& schedule = {}) {
+  using namespace detail;
+  expect_size("molecule_size", molecule_size);
+  if (arrays.n_atoms > 0 && (molecule_size == 0 || arrays.n_atoms % molecule_size != 0)) {
+    throw std::invalid_argument("kmlip: molecule_size must divide the number of atoms; got " +
+                                std::to_string(molecule_size) + " for " + std::to_string(arrays.n_atoms));
+  }
+  const auto layout = lay_out<AevLayout<Scalar>>(workspace, arrays, arrays.n_atoms * molecule_size);
+  const AevProblem<Scalar> problem = checked_problem(arrays, layout, {}, false, larger(int(molecule_size), 1));
+  run_aev(space, problem, derivative, schedule);
+}
+
+}  // namespace kmlip

@@ -1,0 +1,74 @@
+// The factors of the AEV's terms, for plain and dual numbers. None has a branch that a host could not vectorise.
+#pragma once
+
+#include <kmlip/aev_arrays.hpp>
+#include <kmlip/detail/dual.hpp>
+#include <kmlip/detail/pack.hpp>
+
+namespace kmlip::detail {
+
+/// Keeps the derivative of an angle finite where three atoms are in line.
+inline constexpr double cosine_scale = 0.95;
+inline constexpr double least_length_product = 1e-10;
+
+template <class Number>
+struct Sloped {
+  Number value, slope;
+};
+
+template <class Number>
+struct Length {
+  Number value, inverse;  // The inverse of 0 is 0, which gives coincident atoms TorchANI's finite gradients.
+
+  KOKKOS_FORCEINLINE_FUNCTION static Length of_square(Number square) {
+    const auto length = Kokkos::sqrt(value_of(square));
+    const auto inverse = zero_if(length == 0, 1 / length);
+    const Number value = chained(square, length, inverse / 2);
+    return {value, chained(value, inverse, -inverse * inverse)};
+  }
+};
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Sloped<Number> envelope_of(CutoffFunction function, Number length, Scalar inverse_cutoff) {
+  const Number x = length * inverse_cutoff;
+  if (value_of(x) >= 1) return {};
+  if (function == CutoffFunction::smooth) {
+    const Number inverse = reciprocal((x + Scalar(1)) * (-x + Scalar(1)));
+    const Number value = exponential(-inverse + Scalar(1));
+    return {value, value * inverse * inverse * x * (-2 * inverse_cutoff)};
+  }
+  const Number angle = (-x + Scalar(1)) * Scalar(Kokkos::numbers::pi / 2);
+  const Scalar sine = near_sine(value_of(angle));
+  const Scalar cosine = near_cosine(value_of(angle));
+  const Scalar rate = 2 * sine * cosine;
+  return {chained(angle, sine * sine, rate),
+          chained(angle, rate, 2 - 4 * sine * sine) * (-Scalar(Kokkos::numbers::pi / 2) * inverse_cutoff)};
+}
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number gaussian_of(Number offset, Scalar eta) {
+  return exponential(offset * offset * -eta);
+}
+
+template <class Number>
+KOKKOS_FORCEINLINE_FUNCTION Number sine_from(Number cosine) {
+  const decltype(value_of(cosine)) one = 1;
+  return root((cosine + one) * (-cosine + one));
+}
+
+/// (1 + cos(angle - section)) / 2, by way of the chord between the two, which rounds less near the peak. Never 0.
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number closeness_of(Number cosine, Number sine, Pack<Scalar, 2> section) {
+  const Number along = cosine + -section.lane[0];
+  const Number across = sine + -section.lane[1];
+  const Number closeness = (along * along + across * across) * Scalar(-0.25) + Scalar(1);
+  return chained(closeness, Kokkos::abs(value_of(closeness)) + Scalar(1e-18), Scalar(1));
+}
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar exponent) {
+  const Scalar value = exponential(exponent * logarithm(value_of(base)));
+  return chained(base, value, exponent * value / value_of(base));
+}
+
+}  // namespace kmlip::detail
