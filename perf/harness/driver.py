@@ -16,7 +16,7 @@ import kmlip
 from harness import measure
 from harness.results import Result, Run, Verdict, markdown_table
 
-_PEERS = ("hippynn", "numba", "triton", "vesin", "matscipy")
+_PEERS = ("hippynn", "numba", "triton", "vesin", "matscipy", "torchani")
 
 
 class Trial(NamedTuple):

@@ -1,0 +1,111 @@
+"""TorchANI's AEV computer and neighbour lists on kmlip's kernels. TorchScript compiles their plain forms instead."""
+
+import math
+import warnings
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torchani import aev, cutoffs, neighbors
+from torchani.neighbors import Neighbors
+
+from kmlip._aev import Terms, aev_of_pairs, aev_of_systems, checked
+from kmlip._neighbors import neighbor_list, pair_vectors
+from kmlip._pairs import Pairs
+from kmlip._residual import is_plain
+from kmlip.interop._swap import Swapped
+
+
+def _is_smooth(function: Any) -> bool:
+    return is_plain(function, cutoffs.CutoffSmooth) and (function.order, function.eps) == (2, 1e-10)
+
+
+def obstacles_of(module: Any) -> list[str]:
+    """The terms of an AEV computer that the kernels do not have."""
+    if not isinstance(module, aev.AEVComputer):
+        return []
+    found = []
+    for name, term, kind in (("radial", module.radial, aev.ANIRadial), ("angular", module.angular, aev.ANIAngular)):
+        function = term.cutoff_fn
+        if not is_plain(term, kind):
+            found.append(f"{name} ({'hooked ' * (type(term) is kind)}{type(term).__name__})")
+        elif term._parameters or any(buffer.requires_grad for buffer in term._buffers.values()):
+            found.append(f"{name} (trainable constants)")
+        elif not (is_plain(function, cutoffs.CutoffCosine) or _is_smooth(function)):
+            found.append(f"{name}.cutoff_fn ({function})")
+    if not found and type(module.radial.cutoff_fn) is not type(module.angular.cutoff_fn):
+        found.append("angular.cutoff_fn (not that of the radial term)")
+    return found
+
+
+def _terms_of(computer: Any) -> Terms | None:
+    if obstacles := obstacles_of(computer):
+        warnings.warn(f"kmlip leaves this AEV to TorchANI, since it now has {', '.join(obstacles)}", stacklevel=2)
+        return None
+    radial, angular = computer.radial, computer.angular
+    constants = (radial.eta, radial.shifts, angular.eta, angular.zeta, angular.shifts, angular.sections)
+    return Terms(*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn))
+
+
+def _expect_both_or_neither(cell: Tensor | None, pbc: Tensor | None) -> None:
+    if (cell is None) != (pbc is None):
+        raise ValueError("cell and pbc must be given together; got only one of them")
+
+
+class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
+    _plain_forward = aev.AEVComputer.forward
+    _plain_from_neighbors = aev.AEVComputer.compute_from_neighbors
+
+    def forward(
+        self, elem_idxs: Tensor, coords: Tensor | None = None, cell: Tensor | None = None, pbc: Tensor | None = None
+    ) -> Tensor:
+        if torch.jit.is_scripting():
+            warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
+            return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
+        else:  # noqa: RET505: TorchScript skips only a branch.
+            terms = _terms_of(self)
+            if terms is None or coords is None or isinstance(elem_idxs, tuple):
+                return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
+            _expect_both_or_neither(cell, pbc)
+            return aev_of_systems(terms, elem_idxs, coords, cell, pbc).features
+
+    def compute_from_neighbors(self, elem_idxs: Tensor, coords: Tensor, neighbors: Neighbors) -> Tensor:
+        if torch.jit.is_scripting():
+            warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
+            return self._plain_from_neighbors(elem_idxs, coords, neighbors)  # type: ignore[no-any-return]
+        else:  # noqa: RET505
+            terms = _terms_of(self)
+            if terms is None:
+                return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
+            first, second = neighbors.indices
+            pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
+            # Its vectors are minus ours, which changes no length and no angle.
+            computed = aev_of_pairs(terms, elem_idxs, neighbors.diff_vectors, pairs)
+            return checked(computed, terms, elem_idxs, coords).features
+
+
+class _Search(Swapped):
+    def forward(
+        self, cutoff: float, species: Tensor, coords: Tensor, cell: Tensor | None = None, pbc: Tensor | None = None
+    ) -> Neighbors:
+        if torch.jit.is_scripting():
+            return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
+        else:  # noqa: RET505
+            if cutoff == math.inf:  # Every pair is wanted, so there is nothing to search for.
+                return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
+            _expect_both_or_neither(cell, pbc)
+            pairs = neighbor_list(coords, cutoff, cell, pbc, half=True, mask=species != -1)
+            vectors = -pair_vectors(coords, pairs, cell)
+            return Neighbors(torch.stack([pairs.first, pairs.second]), vectors.norm(dim=1), vectors)
+
+
+_LISTS = ("AllPairs", "CellList", "FastCellList", "AdaptiveList", "FastAdaptiveList", "VerletCellList")
+
+BASES = (aev.AEVComputer, neighbors.Neighborlist)
+SWAPS: dict[type, type] = {
+    aev.AEVComputer: AEVComputer,
+    **{
+        kind: type(kind.__name__, (_Search, kind), {"_plain_forward": kind.forward, "__module__": __name__})
+        for kind in (getattr(neighbors, name) for name in _LISTS)
+    },
+}

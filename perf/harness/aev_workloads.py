@@ -1,0 +1,167 @@
+"""The inputs of the AEV benchmark, its three passes, and their check."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import ase.io
+import numpy as np
+import torch
+import torchani
+from torch import Tensor, nn
+
+import kmlip
+
+SYMBOLS = ("H", "C", "N", "O", "S", "F", "Cl")
+CUTOFF, ANGULAR_CUTOFF = 5.1, 3.5
+FILES = {
+    **{f"conformers-{size}": f"conformers/{size}.xyz" for size in (13, 28, 50)},
+    "one-molecule": "conformers/50.xyz",
+    "1C17": "structures/1C17.pdb",
+    "water-box": "water.xyz",
+}
+_CHECKED_MOLECULES = 4
+_CHECKED_RADIUS = 2.0
+_TOLERANCE = 1e-3
+
+
+class Molecules(NamedTuple):
+    species: Tensor
+    positions: Tensor
+    box: tuple[Tensor, ...]  # Empty, or the cell and pbc.
+
+    @property
+    def is_large(self) -> bool:
+        return self.species.shape[1] > 1000
+
+    def counts(self) -> tuple[int, int]:
+        """Of the pairs, both ways, and of the triples."""
+        pairs, arms = (kmlip.neighbor_list(self.positions, reach, *self.box) for reach in (CUTOFF, ANGULAR_CUTOFF))
+        sizes = arms.by_first.offsets.diff().long()
+        return len(pairs.first), int((sizes * (sizes - 1)).sum()) // 2
+
+
+@functools.cache
+def molecules_for(name: str, data: Path, device: torch.device) -> Molecules:
+    """A CPU gets a smaller box."""
+    frames = list(ase.io.iread(data / FILES[name], slice(None if name.startswith("conformers") else 1)))
+    box: tuple[Tensor, ...] = ()
+    if name == "water-box":
+        frames = [frames[0].repeat(8 if device.type == "cuda" else 2)]
+        box = (torch.tensor(frames[0].cell[:], device=device).float(), torch.ones(3, dtype=torch.bool, device=device))
+    species = torch.tensor([[SYMBOLS.index(symbol) for symbol in atoms.get_chemical_symbols()] for atoms in frames])
+    positions = torch.tensor(np.stack([atoms.positions for atoms in frames]), dtype=torch.float32)
+    return Molecules(species.to(device), positions.to(device), box)
+
+
+class Passes:
+    """The double backward is the term that force training needs."""
+
+    def __init__(self, computer: nn.Module, work: Molecules, incoming: tuple[Tensor, Tensor] | None = None) -> None:
+        self._computer, self._work = computer, work
+        self._positions = work.positions.clone().requires_grad_()
+        self.features = self.forward()
+        by_features, self._tangent = incoming or (torch.randn_like(self.features), torch.randn_like(work.positions))
+        self._by_features = by_features.requires_grad_()
+        (self._gradient,) = torch.autograd.grad(self.features, self._positions, self._by_features, create_graph=True)
+
+    def forward(self, **options: int) -> Tensor:
+        features: Tensor = self._computer(self._work.species, self._positions, *self._work.box, **options)
+        return features
+
+    def backward(self) -> Tensor:
+        return torch.autograd.grad(self.features, self._positions, self._by_features, retain_graph=True)[0]
+
+    def double_backward(self) -> Tensor:
+        return torch.autograd.grad(self._gradient, self._by_features, self._tangent, retain_graph=True)[0]
+
+    def forward_and_backward(self) -> Tensor:
+        return torch.autograd.grad(self.forward(), self._positions, self._by_features)[0]
+
+    def all_three(self) -> Tensor:
+        (gradient,) = torch.autograd.grad(self.forward(), self._positions, self._by_features, create_graph=True)
+        return torch.autograd.grad(gradient, self._by_features, self._tangent)[0]
+
+    def captured(self, max_pairs: int) -> Callable[[], Tensor]:
+        """kmlip's forward and backward, as a graph."""
+
+        def both() -> Tensor:
+            positions = self._work.positions.detach().requires_grad_()
+            features = self._computer(self._work.species, positions, *self._work.box, max_pairs=max_pairs)
+            return torch.autograd.grad(features, positions, self._by_features)[0]
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            gradient = both()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return gradient
+
+        return replay
+
+    def error_of(self, call: Callable[[], Tensor], like: str) -> float:
+        """On a part of the input, against the pass `like` of TorchANI's plain torch in float64."""
+        reference, part, core = self._reference
+        expected = getattr(reference, like)().detach()[:, core]
+        error = float((call().detach()[part][:, core] - expected).norm() / expected.norm())
+        if not error < _TOLERANCE:
+            raise RuntimeError(f"the {like} pass is wrong: its relative error is {error}")
+        return error
+
+    @functools.cached_property
+    def _reference(self) -> tuple["Passes", tuple[slice, Tensor], Tensor]:
+        """Of a large system it takes a ball, whose core is two cutoffs away from all that is left out."""
+        species, positions, box = self._work
+        offsets = positions.double() - positions[:, species.shape[1] // 2, None]
+        if box:
+            offsets -= (offsets @ box[0].double().inverse()).round() @ box[0].double()
+        distances = offsets[0].norm(dim=1) * self._work.is_large
+        part = (slice(_CHECKED_MOLECULES), distances < _CHECKED_RADIUS + 2 * CUTOFF)
+        computer = torchani.AEVComputer.like_2x().to(positions.device, torch.float64)
+        incoming = (self._by_features.detach()[part].double(), self._tangent[part].double())
+        reference = Passes(computer, Molecules(species[part], offsets[part], ()), incoming)
+        return reference, part, distances[part[1]] < _CHECKED_RADIUS
+
+
+class Training:
+    """A step of TorchANI's own networks on energies and forces."""
+
+    def __init__(self, work: Molecules, strategy: str, accelerated: bool) -> None:
+        self._work, self._model = work, self._new_model(work, strategy)
+        if accelerated:
+            kmlip.interop.torchani.accelerate(self._model)
+        self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-5, fused=True)
+
+    def step(self) -> None:
+        energies, gradient = self._predict(self._model, self._work.species, self._work.positions)
+        self._optimizer.zero_grad()
+        (energies.square().mean() + gradient.square().mean()).backward(inputs=list(self._model.parameters()))
+        self._optimizer.step()
+
+    def error(self) -> float:
+        """That of the forces on a few molecules, against plain torch in float64."""
+        reference = self._new_model(self._work, "pyaev").double()
+        reference.load_state_dict(self._model.state_dict())
+        species, positions = self._work.species[:_CHECKED_MOLECULES], self._work.positions[:_CHECKED_MOLECULES]
+        expected = self._predict(reference, species, positions.double())[1].detach()
+        error = float((self._predict(self._model, species, positions)[1].detach() - expected).norm() / expected.norm())
+        if not error < _TOLERANCE:
+            raise RuntimeError(f"the forces are wrong: their relative error is {error}")
+        return error
+
+    @staticmethod
+    def _new_model(work: Molecules, strategy: str) -> nn.Module:
+        torch.manual_seed(0)
+        like_2x = {"radial_start": 0.8, "angular_start": 0.8, "radial_cutoff": CUTOFF, "cutoff_fn": "cosine"}
+        model: nn.Module = torchani.arch.simple_ani(
+            SYMBOLS, "", **like_2x, repulsion=False, self_energies="zero", strategy=strategy, periodic_table_index=False
+        )
+        return model.to(work.positions.device)
+
+    @staticmethod
+    def _predict(model: nn.Module, species: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        positions = positions.detach().requires_grad_()
+        energies = model((species, positions)).energies
+        return energies, torch.autograd.grad(energies.sum(), positions, create_graph=True)[0]
