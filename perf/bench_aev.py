@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 
 import torch
-import torchani
+from torchani import AEVComputer, csrc
 
 import kmlip
 from harness import driver
@@ -25,7 +25,7 @@ def _peers(work: Molecules, options: argparse.Namespace) -> list[tuple[str, str]
         return []
     if options.device.type != "cuda":
         return [("pyaev", "cell_list" if work.is_large else "all_pairs")]
-    if not (torchani.csrc.CUAEV_IS_INSTALLED and torchani.csrc.CLIST_IS_INSTALLED):
+    if not (csrc.CUAEV_IS_INSTALLED and csrc.CLIST_IS_INSTALLED):
         raise SystemExit("error: cuAEV is not built. Run `ani build-extensions`, or pass --no-peers.")
     return [("cuaev-fused", "all_pairs")] * (not work.box) + [("cuaev-interface", "fast_cell_list")] * work.is_large
 
@@ -45,7 +45,7 @@ def _trials_of(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             yield trial("training step", side, 3)(training.step, training.error)
             continue
         torch.manual_seed(0)
-        computer = torchani.AEVComputer.like_2x(strategy=side, neighborlist=search) if search else kmlip.nn.AEV.ani2x()
+        computer = AEVComputer.like_2x(strategy=side, neighborlist=search) if search else kmlip.nn.AEV.ani2x()
         passes = Passes(computer.to(options.device), work)
         calls = {kernel: (1, getattr(passes, kernel.replace(" ", "_")), kernel.replace(" ", "_")) for kernel in PASSES}
         if options.device.type == "cuda":
