@@ -7,13 +7,13 @@ import argparse
 from collections.abc import Sequence
 
 import torch
-from ase.data import chemical_symbols
 from torch import Tensor
 
 import kmlip
 from common.frames import Batch, DataError, Frame, elements_of, fit_reference_energies
-from common.options import count, frames_of, number, output_folder, parser_for, positive, settings_of
-from common.training import Predict, Settings, plot_learning_curve, train
+from common.options import count, number, parser_for, positive
+from common.program import Recipe
+from common.training import Predict, Settings
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -58,35 +58,7 @@ def predictor_of(model: kmlip.nn.Hipnn) -> Predict:
     return predict
 
 
-def run(options: argparse.Namespace) -> None:
-    settings = settings_of(options)
-    train_frames, test_frames = frames_of(options)
-    model = make_model(options, train_frames, settings)
-    folder = output_folder(options, "hipnn")
-    references = zip(model.elements.tolist(), model.reference_energies.tolist(), strict=True)
-    print(f"{len(train_frames)} training and {len(test_frames)} test frames, on {settings.device}")
-    print("Reference energies:", ", ".join(f"{chemical_symbols[z]} {energy:.4f} eV" for z, energy in references))
-
-    reports = []
-    for report in train(predictor_of(model), list(model.parameters()), train_frames, test_frames, settings):
-        # At every report, so that an interrupted run leaves its model.
-        reports.append(report)
-        model.save(folder / "model.pt")
-    plot_learning_curve(reports, folder / "learning_curve.png")
-    errors = reports[-1].test
-    print(f"Test RMSE: energy {errors.energy_per_atom:.2f} meV/atom, force {errors.force:.1f} meV/Å")
-    print(f"Saved {folder / 'model.pt'} and {folder / 'learning_curve.png'}")
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = make_parser()
-    try:
-        run(parser.parse_args(arguments))
-    except DataError as error:
-        parser.exit(1, f"error: {error}\n")
-    except KeyboardInterrupt:
-        parser.exit(130, "interrupted\n")
-
+main = Recipe("hipnn", make_parser, make_model, predictor_of).main
 
 if __name__ == "__main__":
     main()

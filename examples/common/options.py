@@ -38,7 +38,7 @@ count = number(int, "a whole number above 0", lambda value: value > 0)
 positive = number(float, "positive and finite", lambda value: 0 < value < math.inf)
 
 
-def parser_for(description: str | None) -> argparse.ArgumentParser:
+def parser_for(description: str | None, *, capturable: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     share = number(float, "between 0 and 1", lambda value: 0 < value < 1)
     weight = number(float, "finite and not negative", lambda value: 0 <= value < math.inf)
@@ -63,7 +63,9 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     add("--seed", type=seed, default=0, help="default: %(default)s")
     add("--float64", action="store_true", help="train in double precision")
     add("--device", choices=["cpu", "cuda"], help="default: the GPU, where kmlip can use one")
-    add("--eager", action="store_true", help="on a GPU, do not capture the step in a graph")
+    if capturable:
+        add("--eager", action="store_true", help="on a GPU, do not capture the step in a graph")
+    parser.set_defaults(eager=not capturable)
     return parser
 
 
