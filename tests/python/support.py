@@ -27,6 +27,22 @@ def poisoned_memory():
         torch.use_deterministic_algorithms(False)
 
 
+@contextlib.contextmanager
+def thread_count(n_threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def launches_of(action, device):
+    before = torch.ops.kmlip._launch_count(device)
+    action()
+    return torch.ops.kmlip._launch_count(device) - before
+
+
 def assert_close(actual, expected, tolerance=None):
     """Relative to the largest expected value."""
     tolerance = tolerance or {torch.float32: 1e-5, torch.float64: 1e-13}[actual.dtype]
@@ -77,6 +93,21 @@ def assert_all_close(actual, expected):
 def assert_same_bits(actual, expected):
     for ours, theirs in zip(actual, expected, strict=True):
         assert torch.equal(ours, theirs)
+
+
+def with_derivatives(function, *inputs):
+    """The values, their gradients for seeded weights, and both kinds of second derivative along seeded tangents."""
+    generator = torch.Generator().manual_seed(1)
+
+    def like(tensor):
+        return torch.randn(tensor.shape, generator=generator).to(tensor)
+
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    values = function(*inputs)
+    weights = like(values).requires_grad_()
+    gradients = torch.autograd.grad(values, inputs, weights, create_graph=True)
+    second = torch.autograd.grad(gradients, [weights, *inputs], [like(tensor) for tensor in inputs])
+    return [tensor.detach() for tensor in (values, *gradients, *second)]
 
 
 def batch_of(structures, dtype=torch.float64, device="cpu"):

@@ -25,6 +25,7 @@ def _load() -> str:
 
 _TORCH_VERSION = _load()
 ops = torch.ops.kmlip
+torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
 
 
 class BuildInfo(TypedDict):

@@ -1,6 +1,7 @@
 """TorchANI's AEV computer and neighbour lists on kmlip's kernels. TorchScript compiles their plain forms instead."""
 
 import math
+import types
 import warnings
 from typing import Any, cast
 
@@ -52,9 +53,16 @@ def _expect_both_or_neither(cell: Tensor | None, pbc: Tensor | None) -> None:
         raise ValueError("cell and pbc must be given together; got only one of them")
 
 
+def _renamed(method: Any, name: str) -> Any:
+    """TorchScript knows a method by its own name, not by that of its attribute."""
+    twin = types.FunctionType(method.__code__, method.__globals__, name, method.__defaults__, method.__closure__)
+    twin.__annotations__ = method.__annotations__
+    return twin
+
+
 class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
-    _plain_forward = aev.AEVComputer.forward
-    _plain_from_neighbors = aev.AEVComputer.compute_from_neighbors
+    _plain_forward = _renamed(aev.AEVComputer.forward, "_plain_forward")
+    _plain_from_neighbors = _renamed(aev.AEVComputer.compute_from_neighbors, "_plain_from_neighbors")
 
     def forward(
         self, elem_idxs: Tensor, coords: Tensor | None = None, cell: Tensor | None = None, pbc: Tensor | None = None
@@ -99,13 +107,13 @@ class _Search(Swapped):
             return Neighbors(torch.stack([pairs.first, pairs.second]), vectors.norm(dim=1), vectors)
 
 
-_LISTS = ("AllPairs", "CellList", "FastCellList", "AdaptiveList", "FastAdaptiveList", "VerletCellList")
+def _accelerated(kind: Any) -> type:
+    members = {"_plain_forward": _renamed(kind.forward, "_plain_forward"), "__module__": __name__}
+    return type(kind.__name__, (_Search, kind), members)
+
+
+_NAMES = ("AllPairs", "CellList", "FastCellList", "AdaptiveList", "FastAdaptiveList", "VerletCellList")
+_LISTS = [getattr(neighbors, name) for name in _NAMES]
 
 BASES = (aev.AEVComputer, neighbors.Neighborlist)
-SWAPS: dict[type, type] = {
-    aev.AEVComputer: AEVComputer,
-    **{
-        kind: type(kind.__name__, (_Search, kind), {"_plain_forward": kind.forward, "__module__": __name__})
-        for kind in (getattr(neighbors, name) for name in _LISTS)
-    },
-}
+SWAPS: dict[type, type] = {aev.AEVComputer: AEVComputer, **{kind: _accelerated(kind) for kind in _LISTS}}

@@ -131,7 +131,8 @@ class AEV(nn.Module):
 
     def _noted(self, computed: Computed) -> Tensor:
         features, status, pairs = computed
-        if not torch.compiler.is_exporting():
+        # Under torch.compile, is_exporting() is always true in torch 2.11.
+        if not getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting()):
             padded = (pairs.first, pairs.count) if pairs is not None and "count" in pairs._tensors else ()
             self._last = (status, *padded)
         return features

@@ -1,0 +1,179 @@
+#include <array>
+#include <catch2/generators/catch_generators.hpp>
+#include <kmlip/aev.hpp>
+
+#include "derivatives.hpp"
+
+namespace kmlip::testing {
+namespace {
+
+/// Two molecules of one size in a small box, with some padding.
+struct Molecules {
+  static constexpr double radial_eta = 3, angular_eta = 2, zeta = 4.5;
+
+  AevForm form;
+  int size;
+  Values radial_shifts, angular_shifts, sections, positions;
+  Indices species;
+
+  Molecules(const AevForm& shape, int n_atoms) : form(shape), size(n_atoms) {
+    std::mt19937 random(n_atoms);
+    const auto spread = [&](int count) {
+      Values values = random_values<double>(random, count);
+      for (double& value : values) value = 1.5 * (value + 1);
+      return values;
+    };
+    radial_shifts = spread(form.n_radial_shifts);
+    angular_shifts = spread(form.n_angular_shifts);
+    sections = spread(form.n_sections);
+    positions = spread(2 * 3 * size);
+    species = random_indices(random, 2 * size, form.n_species);
+    for (int atom = 1; atom < 2 * size; atom += 9) species[atom] = -1;
+  }
+
+  std::array<double, 3> vector(std::int64_t from, std::int64_t to) const {
+    return {positions[3 * to] - positions[3 * from], positions[3 * to + 1] - positions[3 * from + 1],
+            positions[3 * to + 2] - positions[3 * from + 2]};
+  }
+
+  double envelope(double x) const {
+    if (x >= 1) return 0;
+    return form.cutoff_function == CutoffFunction::smooth ? std::exp(1 - 1 / (1 - x * x)) : std::cos(M_PI * x) / 2 + 0.5;
+  }
+
+  void add_triple(double* row, int i, int j, int k) const {
+    const auto u = vector(i, j);
+    const auto v = vector(i, k);
+    const double r = std::hypot(u[0], u[1], u[2]);
+    const double s = std::hypot(v[0], v[1], v[2]);
+    const double weight = 2 * envelope(r / form.angular_cutoff) * envelope(s / form.angular_cutoff);
+    if (weight == 0) return;
+    const double angle = std::acos(0.95 * std::inner_product(u.begin(), u.end(), v.begin(), 0.0) / (r * s));
+    const auto [low, high] = std::minmax(species[j], species[k]);
+    std::int64_t pair = high - low;
+    for (int earlier = 0; earlier < low; ++earlier) pair += form.n_species - earlier;
+    double* feature = row + form.n_radial() + pair * form.n_angular_shifts * form.n_sections;
+    for (const double shift : angular_shifts) {
+      for (const double section : sections) {
+        *feature++ += weight * std::exp(-angular_eta * std::pow((r + s) / 2 - shift, 2)) *
+                      std::pow((1 + std::cos(angle - section)) / 2, zeta);
+      }
+    }
+  }
+
+  Values plain_features() const {
+    Values features(species.size() * form.n_features());
+    for (int i = 0; i < 2 * size; ++i) {
+      double* row = &features[i * form.n_features()];
+      for (int j = i - i % size; j < i - i % size + size && species[i] >= 0; ++j) {
+        if (j == i || species[j] < 0) continue;
+        const auto u = vector(i, j);
+        const double r = std::hypot(u[0], u[1], u[2]);
+        for (int m = 0; m < form.n_radial_shifts; ++m) {
+          row[species[j] * form.n_radial_shifts + m] +=
+              std::exp(-radial_eta * std::pow(r - radial_shifts[m], 2)) * envelope(r / form.radial_cutoff) / 4;
+        }
+        for (int k = i - i % size; k < j; ++k) {
+          if (k != i && species[k] >= 0) add_triple(row, i, j, k);
+        }
+      }
+    }
+    return features;
+  }
+
+  /// Calls run(arrays), with the constants and species on the device.
+  template <class Scalar, class Run>
+  std::int32_t with_arrays(const Input<Scalar>& geometry, const Output<Scalar>& features, const Run& run) const {
+    const auto uploaded = [](const Values& values) { return upload(std::vector<Scalar>(values.begin(), values.end())); };
+    const auto singles = uploaded({radial_eta, angular_eta, zeta});
+    const std::array lists{uploaded(radial_shifts), uploaded(angular_shifts), uploaded(sections)};
+    const auto kinds = upload(species);
+    const auto status = poisoned<std::int32_t>(1);
+    run(Aev<Scalar>{form, singles.data(), lists[0].data(), singles.data() + 1, singles.data() + 2, lists[1].data(),
+                    lists[2].data(), kinds.data(), 2 * size, geometry, features, status.data()});
+    return download(status)[0];
+  }
+};
+
+template <class Configuration, class Scalar>
+std::int32_t run_on_positions(const Molecules& given, const Input<Scalar>& geometry, const Output<Scalar>& features,
+                              Derivative derivative) {
+  return given.with_arrays(geometry, features, [&](const Aev<Scalar>& arrays) {
+    const auto workspace = poisoned<std::byte>(aev_of_molecules_workspace(arrays, given.size));
+    const Space space = Configuration::space();
+    CHECK(checked_launch_count(space, [&] {
+            aev_of_molecules(space, arrays, given.size, derivative, workspace, Configuration::schedule());
+          }) <= 4);
+  });
+}
+
+// From a few neighbours to more than a tile holds of arms, and then of candidates.
+Molecules molecules_of(int index) {
+  const std::array<Molecules, 4> all{{{{3, 16, 8, 4, 3.0, 2.0, CutoffFunction::cosine}, 17},
+                                      {{2, 19, 5, 9, 2.5, 2.5, CutoffFunction::smooth}, 9},
+                                      {{2, 2, 1, 2, 3.5, 2.9, CutoffFunction::cosine}, 80},
+                                      {{3, 3, 2, 1, 4.0, 0.9, CutoffFunction::cosine}, 150}}};
+  return all.at(index);
+}
+
+TEMPLATE_TEST_CASE("The AEV of molecules follows its formulas", "", Tuned, Portable) {
+  const Molecules given = molecules_of(GENERATE(0, 1, 2, 3));
+  const Values expected = given.plain_features();
+  const Function aev({given.positions}, {int(expected.size())}, [&](const Call& call) {
+    CHECK(run_on_positions<TestType>(given, call.inputs[0], call.outputs[0], call.derivative) == 0);
+  });
+  CHECK(Function::mismatches(aev.at(0, Derivative::none).outputs[0], expected) == 0);
+  aev.check_derivatives();
+}
+
+TEMPLATE_TEST_CASE("The AEV of a full or half list is that of its molecules", "", Tuned, Portable) {
+  const Molecules given = molecules_of(GENERATE(0, 2));
+  const bool half = GENERATE(false, true);
+  const int n_atoms = 2 * given.size;
+  Indices first;
+  Indices second;
+  Values vectors;
+  for (int j = 0; j < n_atoms; ++j) {
+    for (int i = j - j % given.size; i < (half ? j : j - j % given.size + given.size); ++i) {
+      if (i == j) continue;
+      first.push_back(i);
+      second.push_back(j);
+      for (const double component : given.vector(i, j)) vectors.push_back(component);
+    }
+  }
+  const auto count = std::int64_t(first.size());
+  first.push_back(-1);
+  second.push_back(-1);
+  vectors.insert(vectors.end(), {1, 0, 0});
+  const GroupedPairs list(first, second, n_atoms, n_atoms, count);
+
+  const Values expected = given.plain_features();
+  const Function aev({vectors}, {int(expected.size())}, [&](const Call& call) {
+    given.with_arrays(call.inputs[0], call.outputs[0], [&](const Aev<double>& arrays) {
+      const auto workspace = poisoned<std::byte>(aev_of_pairs_workspace(arrays, count + 1, half));
+      const Space space = TestType::space();
+      aev_of_pairs(space, arrays, list.pairs(), half, call.derivative, workspace, TestType::schedule());
+      space.fence();
+    });
+  });
+  CHECK(Function::mismatches(aev.at(0, Derivative::none).outputs[0], expected) == 0);
+  aev.check_derivatives();
+}
+
+TEMPLATE_TEST_CASE("A species out of range spoils its own molecule alone", "", Tuned, Portable) {
+  Molecules given = molecules_of(0);
+  const Values expected = given.plain_features();
+  given.species[0] = given.form.n_species;
+  const auto positions = upload(given.positions);
+  const auto features = poisoned<double>(std::int64_t(expected.size()));
+  CHECK(run_on_positions<TestType, double>(given, {positions.data()}, {features.data()}, Derivative::none) ==
+        species_out_of_range);
+  const Values actual = download(features);
+  const auto half = std::ptrdiff_t(expected.size() / 2);
+  CHECK(std::isnan(actual[0]));
+  CHECK(std::isnan(actual[2 * given.form.n_features()]));
+  CHECK(Function::mismatches({actual.begin() + half, actual.end()}, {expected.begin() + half, expected.end()}) == 0);
+}
+
+}  // namespace
+}  // namespace kmlip::testing
