@@ -7,17 +7,9 @@
 namespace kmlip::backend {
 namespace {
 
-template <class Scalar>
-Aev<Scalar> arrays_of(const Aev<void>& given) {
-  const auto numbers = [](const void* data) { return static_cast<const Scalar*>(data); };
-  return {given.form,          numbers(given.radial_eta),     numbers(given.radial_shifts),  numbers(given.angular_eta),
-          numbers(given.zeta), numbers(given.angular_shifts), numbers(given.sections),       given.species,
-          given.n_atoms,       typed<Scalar>(given.geometry), typed<Scalar>(given.features), given.status};
-}
-
 std::int64_t workspace(const AevCall& call) {
   return with_scalar(call.precision, [&](auto zero) {
-    const auto arrays = arrays_of<decltype(zero)>(call.arrays);
+    const auto arrays = typed<decltype(zero)>(call.arrays);
     return call.pairs ? aev_of_pairs_workspace(arrays, call.pairs->by_first.n_items, call.half)
                       : aev_of_molecules_workspace(arrays, call.molecule_size);
   });
@@ -26,7 +18,7 @@ std::int64_t workspace(const AevCall& call) {
 void run(const Launch& launch, const AevCall& call) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
-    const auto arrays = arrays_of<decltype(zero)>(call.arrays);
+    const auto arrays = typed<decltype(zero)>(call.arrays);
     const auto bytes = wrap<Space>(call.workspace);
     if (call.pairs) {
       aev_of_pairs(space, arrays, wrap<Space>(*call.pairs), call.half, call.derivative, bytes, Schedule{});

@@ -35,15 +35,10 @@ Pairs<Space> wrap(const PairsData& data) {
   return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
 }
 
-template <class Scalar>
-Input<Scalar> typed(const Input<void>& input) {
-  return {static_cast<const Scalar*>(input.value), static_cast<const Scalar*>(input.tangent),
-          static_cast<Scalar*>(input.gradient)};
-}
-
-template <class Scalar>
-Output<Scalar> typed(const Output<void>& output) {
-  return {static_cast<Scalar*>(output.value), static_cast<const Scalar*>(output.gradient)};
+/// For structs that depend on their scalar only through pointers to it.
+template <class Scalar, template <class> class Arrays>
+Arrays<Scalar> typed(const Arrays<void>& arrays) {
+  return Kokkos::bit_cast<Arrays<Scalar>>(arrays);
 }
 
 /// Calls action(zero) with a zero of the scalar type.

@@ -1,6 +1,7 @@
 """Portable kernels for machine-learned interatomic potentials, as differentiable PyTorch operators."""
 
 from kmlip import interop, nn
+from kmlip._env_mat import EnvMat, env_mat, prod_force, prod_virial
 from kmlip._interaction import tensor_interaction
 from kmlip._library import build_info
 from kmlip._message_passing import envsum, featsum, sensesum
@@ -11,11 +12,13 @@ from kmlip._segments import Segments, gather_rows, segment_sum
 from kmlip._verlet import VerletList
 
 __all__ = [
+    "EnvMat",
     "NeighborTable",
     "Pairs",
     "Segments",
     "VerletList",
     "build_info",
+    "env_mat",
     "envsum",
     "featsum",
     "gather_rows",
@@ -24,6 +27,8 @@ __all__ = [
     "neighbor_list",
     "nn",
     "pair_vectors",
+    "prod_force",
+    "prod_virial",
     "segment_sum",
     "sensesum",
     "tensor_interaction",

@@ -1,4 +1,4 @@
-"""What Segments and Pairs share: they are tensors and plain values, which move, pickle and flatten alike."""
+"""What Segments, Pairs and EnvMat share: they are tensors and plain values, which move, pickle and flatten alike."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -12,7 +12,7 @@ _PICKLE_VERSION = 1
 
 def expect_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}; got {type(value).__name__}")
+        raise TypeError(f"{name} must be {'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}; got {type(value).__name__}")
 
 
 class Record:
@@ -52,7 +52,7 @@ class Record:
         return self.status.device
 
     def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
-        """The same indices on another device."""
+        """The same tensors on another device."""
         target = torch.device(device)
         moved = {name: tensor.to(target, non_blocking=non_blocking) for name, tensor in self._tensors.items()}
         return self._assemble({**moved}, self._facts)

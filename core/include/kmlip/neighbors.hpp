@@ -151,16 +151,14 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
   }
   expect_workspace(write_workspace, write_nearest_workspace(search.n_centers, k));
   const Selection table{search,
-                        output.indices.data(),
-                        output.shifts.data(),
-                        reinterpret_cast<double*>(write_workspace.data()),
-                        species.data(),
-                        species.size() > 0 ? output.species.data() : nullptr,
-                        output.vectors.data(),
+                        {output.indices.data(), output.shifts.data(), output.vectors.data(),
+                         species.size() > 0 ? output.species.data() : nullptr},
                         output.dropped.data(),
                         output.flags.data(),
-                        int(k),
-                        0};
+                        species.data(),
+                        reinterpret_cast<double*>(write_workspace.data()),
+                        output.shifts.data(),
+                        int(k)};
   select_nearest(space, table, options.only_if, schedule);
 }
 

@@ -159,13 +159,4 @@ struct AevKernel : AevProblem<Scalar> {
   }
 };
 
-/// Calls action(lane) for each lane. Unrolled, a host's loop would no longer be vectorised.
-template <int Lanes, class Action>
-KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
-#pragma GCC unroll 1
-#endif
-  for (int lane = 0; lane < Lanes; ++lane) action(lane);
-}
-
 }  // namespace kmlip::detail

@@ -13,6 +13,13 @@ struct alignas(16) Neighbor {
   int shift[3];
 };
 
+/// `shift` leads from the home cell to the image of `other`.
+KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_of(const Identity& center, Identity other, const int (&shift)[3]) {
+  Neighbor neighbor{other.index, {}};
+  for (int a = 0; a < 3; ++a) neighbor.shift[a] = center.wraps[a] - other.wraps[a] + shift[a];
+  return neighbor;
+}
+
 /// Every rounding is spelled out, so that (i, j, S) and (j, i, -S) agree exactly, in every kernel and backend.
 KOKKOS_FORCEINLINE_FUNCTION Vector3 exact_vector(const Atoms& atoms, const Grid& grid, int center,
                                                  const Neighbor& neighbor) {
@@ -45,10 +52,7 @@ struct Center {
   KOKKOS_FORCEINLINE_FUNCTION bool is_ghost() const { return identity.index >= search.n_centers; }
 
   KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor(const Run& run, int other_slot) const {
-    const Identity other = search.work.identities[other_slot];
-    Neighbor result{other.index, {}};
-    for (int a = 0; a < 3; ++a) result.shift[a] = identity.wraps[a] - other.wraps[a] + run.shift[a];
-    return result;
+    return neighbor_of(identity, search.work.identities[other_slot], run.shift);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool reaches(const Grid& grid, const Run& run, int other_slot) const {

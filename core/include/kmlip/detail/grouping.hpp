@@ -49,6 +49,11 @@ struct RadixPass {
   int shift;
 
   KOKKOS_FUNCTION int digit_of(std::int32_t key) const { return (key >> shift) & (n_digits - 1); }
+  KOKKOS_FUNCTION void place(int item, std::uint32_t slot) const {
+    const int source = order != nullptr ? order[item] : item;
+    sorted_keys[slot] = keys[item];
+    sorted_order[slot] = source;
+  }
   KOKKOS_FUNCTION int length(int tile) const { return smaller(radix_tile, n_items - tile * radix_tile); }
 };
 
@@ -87,13 +92,17 @@ struct PlaceByDigit : RadixPass {
     });
     team.team_barrier();
 
+    if (team.team_size() == 1) {
+      for (int k = 0; k < length(tile); ++k)
+        place(tile * radix_tile + k, next_slot[digit_of(keys[tile * radix_tile + k])]++);
+      return;
+    }
     const int my_word = rank / 32;
     const std::uint32_t my_bit = std::uint32_t{1} << (rank % 32);
     for (int round = 0; round < length(tile); round += team.team_size()) {
       const bool active = round + rank < length(tile);
       const int item = active ? tile * radix_tile + round + rank : 0;
-      const std::int32_t key = keys[item];
-      const int digit = digit_of(key);
+      const int digit = digit_of(keys[item]);
       std::uint32_t& my_mask = masks[my_word * n_digits + digit];
       if (active) add_in_team(team, my_mask, my_bit);
       team.team_barrier();
@@ -102,8 +111,7 @@ struct PlaceByDigit : RadixPass {
         for (int word = 0; word < my_word; ++word) {
           slot += Kokkos::Experimental::popcount_builtin(masks[word * n_digits + digit]);
         }
-        sorted_keys[slot] = key;
-        sorted_order[slot] = order != nullptr ? order[item] : item;
+        place(item, slot);
       }
       team.team_barrier();
       if (active) {

@@ -1,4 +1,4 @@
-// Selects the nearest neighbours with a heap, for rows of any length.
+// Selects the nearest neighbours with heaps, for the rows that are too long to rank.
 #pragma once
 
 #include <cstdint>
@@ -8,43 +8,43 @@
 
 namespace kmlip::detail {
 
-/// One thread keeps a heap in an atom's row, with the furthest on top.
+/// One thread keeps a heap in each block of an atom's row, with the furthest on top. It starts full of empty entries.
 struct RowHeaps : Selection {
-  /// Returns whether the atom's row is for the heap.
-  KOKKOS_FORCEINLINE_FUNCTION bool start(int atom) const {
-    if (n_neighbors(atom) > n_columns && summary->truncated == 0) publish(&summary->truncated, 1);
-    return n_neighbors(atom) > 0 && n_columns > 0 && !is_ranked(atom);
+  KOKKOS_FORCEINLINE_FUNCTION bool is_heaped(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
+
+  KOKKOS_FORCEINLINE_FUNCTION void start(int atom) const {
+    for (int column = 0; column < n_columns; ++column)
+      put(wide_product(atom, n_columns) + column, {Kokkos::Experimental::infinity<double>::value, {-1, {}}});
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, int& size, const Candidate& found) const {
-    const std::int64_t row = wide_product(atom, n_columns);
-    if (size < n_columns) {
-      rise(row, size++, found);
-    } else if (found < get(row)) {
-      sink(row, size, found);
+  KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, const Candidate& found) const {
+    const Slots columns = columns_of(block_of(found.neighbor.index));
+    const std::int64_t heap = wide_product(atom, n_columns) + columns.begin;
+    if (columns.size() > 0 && found < get(heap)) sink(heap, columns.size(), found);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void sort(int atom) const {
+    int n_dropped = n_neighbors(atom);
+    for (int block = 0; block < n_blocks; ++block) {
+      const std::int64_t heap = wide_product(atom, n_columns) + columns_of(block).begin;
+      for (int size = columns_of(block).size(); size-- > 0;) {
+        const Candidate top = get(heap);
+        sink(heap, size, get(heap + size));
+        put(heap + size, top);
+        n_dropped -= top.neighbor.index >= 0 ? 1 : 0;
+      }
     }
+    note_dropped(atom, n_dropped);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void sort(int atom, int size) const {
-    const std::int64_t row = wide_product(atom, n_columns);
-    while (--size > 0) {
-      const Candidate last = get(row + size);
-      put(row + size, get(row));
-      sink(row, size, last);
-    }
+  KOKKOS_FORCEINLINE_FUNCTION Candidate get(std::int64_t entry) const {
+    const std::int32_t* shift = heap_shifts + 3 * entry;
+    return {heap_squares[entry], {int(rows.indices[entry]), {shift[0], shift[1], shift[2]}}};
   }
-
-  KOKKOS_FORCEINLINE_FUNCTION Candidate get(std::int64_t entry) const { return {squares[entry], load(entry)}; }
   KOKKOS_FORCEINLINE_FUNCTION void put(std::int64_t entry, const Candidate& value) const {
-    squares[entry] = value.square;
-    store(entry, value.neighbor);
-  }
-
-  KOKKOS_FUNCTION void rise(std::int64_t row, int hole, const Candidate& value) const {
-    for (; hole > 0 && get(row + (hole - 1) / 2) < value; hole = (hole - 1) / 2) {
-      put(row + hole, get(row + (hole - 1) / 2));
-    }
-    put(row + hole, value);
+    heap_squares[entry] = value.square;
+    rows.indices[entry] = value.neighbor.index;
+    for (int a = 0; a < 3; ++a) heap_shifts[3 * entry + a] = value.neighbor.shift[a];
   }
 
   /// Replaces the top.
@@ -59,21 +59,20 @@ struct RowHeaps : Selection {
   }
 };
 
-/// For the long rows of a GPU.
 struct HeapHits : RowHeaps {
   KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
     if (final_fault() != 0 || slot >= n_slots()) return;
     const int atom = work.identities[slot].index;
-    if (!start(atom)) return;
-    int size = 0;
+    if (!is_heaped(atom)) return;
+    start(atom);
     for (int part = 0; part < n_parts; ++part) {
       const Hits hits(*this, int(slot), part);
       hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
         for_each_bit(
-            bits, [&](int k) { offer(atom, size, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
+            bits, [&](int k) { offer(atom, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
       });
     }
-    sort(atom, size);
+    sort(atom);
   }
 };
 
@@ -82,20 +81,26 @@ struct HeapFromWindows : RowHeaps {
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
     Cohort::for_each(*this, team, [&](Cohort cohort) {
-      int sizes[Cohort::limit] = {};
+      const auto for_each_heaped = [&](const auto& visit) {
+        for (int slot = cohort.begin; slot < cohort.begin + cohort.size; ++slot) {
+          if (const Center center(*this, slot); is_heaped(center.identity.index)) visit(center, center.identity.index);
+        }
+      };
+      bool any = false;
+      for_each_heaped([&](const Center& /*center*/, int atom) {
+        start(atom);
+        any = true;
+      });
+      if (!any) return;
       Window window(*this, cohort);
       window.slide([&] {
-        for (int k = 0; k < cohort.size; ++k) {
-          const Center center(*this, cohort.begin + k);
-          if (!start(center.identity.index)) continue;
+        for_each_heaped([&](const Center& center, int atom) {
           window.received(center).for_each([&](int other) {
-            offer(center.identity.index, sizes[k],
-                  candidate(window.grid(), center.identity.index,
-                            center.neighbor(window.run(other), window.slot(other))));
+            offer(atom, candidate(window.grid(), atom, center.neighbor(window.run(other), window.slot(other))));
           });
-        }
+        });
       });
-      for (int k = 0; k < cohort.size; ++k) sort(work.identities[cohort.begin + k].index, sizes[k]);
+      for_each_heaped([&](const Center& /*center*/, int atom) { sort(atom); });
     });
   }
 };

@@ -30,6 +30,15 @@ struct alignas(Lanes * sizeof(Scalar)) Pack {
   }
 };
 
+/// Calls action(lane) for each lane. Unrolled, a host's loop would no longer be vectorised.
+template <int Lanes, class Action>
+KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
+#pragma GCC unroll 1
+#endif
+  for (int lane = 0; lane < Lanes; ++lane) action(lane);
+}
+
 /// The most scalars, up to a pack, that one aligned access can move in every row of a matrix.
 template <class Scalar>
 int access_lanes(const Scalar* data, std::int64_t n_columns) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/center.hpp>
+#include <kmlip/detail/groups.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
@@ -22,17 +23,28 @@ struct Candidate {
   }
 };
 
-struct Selection : SearchState {
+/// The rows of a table. All but the indices and vectors may be null.
+struct TableRows {
   std::int64_t* indices;
   std::int32_t* shifts;
-  double* squares;
-  const std::int64_t* atom_species;  // With `species`, null where not wanted.
-  std::int64_t* species;
   void* vectors;  // Of the positions' type.
+  std::int64_t* species;
+};
+
+struct Selection : SearchState {
+  TableRows rows;
   std::int32_t* dropped;
   std::int32_t* flags;
+  const std::int64_t* atom_species;
+  double* heap_squares;
+  std::int32_t* heap_shifts;
   int n_columns;
-  int longest_ranked;  // Other rows go through a heap.
+  /// With several blocks of columns, each takes the neighbours of one species.
+  int n_blocks = 1;
+  const std::int32_t* block_starts = nullptr;
+  /// Where all systems have this size, indices count within a system, and `dropped` adds up over each.
+  int system_size = 0;
+  int longest_ranked = 0;  // Other rows go through heaps.
 
   KOKKOS_FORCEINLINE_FUNCTION int n_neighbors(int atom) const {
     return work.starts[start_index(atom, n_parts)] - work.starts[start_index(atom)];
@@ -42,28 +54,36 @@ struct Selection : SearchState {
     return n_neighbors(atom) > 0 && n_neighbors(atom) <= longest_ranked && grid_for(atom).compact;
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION int block_of(int atom) const { return n_blocks > 1 ? int(atom_species[atom]) : 0; }
+  KOKKOS_FORCEINLINE_FUNCTION Slots columns_of(int block) const {
+    return n_blocks > 1 ? Slots{block_starts[block], block_starts[block + 1]} : Slots{0, n_columns};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION int first_index_of(int system) const { return system * system_size; }
+
   KOKKOS_FORCEINLINE_FUNCTION Candidate candidate(const Grid& grid, int atom, const Neighbor& neighbor) const {
     return {exact_square(exact_vector(atoms, grid, atom, neighbor)), neighbor};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Neighbor load(std::int64_t entry) const {
-    return {int(indices[entry]), {shifts[3 * entry], shifts[3 * entry + 1], shifts[3 * entry + 2]}};
-  }
-  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t entry, const Neighbor& neighbor) const {
-    indices[entry] = neighbor.index;
-    for (int a = 0; a < 3; ++a) shifts[3 * entry + a] = neighbor.shift[a];
+  KOKKOS_FORCEINLINE_FUNCTION void note_dropped(int atom, int count) const {
+    if (system_size == 0) dropped[atom] = count;
+    if (count == 0) return;
+    if (system_size > 0) Kokkos::atomic_add(dropped + atom / system_size, count);
+    if (peek(&summary->truncated) == 0) publish(&summary->truncated, 1);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t entry, const Neighbor& neighbor, const Vector3& vector) const {
-    const auto store_vector = [&](auto* rows) {
-      using Scalar = std::remove_pointer_t<decltype(rows)>;
-      rows[3 * entry] = Scalar(vector.x);
-      rows[3 * entry + 1] = Scalar(vector.y);
-      rows[3 * entry + 2] = Scalar(vector.z);
+  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t entry, int first_index, const Neighbor& neighbor,
+                                          const Vector3& vector) const {
+    const auto store_vector = [&](auto* vectors) {
+      using Scalar = std::remove_pointer_t<decltype(vectors)>;
+      vectors[3 * entry] = Scalar(vector.x);
+      vectors[3 * entry + 1] = Scalar(vector.y);
+      vectors[3 * entry + 2] = Scalar(vector.z);
     };
-    if (species != nullptr) species[entry] = neighbor.index >= 0 ? atom_species[neighbor.index] : -1;
-    store(entry, neighbor);
-    atoms.in_double ? store_vector(static_cast<double*>(vectors)) : store_vector(static_cast<float*>(vectors));
+    if (rows.species != nullptr) rows.species[entry] = neighbor.index >= 0 ? atom_species[neighbor.index] : -1;
+    rows.indices[entry] = neighbor.index >= 0 ? neighbor.index - first_index : -1;
+    for (int a = 0; a < 3 && rows.shifts != nullptr; ++a) rows.shifts[3 * entry + a] = neighbor.shift[a];
+    atoms.in_double ? store_vector(static_cast<double*>(rows.vectors))
+                    : store_vector(static_cast<float*>(rows.vectors));
   }
 };
 

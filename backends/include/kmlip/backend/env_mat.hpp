@@ -1,0 +1,32 @@
+// The table of <kmlip/env_mat.hpp>.
+#pragma once
+
+#include <kmlip/backend/runtime.hpp>
+#include <kmlip/env_mat_arrays.hpp>
+
+namespace kmlip::backend {
+
+enum class EnvMap : std::uint8_t { vectors, vectors_transpose, outer_sums, spread };
+
+/// The arrays are in the order of the function's arguments.
+struct EnvMapCall {
+  EnvMap map;
+  Precision precision;
+  EnvTable table;
+  std::array<const void*, 2> inputs;
+  std::array<void*, 2> outputs;
+};
+
+struct EnvMatTable {
+  static constexpr const char* symbol = "kmlip_env_mat";
+
+  std::int64_t (*neighbors_workspace)(Precision, const EnvSearch<void>&);
+  void (*neighbors)(const Launch&, Precision, const EnvSearch<void>&, Bytes);
+  std::int64_t (*index_workspace)(const EnvTable&);
+  void (*index)(const Launch&, const EnvTable&, const std::int64_t* types, std::int64_t n_types, Bytes);
+  std::int64_t (*map_workspace)(const EnvMapCall&);
+  void (*map)(const Launch&, const EnvMapCall&, Bytes);
+  void (*rows)(const Launch&, Precision, const EnvRows<void>&, Derivative);
+};
+
+}  // namespace kmlip::backend

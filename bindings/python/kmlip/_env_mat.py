@@ -1,0 +1,185 @@
+"""DeePMD's environment matrix, force and virial."""
+
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Literal, cast
+
+import torch
+from torch import Tensor
+
+from kmlip._env_table import ANY_TYPE, Frames, Table, expect_in_range, frames_of
+from kmlip._library import ops
+from kmlip._record import Record, expect_type
+from kmlip._search import Periodicity
+
+_INDEX_FAULT, _TYPE_FAULT = 1, 512
+
+
+class EnvMat(Record):
+    """What `env_mat` returns. It is a pytree, pickles, and has `.to(device)`."""
+
+    @property
+    def em(self) -> Tensor:
+        """(frames, centers, slots, 4). An empty slot holds −davg / dstd, and the row of a padding atom zeros."""
+        return self._tensors["em"]
+
+    @property
+    def em_deriv(self) -> Tensor | None:
+        """(frames, centers, slots, 4, 3): the derivative of `em` for the centre's position, with `deriv=True`."""
+        return self._tensors.get("em_deriv")
+
+    @property
+    def rij(self) -> Tensor:
+        """(frames, centers, slots, 3), from the centre to its neighbour; zeros in an empty slot."""
+        return self._tensors["rij"]
+
+    @property
+    def nlist(self) -> Tensor:
+        """(frames, centers, slots), int64: the atom of the frame that the neighbour is an image of, or −1."""
+        return self._tensors["nlist"]
+
+    @property
+    def dropped(self) -> Tensor:
+        """(frames,), int32: the neighbours within `rcut` that `sel` left out."""
+        return self._tensors["dropped"]
+
+    def check(self) -> None:
+        """Reads `status`, and raises the fault that it holds."""
+        status = int(self.status)
+        if status & _TYPE_FAULT:
+            raise ValueError("types must be below the number of types that sel, davg and dstd have; got another")
+        if status & _INDEX_FAULT:
+            expect_in_range("nlist", self.nlist, -1, self._facts["n_atoms"])
+        ops.check_status.default(self.status, [], [], [], [])
+
+    def _gradient(self, net_deriv: Tensor) -> tuple[Tensor, Table]:
+        """That of the energy for `rij`."""
+        expect_type("net_deriv", net_deriv, Tensor)
+        own, facts = self._tensors, self._facts
+        rows = (self.nlist, own["types"], None, own.get("dstd"), facts["rcut"], facts["rcut_smth"], facts["protection"])
+        by_rij = ops._env_rows_derivative.default(self.rij, net_deriv, None, None, (True, False, False), *rows)[0]
+        index = (own.get("neighbor_offsets"), own.get("neighbor_order"))
+        return by_rij, Table(self.nlist, None, *index, self.status, facts["n_atoms"]).by_neighbor()
+
+
+def env_mat(
+    positions: Tensor,
+    types: Tensor,
+    cell: Tensor | None = None,
+    *,
+    rcut: float,
+    rcut_smth: float,
+    sel: Sequence[int] | int,
+    davg: Tensor | None = None,
+    dstd: Tensor | None = None,
+    deriv: bool = False,
+    pbc: Periodicity | None = None,
+    truncation: Literal["per_type", "nearest"] = "per_type",
+    protection: float = 0.0,
+    nlist: Tensor | None = None,
+    shifts: Tensor | None = None,
+    check: bool = True,
+) -> EnvMat:
+    """The environment matrix of DeePMD's se_e2_a, twice differentiable in positions and cell.
+
+    Args:
+        positions, types: (frames, atoms, 3), wrapped or not, and (frames, atoms). A negative type marks padding.
+        cell, pbc: As for `neighbor_list`.
+        sel: The number of slots for each type of neighbour, or one number for a single block of all types.
+        davg, dstd: (types, slots, 4), by the type of the centre.
+        deriv: Also stores `em_deriv`. Nothing of kmlip's needs it.
+        truncation: "per_type" keeps the nearest of each type, as DeePMD-kit's compiled operators do. "nearest" first
+            keeps the nearest `sum(sel)` of any type, as its PyTorch back end does.
+        protection: Added to each distance in a denominator.
+        nlist: A table of (frames, centers, slots) to use as it is, with no search. The centres are the first atoms.
+        shifts: With `nlist` and a cell, the (frames, centers, slots, 3) int32 cell shifts of its entries.
+        check: Reads from the device once, to raise any fault and to warn if neighbours were dropped.
+    """
+    blocks, n_types = _blocks_of(sel, davg, dstd)
+    if truncation not in ("per_type", "nearest"):
+        raise ValueError(f"truncation must be 'per_type' or 'nearest'; got {truncation!r}")
+    frames = frames_of(positions, types, cell, pbc, n_types)
+    if nlist is None:
+        if shifts is not None:
+            raise ValueError("shifts must be None without nlist; got a tensor")
+        tracked = frames.is_differentiated
+        table, rij, dropped, outcome = frames.searched(rcut, blocks, truncation == "nearest", tracked and cell is not None)
+        if tracked:
+            table = table.by_neighbor()
+            rij = table.vectors(positions, frames.cell)
+    else:
+        frames, table = _given_table(frames, nlist, shifts, sum(blocks))
+        rij = table.vectors(positions, frames.cell)
+        dropped = torch.zeros(len(positions), dtype=torch.int32, device=positions.device)
+    lengths = {"rcut": float(rcut), "rcut_smth": float(rcut_smth), "protection": float(protection)}
+    em, _, em_deriv = ops.env_rows.default(rij, False, deriv, table.nlist, frames.types, davg, dstd, *lengths.values())
+    tensors = {
+        "dropped": dropped,
+        "dstd": dstd,
+        "em": em,
+        "em_deriv": em_deriv if deriv else None,
+        "neighbor_offsets": table.neighbor_offsets,
+        "neighbor_order": table.neighbor_order,
+        "nlist": table.nlist,
+        "rij": rij,
+        "status": table.status,
+        "types": frames.types,
+    }
+    env = EnvMat._assemble(tensors, {"n_atoms": table.n_atoms, **lengths})
+    if check:
+        fault, truncated = outcome.tolist() if nlist is None else (table.status.item(), False)
+        if fault:
+            frames.name_fault(rcut if nlist is None else None)
+            env.check()
+        if truncated:
+            warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
+    return env
+
+
+def prod_force(net_deriv: Tensor, env: EnvMat) -> Tensor:
+    """The (frames, atoms, 3) forces of an energy whose gradient for `env.em` is `net_deriv`."""
+    expect_type("env", env, EnvMat)
+    by_rij, table = env._gradient(net_deriv)
+    return -cast(Tensor, ops._env_vectors_transpose.default(by_rij, None, *table)[0])
+
+
+def prod_virial(net_deriv: Tensor, env: EnvMat) -> tuple[Tensor, Tensor]:
+    """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, which go to each pair's neighbour."""
+    expect_type("env", env, EnvMat)
+    by_rij, table = env._gradient(net_deriv)
+    by_atom, by_frame = ops._env_outer_sums.default(by_rij, env.rij, *table)
+    return -by_frame, -by_atom
+
+
+def _blocks_of(sel: Sequence[int] | int, davg: Tensor | None, dstd: Tensor | None) -> tuple[list[int], int]:
+    """The size of each block, and the number of types."""
+    try:
+        is_mixed = isinstance(sel, int) or getattr(sel, "ndim", 1) == 0
+        blocks = [operator.index(size) for size in ([sel] if is_mixed else sel)]  # type: ignore[arg-type, union-attr]
+    except TypeError:
+        raise TypeError(f"sel must be a whole number, or one for each type; got {sel!r}") from None
+    n_types = ANY_TYPE if is_mixed else len(blocks)
+    for name, table in (("davg", davg), ("dstd", dstd)):
+        if table is None:
+            continue
+        expect_type(name, table, Tensor)
+        n_types = len(table) if n_types == ANY_TYPE and table.dim() else n_types
+        if table.shape != (n_types, sum(blocks), 4):
+            shape = f"(types, slots, 4) = ({n_types}, {sum(blocks)}, 4)"
+            raise ValueError(f"{name} must have shape {shape}; got {tuple(table.shape)}")
+    return blocks, n_types
+
+
+def _given_table(frames: Frames, nlist: Tensor, shifts: Tensor | None, n_slots: int) -> tuple[Frames, Table]:
+    """The frames come back with the types of the centres alone."""
+    expect_type("nlist", nlist, Tensor)
+    if nlist.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"nlist must be int32 or int64; got {nlist.dtype}")
+    if nlist.dim() != 3 or nlist.shape[2] != n_slots:
+        raise ValueError(f"nlist must have shape (frames, centers, {n_slots}), to suit sel; got {tuple(nlist.shape)}")
+    if frames.pbc is not None:
+        raise ValueError(f"pbc must be None with nlist, whose shifts tell the images; got {frames.pbc}")
+    if frames.types.shape[1] == frames.positions.shape[1] > nlist.shape[1]:
+        frames = frames._replace(types=frames.types[:, : nlist.shape[1]].contiguous())
+    return frames, frames.given(nlist.long(), shifts)

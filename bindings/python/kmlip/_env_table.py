@@ -1,0 +1,92 @@
+"""The table of neighbours under an environment matrix: from a search, or from the caller."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from kmlip._library import ops
+from kmlip._neighbors import neighbor_list
+from kmlip._record import expect_type
+from kmlip._search import Periodicity, periodicity_of
+
+ANY_TYPE = 2**62
+
+
+class Table(NamedTuple):
+    """In the operators' order."""
+
+    nlist: Tensor
+    shifts: Tensor | None
+    neighbor_offsets: Tensor | None
+    neighbor_order: Tensor | None
+    status: Tensor
+    n_atoms: int
+
+    def by_neighbor(self) -> "Table":
+        if self.neighbor_offsets is not None:
+            return self
+        offsets, order, _ = ops.index_env_table.default(self.nlist, self.n_atoms, None, ANY_TYPE, True)
+        return self._replace(neighbor_offsets=offsets, neighbor_order=order)
+
+    def vectors(self, positions: Tensor, cell: Tensor | None) -> Tensor:
+        return cast(Tensor, ops.env_vectors.default(positions, cell, *self)[0])
+
+
+class Frames(NamedTuple):
+    positions: Tensor
+    types: Tensor
+    cell: Tensor | None
+    pbc: Periodicity | None
+    n_types: int
+
+    @property
+    def is_differentiated(self) -> bool:
+        tracked = self.positions.requires_grad or (self.cell is not None and self.cell.requires_grad)
+        return tracked and torch.is_grad_enabled()
+
+    def searched(
+        self, rcut: float, sel: Sequence[int], nearest_first: bool, with_shifts: bool
+    ) -> tuple[Table, Tensor, Tensor, Tensor]:
+        """The table, its vectors with no derivative, `dropped`, and the flags of a fault and of any dropping."""
+        positions, cell = self.positions.detach(), None if self.cell is None else self.cell.detach()
+        flags, axes = periodicity_of(cell is not None if self.pbc is None else self.pbc, positions.device)
+        if cell is None and flags is None and True in axes:
+            raise ValueError("cell must be given where pbc is true; got None")
+        if flags is not None and flags.dim() == 1:
+            flags = flags.expand(len(positions), -1)
+        nlist, shifts, rij, dropped, outcome = ops.env_neighbors.default(
+            positions, self.types, cell, flags, axes, rcut, sel, self.n_types, nearest_first, with_shifts
+        )
+        return Table(nlist, shifts if with_shifts else None, None, None, outcome[0], nlist.shape[1]), rij, dropped, outcome
+
+    def given(self, nlist: Tensor, shifts: Tensor | None) -> Table:
+        """`types` must be those of the centres."""
+        n_atoms, by_neighbor = self.positions.shape[1], self.is_differentiated
+        offsets, order, status = ops.index_env_table.default(nlist, n_atoms, self.types, self.n_types, by_neighbor)
+        return Table(nlist, shifts, *((offsets, order) if by_neighbor else (None, None)), status, n_atoms)
+
+    def name_fault(self, rcut: float | None) -> None:
+        """Raises for a bad type, or for the fault that a search at `rcut` meets."""
+        expect_in_range("types", self.types, -ANY_TYPE, self.n_types)
+        if rcut is not None:
+            neighbor_list(self.positions.detach(), rcut, self.cell, self.pbc, species=self.types)
+
+
+def frames_of(positions: Tensor, types: Tensor, cell: Tensor | None, pbc: Periodicity | None, n_types: int) -> Frames:
+    expect_type("positions", positions, Tensor)
+    expect_type("types", types, Tensor)
+    if positions.dim() != 3 or types.dim() != 2:
+        given = f"{tuple(positions.shape)} and {tuple(types.shape)}"
+        raise ValueError(f"positions and types must have shapes (frames, atoms, 3) and (frames, atoms); got {given}")
+    if cell is not None:
+        expect_type("cell", cell, Tensor)
+        cell = cell.expand(len(positions), 3, 3) if cell.shape == (3, 3) else cell
+    return Frames(positions, types, cell, pbc, n_types)
+
+
+def expect_in_range(name: str, values: Tensor, lowest: int, bound: int) -> None:
+    for place in ((values.long() < lowest) | (values.long() >= bound)).nonzero()[:1].tolist():
+        least = f"at least {lowest} and " * (lowest > -ANY_TYPE)
+        raise ValueError(f"{name} must be {least}below {bound}; got {values[tuple(place)].item()} at {place}")

@@ -1,0 +1,130 @@
+// The environment matrix of a slot and its gradient, or on dual numbers their derivatives along a tangent.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/dual.hpp>
+#include <kmlip/detail/pack.hpp>
+#include <kmlip/env_mat_arrays.hpp>
+
+namespace kmlip::detail {
+
+/// R = (radial, angular d). The rates are derivatives for r, over r.
+template <class Number>
+struct SlotFactors {
+  Number weight, radial, angular;
+  Number weight_rate, radial_rate, angular_rate;
+
+  template <class Scalar>
+  KOKKOS_FORCEINLINE_FUNCTION static SlotFactors of(Number square, Scalar rcut, Scalar inverse_width, Scalar protection) {
+    const Number length = root(square);
+    Number rise = (-length + rcut) * inverse_width;
+    if (value_of(rise) <= 0 || value_of(rise) >= 1) rise = Number{} + Scalar(value_of(rise) > 0 ? 1 : 0);
+    const Number weight = rise * rise * rise * ((rise * Scalar(6) + Scalar(-15)) * rise + Scalar(10));
+    const Number bump = rise * (-rise + Scalar(1));
+    const Number weight_slope = bump * bump * (-30 * inverse_width);
+    const Number damped = reciprocal(length + protection);
+    const Number inverse = protection == 0 ? damped : reciprocal(length);
+    const Number radial = weight * damped;
+    const Number angular = radial * damped;
+    const Number radial_slope = weight_slope * damped - angular;
+    return {weight, radial, angular, weight_slope * inverse, radial_slope * inverse,
+            (radial_slope - angular) * damped * inverse};
+  }
+};
+
+/// Gives the values of a slot, or else its gradient.
+template <class Scalar, class Number, bool ForValues>
+struct EnvSlots : EnvRows<Scalar> {
+  using Quad = Pack<Scalar, 4>;
+  static constexpr bool is_plain = std::is_same_v<Scalar, Number>;
+
+  Scalar outer, inverse_width, margin;
+  bool aligned;  // Whether quads can be accessed whole.
+
+  explicit EnvSlots(const EnvRows<Scalar>& rows)
+      : EnvRows<Scalar>(rows),
+        outer(Scalar(rows.rcut)),
+        inverse_width(Scalar(1 / (rows.rcut - rows.rcut_smth))),
+        margin(Scalar(rows.protection)),
+        aligned(is_aligned(rows.davg) && is_aligned(rows.dstd) && is_aligned(rows.em.value) &&
+                is_aligned(rows.em.gradient) && is_aligned(rows.em_deriv)) {}
+
+  static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % sizeof(Quad) == 0; }
+
+  KOKKOS_FORCEINLINE_FUNCTION Quad read(const Scalar* quads, std::int64_t index, Scalar absent) const {
+    if (quads == nullptr) return Quad::filled(absent);
+    const Scalar* quad = quads + 4 * index;
+    return aligned ? *reinterpret_cast<const Quad*>(quad) : Quad{{quad[0], quad[1], quad[2], quad[3]}};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void write(Scalar* quads, std::int64_t index, const Quad& quad) const {
+    if (aligned) {
+      reinterpret_cast<Quad*>(quads)[index] = quad;
+    } else {
+      for (int c = 0; c < 4; ++c) quads[4 * index + c] = quad.lane[c];
+    }
+  }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
+    const auto row = std::uint32_t(entry) / std::uint32_t(this->n_slots);
+    const std::int64_t type = this->types[row];
+    const bool is_named = this->nlist[entry] >= 0;
+    Number vector[3];
+    for (int a = 0; a < 3; ++a) vector[a] = load<Number>(this->rij, 3 * entry + a);
+    Number square = vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2];
+    if (type >= this->n_types) square = square * Kokkos::Experimental::quiet_NaN<Scalar>::value;
+
+    // NaN is a fault, which shows in an empty slot too.
+    SlotFactors<Number> factors{};
+    if (type >= 0 && (is_named || Kokkos::isnan(value_of(square)))) {
+      factors = SlotFactors<Number>::of(square, outer, inverse_width, margin);
+    } else {
+      for (Number& component : vector) component = {};
+    }
+    const bool is_known = type >= 0 && type < this->n_types;
+    const std::int64_t place = is_known ? entry + (type - row) * this->n_slots : 0;
+    Quad scales = read(is_known ? this->dstd : nullptr, place, 1);
+    for (Scalar& scale : scales.lane) scale = 1 / scale;
+    if constexpr (ForValues) {
+      values(entry, vector, factors, read(is_known && is_plain ? this->davg : nullptr, place, 0), scales);
+    } else {
+      gradient(entry, vector, factors, scales);
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Number (&vector)[3], const SlotFactors<Number>& factors,
+                                          const Quad& means, const Quad& scales) const {
+    Quad matrix;
+    for (int c = 0; c < 4; ++c) {
+      const Number raw = c == 0 ? factors.radial : factors.angular * vector[larger(c - 1, 0)];
+      matrix.lane[c] = (result_of(raw) - means.lane[c]) * scales.lane[c];
+    }
+    if (this->em.value != nullptr) write(this->em.value, entry, matrix);
+    if (this->switches.value != nullptr) this->switches.value[entry] = result_of(factors.weight);
+    if constexpr (is_plain) {
+      if (this->em_deriv == nullptr) return;
+      Quad slopes[3];
+      for (int c = 0; c < 4; ++c) {
+        const Scalar rate = c == 0 ? factors.radial_rate : factors.angular_rate * vector[larger(c - 1, 0)];
+        for (int a = 0; a < 3; ++a) {
+          const Scalar slope = rate * vector[a] + (c == a + 1 ? factors.angular : 0);
+          slopes[(3 * c + a) / 4].lane[(3 * c + a) % 4] = -slope * scales.lane[c];
+        }
+      }
+      for (int k = 0; k < 3; ++k) write(this->em_deriv, 3 * entry + k, slopes[k]);
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Number (&vector)[3],
+                                            const SlotFactors<Number>& factors, const Quad& scales) const {
+    Quad weights = read(this->em.gradient, entry, 0);
+    for (int c = 0; c < 4; ++c) weights.lane[c] *= scales.lane[c];
+    const Number along = vector[0] * weights.lane[1] + vector[1] * weights.lane[2] + vector[2] * weights.lane[3];
+    const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
+                           factors.weight_rate * gradient_at(this->switches, entry);
+    for (int a = 0; a < 3; ++a)
+      this->rij.gradient[3 * entry + a] = result_of(stretch * vector[a] + factors.angular * weights.lane[a + 1]);
+  }
+};
+
+}  // namespace kmlip::detail
