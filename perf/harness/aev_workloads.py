@@ -12,6 +12,7 @@ import torchani
 from torch import Tensor, nn
 
 import kmlip
+from harness.measure import checked_error
 
 SYMBOLS = ("H", "C", "N", "O", "S", "F", "Cl")
 CUTOFF, ANGULAR_CUTOFF = 5.1, 3.5
@@ -105,10 +106,7 @@ class Passes:
         """On a part of the input, against the pass `like` of TorchANI's plain torch in float64."""
         reference, part, core = self._reference
         expected = getattr(reference, like)().detach()[:, core]
-        error = float((call().detach()[part][:, core] - expected).norm() / expected.norm())
-        if not error < _TOLERANCE:
-            raise RuntimeError(f"the {like} pass is wrong: its relative error is {error}")
-        return error
+        return checked_error(f"the {like} pass", call().detach()[part][:, core], expected, _TOLERANCE)
 
     @functools.cached_property
     def _reference(self) -> tuple["Passes", tuple[slice, Tensor], Tensor]:
@@ -146,10 +144,7 @@ class Training:
         reference.load_state_dict(self._model.state_dict())
         species, positions = self._work.species[:_CHECKED_MOLECULES], self._work.positions[:_CHECKED_MOLECULES]
         expected = self._predict(reference, species, positions.double())[1].detach()
-        error = float((self._predict(self._model, species, positions)[1].detach() - expected).norm() / expected.norm())
-        if not error < _TOLERANCE:
-            raise RuntimeError(f"the forces are wrong: their relative error is {error}")
-        return error
+        return checked_error("the force", self._predict(self._model, species, positions)[1], expected, _TOLERANCE)
 
     @staticmethod
     def _new_model(work: Molecules, strategy: str) -> nn.Module:

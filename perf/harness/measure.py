@@ -21,6 +21,13 @@ class Timing(NamedTuple):
     spread_ms: float  # Between the quartiles.
 
 
+def checked_error(what: str, actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> float:
+    error = float((actual.detach() - expected.detach()).norm() / expected.detach().norm())
+    if not error < tolerance:
+        raise RuntimeError(f"{what} is wrong: its relative error is {error}")
+    return error
+
+
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize()

@@ -8,14 +8,11 @@ from torch import Tensor
 
 import kmlip
 from harness.driver import Trial
+from harness.measure import checked_error
 
 
 def _checked(call: Callable[[], Tensor], expected: Callable[[], Tensor]) -> float:
-    reference = expected()
-    error = float((call().detach() - reference).norm() / reference.norm())
-    if not error < 1e-5:
-        raise RuntimeError(f"the result is wrong: its relative error is {error}")
-    return error
+    return checked_error("the result", call(), expected(), 1e-5)
 
 
 def _trials(

@@ -14,6 +14,7 @@ from hippynn.networks.hipnn import Hipnn, HipnnQuad, HipnnVec
 from torch import Tensor, nn
 
 import kmlip
+from harness.measure import checked_error
 
 NETWORKS = {"order0": Hipnn, "order1": HipnnVec, "order2": HipnnQuad, "hop": HipHopNNModule}
 FEATURES, SENSITIVITIES, CUTOFF, ATOM_LAYERS, INTERACTIONS = 128, 20, 6.5, 3, 2
@@ -119,7 +120,4 @@ class Potential:
         set_custom_kernels("_pytorch_raw")
         expected = energies_and_gradient(self._reference, part, create_graph=False)[1]
         set_custom_kernels(self._kernels)
-        error = float((actual - expected).norm() / expected.norm())
-        if not error < _TOLERANCE:
-            raise RuntimeError(f"the forces are wrong: their relative error is {error}")
-        return error
+        return checked_error("the force", actual, expected, _TOLERANCE)

@@ -123,7 +123,7 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     assert step_targets.verdicts(run)[0][3:] == ("3.00×", False)
 
     monkeypatch.setattr(step_workloads, "_TOLERANCE", 1e-12)
-    with pytest.raises(RuntimeError, match="the forces are wrong"):
+    with pytest.raises(RuntimeError, match="the force is wrong"):
         driver.main(bench_step.BENCHMARK, arguments)
 
 
