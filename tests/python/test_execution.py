@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import kmlip
-from support import Everything, assert_same_bits, random_arrays, random_crystals, random_indices, rows_of, run_python
+from support import Everything, assert_same_bits, launches_of, random_arrays, random_crystals, random_indices, rows_of, run_python, thread_count
 
 SEARCHES = {
     "full": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, batch=batch),
@@ -15,19 +15,6 @@ SEARCHES = {
     "padded": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, (True, True, False), batch, max_pairs=99_000),
     "nearest": lambda x, cell, batch: kmlip.nearest_neighbors(x, 3.0, 4, cell, batch=batch, check=False),
 }
-
-
-@pytest.fixture
-def restored_threads():
-    before = torch.get_num_threads()
-    yield
-    torch.set_num_threads(before)
-
-
-def launches_of(action, device):
-    before = torch.ops.kmlip._launch_count(device)
-    action()
-    return torch.ops.kmlip._launch_count(device) - before
 
 
 def test_repeats_give_the_same_bits(device, dtype):
@@ -40,15 +27,14 @@ def test_repeats_give_the_same_bits(device, dtype):
         assert_same_bits(work(pairs), expected)
 
 
-@pytest.mark.usefixtures("restored_threads")
 @pytest.mark.parametrize("n_threads", [2, 3, 7])
 def test_any_thread_count_gives_the_same_bits(dtype, n_threads):
-    torch.set_num_threads(1)
-    work = Everything("cpu", dtype)
-    expected = work()
-    torch.set_num_threads(n_threads)
-    assert_same_bits(work(work.search()), expected)
-    assert torch.get_num_threads() == n_threads
+    with thread_count(1):
+        work = Everything("cpu", dtype)
+        expected = work()
+    with thread_count(n_threads):
+        assert_same_bits(work(work.search()), expected)
+        assert torch.get_num_threads() == n_threads
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

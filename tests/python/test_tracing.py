@@ -18,6 +18,13 @@ def arguments_of(name, device):
     search = (work.positions, 3.0, work.cell, None, (True, True, True), work.batch, None, None, None)
     padded = ops.padded_neighbor_list(*search, False, True, 200)
 
+    terms = kmlip.nn.AEV.ani1x(2).to(device, torch.float64)._terms()
+
+    types, frames = work.batch[None], work.positions[None]
+    found = (frames, types, work.cell[:1], None, (True, True, True), 3.0, [4, 5], 2, False, True)
+    nlist, slot_shifts, rij, *_ = ops.env_neighbors(*found)
+    table = (nlist, slot_shifts, *ops.index_env_table(nlist, 7, types, 2, True), 7)
+
     def array(*shape):
         return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
 
@@ -35,6 +42,11 @@ def arguments_of(name, device):
         "refresh_neighbor_list": (*search, False, True, torch.tensor(True, device=device), list(padded)),
         "check_skin": (*search, 1.0, work.positions + 1, work.cell, None, work.batch, None, work.pairs.status),
         "nearest_neighbors": (*search, 4, work.batch),
+        "aev": (array(n_pairs, 3), work.batch, *terms, *pairs[:-1], False),
+        "env_neighbors": found,
+        "index_env_table": (nlist, 7, types, 2, True),
+        "env_vectors": (array(1, 7, 3), array(1, 3, 3), *table),
+        "env_rows": (rij.requires_grad_(), True, False, nlist, types, None, None, 3.0, 1.0, 0.0),
         "pair_vectors": (array(7, 3), array(7, 3, 3), shifts, 6.0, *pairs),
         "pair_vectors_transpose": (array(n_pairs, 3), shifts, *pairs),
     }[name]

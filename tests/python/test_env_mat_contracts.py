@@ -1,0 +1,178 @@
+"""How the environment matrix runs, is traced, and refuses bad input."""
+
+import math
+import pickle
+import warnings
+
+import pytest
+import torch
+
+import kmlip
+from env_support import random_frames, random_statistics
+from support import assert_all_close, assert_same_bits, launches_of, thread_count
+
+
+class Work(torch.nn.Module):
+    def __init__(self, device, n_frames=3):
+        super().__init__()
+        self.positions, self.types, self.cell = random_frames(n_frames, 12, 2, 7.0, torch.float32, device)
+        self.options = {"rcut": 4.0, "rcut_smth": 1.0, "sel": [12, 12], **random_statistics(2, 24, self.positions)}
+
+    def env(self, positions=None, cell=None, **options):
+        geometry = (self.positions if positions is None else positions, self.types, self.cell if cell is None else cell)
+        return kmlip.env_mat(*geometry, **(self.options | options))
+
+    def forward(self, positions, cell):
+        env = self.env(positions, cell, check=False)
+        return env.em, kmlip.prod_force(env.em, env), *kmlip.prod_virial(env.em, env)
+
+    def results(self, function=None):
+        inputs = [tensor.detach().requires_grad_() for tensor in (self.positions, self.cell)]
+        outputs = (function or self)(*inputs)
+        return [tensor.detach() for tensor in (*outputs, *torch.autograd.grad(outputs, inputs, outputs))]
+
+
+def test_any_thread_count_gives_the_same_bits():
+    work = Work("cpu", 9)
+    expected = work.results()
+    for n_threads in (1, 3):
+        with thread_count(n_threads):
+            assert_same_bits(work.results(), expected)
+
+
+def test_launches_do_not_grow_with_the_frames(device):
+    assert launches_of(Work(device, 2).results, device) == launches_of(Work(device, 700).results, device) > 0
+
+
+def test_a_warning_tells_of_dropped_neighbours(device):
+    work = Work(device)
+    tight = {"sel": [1, 1], "davg": None, "dstd": None}
+    with pytest.warns(UserWarning, match=r"more neighbours than sel=\[1, 1\]"):
+        dropped = work.env(**tight).dropped
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert not work.env().dropped.any()
+        assert torch.equal(work.env(check=False, **tight).dropped, dropped)
+
+
+def test_views_and_pickles_change_nothing(device):
+    work = Work(device)
+    expected, env = work.results(), work.env()
+    work.positions, work.cell = work.positions.mT.contiguous().mT, work.cell.mT.contiguous().mT
+    work.types = work.types.int().T.contiguous().T
+    work.options["dstd"] = torch.cat([torch.ones(1, device=device), work.options["dstd"].flatten()])[1:].view(2, 24, 4)
+    assert_same_bits(work.results(), expected)
+    assert torch.equal(kmlip.prod_force(env.em, pickle.loads(pickle.dumps(env))), expected[1])
+
+
+def test_one_cell_serves_every_frame(device):
+    work = Work(device)
+    shared = work.cell[0].clone().requires_grad_()
+    results = [work.env(cell=cell).em for cell in (shared, shared.repeat(3, 1, 1))]
+    assert torch.equal(*results)
+    assert torch.equal(*(torch.autograd.grad(result.sum(), shared)[0] for result in results))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_inductor_and_export_take_the_whole_graph(device):
+    torch.compiler.reset()
+    work = Work(device)
+    assert_all_close(work.results(torch.compile(work, fullgraph=True)), work.results())
+    program = torch.export.export(work, (work.positions, work.cell)).module()
+    work.positions += 0.1
+    assert_all_close(program(work.positions, work.cell), work(work.positions, work.cell))
+
+
+def test_what_has_no_derivative_raises(device):
+    work = Work(device)
+    env = work.env(work.positions.requires_grad_(), deriv=True)
+    with pytest.raises(RuntimeError, match="em_deriv has no derivative"):
+        env.em_deriv.sum().backward(retain_graph=True)
+    result = env.em
+    for _ in range(2):
+        (result,) = torch.autograd.grad(result.square().sum(), work.positions, create_graph=True)
+    with pytest.raises(RuntimeError, match="a third was asked for"):
+        result.sum().backward()
+    with pytest.raises(RuntimeError, match="no derivative for davg"):
+        work.env(davg=work.options["davg"].requires_grad_())
+
+
+@pytest.mark.parametrize("truncation", ["per_type", "nearest"])
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("types", 2, r"types must be below 2; got 2 at \[1, 2\]"),
+        ("types", 2**40, "types must be below 2"),
+        ("positions", math.nan, "positions must be finite"),
+        ("cell", 0, "cell must have independent"),
+    ],
+)
+def test_a_fault_raises_or_turns_the_results_to_nan(device, name, value, message, truncation):
+    work = Work(device)
+    work.options["truncation"], work.types = truncation, work.types.abs()
+    getattr(work, name)[1, 2] = value
+    with pytest.raises(ValueError, match=message):
+        work.env()
+    assert all(result.isnan().all() for result in work.results())
+    with pytest.raises(ValueError, match=f"{name} must"):
+        work.env(check=False).check()
+
+
+@pytest.mark.parametrize("wrong", [12, -2, 2**33])
+def test_a_given_index_out_of_range(device, wrong):
+    work = Work(device)
+    nlist = work.env().nlist
+    nlist[2, 1, 0], work.cell = wrong, None
+    with pytest.raises(ValueError, match=rf"nlist must be at least -1 and below 12; got {wrong} at \[2, 1, 0\]"):
+        work.env(nlist=nlist)
+    env = work.env(nlist=nlist, check=False)
+    assert env.em[work.types >= 0].isnan().all()
+    assert kmlip.prod_force(torch.ones_like(env.em), env).isnan().all()
+
+
+def test_bad_arguments_are_named(device):
+    work = Work(device)
+    env, bare = work.env(), {"davg": None, "dstd": None}
+    for call, message in [
+        (lambda: work.env(work.positions[0]), "positions and types must have shapes"),
+        (lambda: work.env(work.positions[:, 1:]), "types must have shape"),
+        (lambda: work.env(work.positions.double()), "cell must have the dtype"),
+        (lambda: work.env(cell=work.cell[1:]), "cell must have shape"),
+        (lambda: work.env(rcut=-1), "rcut must be positive"),
+        (lambda: work.env(rcut_smth=4), "rcut_smth must be finite and below rcut"),
+        (lambda: work.env(protection=-1), "protection must be"),
+        (lambda: work.env(sel=[12, 11]), r"davg must have shape .* \(2, 23, 4\)"),
+        (lambda: work.env(sel=[1.5, 2]), "sel must be a whole number"),
+        (lambda: work.env(sel=[], **bare), "sel must hold from 1 to 255"),
+        (lambda: work.env(sel=[4, -1], **bare), "each number of sel must be"),
+        (lambda: work.env(sel=[2**30, 1], **bare), "sel times the number of atoms must be"),
+        (lambda: work.env(truncation="all"), "truncation must be"),
+        (lambda: work.env(nlist=env.nlist), "cell and shifts must be given together"),
+        (lambda: work.env(nlist=env.nlist[..., 1:]), "nlist must have shape"),
+        (lambda: kmlip.prod_force(env.em[1:], env), "net_deriv must have shape"),
+        (lambda: kmlip.prod_virial(env.em, env.em), "env must be an EnvMat"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def test_a_side_stream_and_a_graph_follow_the_atoms(gpu):
+    work = Work(gpu)
+    expected, real = work.results(), work.positions.clone()
+    work.positions.normal_()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        work.results()
+        torch.cuda._sleep(200_000_000)
+        work.positions.copy_(real)
+        results = work.results()
+    torch.cuda.synchronize()
+    assert_same_bits(results, expected)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = work.results()
+    work.positions.uniform_(0, 7)
+    work.cell *= 0.9
+    graph.replay()
+    assert_same_bits(results, work.results())
