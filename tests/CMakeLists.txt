@@ -3,7 +3,7 @@ add_library(kmlip_oracle STATIC oracle/kokkos_kernels_envsum.cpp)
 target_include_directories(kmlip_oracle PUBLIC oracle)
 target_link_libraries(kmlip_oracle PUBLIC kmlip_tuned PRIVATE Kokkos::kokkoskernels)
 
-add_executable(kmlip_core_tests core/main.cpp core/test_aev.cpp core/test_interaction.cpp
+add_executable(kmlip_core_tests core/main.cpp core/test_aev.cpp core/test_env_mat.cpp core/test_interaction.cpp
                                 core/test_message_passing.cpp core/test_neighbors.cpp core/test_segments.cpp)
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
 add_test(NAME core COMMAND kmlip_core_tests)

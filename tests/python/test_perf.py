@@ -127,6 +127,47 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
         driver.main(bench_step.BENCHMARK, arguments)
 
 
+def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    import bench_aev
+    from harness import aev_targets, aev_workloads
+
+    (tmp_path / "conformers").mkdir()
+    for name in ("water.xyz", "conformers/13.xyz"):
+        ase.build.molecule("CH3CONH2").write(tmp_path / name)
+    arguments = ["conformers-13", "conformers-13-step", "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
+    driver.main(bench_aev.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    assert [result.kernel for result in run.results[:3] + run.results[-1:]] == [*aev_targets.PASSES, "training step"]
+    run.results += [
+        dataclasses.replace(ours, implementation="peer", median_ms=2.5 * ours.median_ms) for ours in run.results
+    ]
+    assert aev_targets.verdicts(run)[0][3:] == ("2.50×", False)
+
+    monkeypatch.setattr(aev_workloads, "_TOLERANCE", 1e-12)
+    with pytest.raises(RuntimeError, match="the forward pass is wrong"):
+        driver.main(bench_aev.BENCHMARK, arguments)
+
+
+def test_the_environment_matrix_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    import bench_env_mat
+    from harness import env_mat_targets
+
+    atoms = ase.build.molecule("H2O", cell=[4, 5, 6], pbc=True)
+    atoms.write(tmp_path / "water.xyz")
+    arguments = ["water", "water-16", "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
+    driver.main(bench_env_mat.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    run.results += [
+        dataclasses.replace(ours, implementation="peer", median_ms=5 * ours.median_ms) for ours in run.results
+    ]
+    assert [verdict[3:] for verdict in env_mat_targets.verdicts(run)] == [("5.00×", False), ("5.00×", True)]
+
+    matrix = kmlip.env_mat
+    monkeypatch.setattr(kmlip, "env_mat", lambda *given, **options: matrix(*given, **options | {"rcut_smth": 2}))
+    with pytest.raises(RuntimeError, match="the gradient is wrong"):
+        driver.main(bench_env_mat.BENCHMARK, arguments)
+
+
 def test_targets_are_judged(stored):
     run = Run.load(stored)
     assert [(verdict.measured, verdict.met) for verdict in verdicts(run)[:2]] == [("5.75×", True), ("1.50×", False)]

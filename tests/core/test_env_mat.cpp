@@ -1,0 +1,220 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <kmlip/env_mat.hpp>
+
+#include "derivatives.hpp"
+#include "structures.hpp"
+
+namespace kmlip::testing {
+namespace {
+
+constexpr int n_frames = 2;
+constexpr int n_types = 2;
+constexpr double rcut = 3;
+constexpr double rcut_smth = 0.7;
+
+struct PlainTable {
+  Indices nlist;
+  std::vector<std::int32_t> shifts, dropped;
+  Values rij;
+};
+
+/// Sheared periodic frames with some padding.
+struct Frames : Structure {
+  int size;
+  Indices sel, types;
+  Truncation truncation;
+
+  Frames(int n_atoms, double width, Indices blocks, Truncation rule)
+      : Structure{}, size(n_atoms), sel(std::move(blocks)), truncation(rule) {
+    std::mt19937 random(n_atoms);
+    positions = random_values<double>(random, 3 * n_frames * size);
+    for (double& value : positions) value *= 0.6 * width;
+    cells = random_values<double>(random, 9 * n_frames);
+    for (std::size_t k = 0; k < cells.size(); ++k) cells[k] = width * (k % 9 % 4 == 0 ? 1 : 0.1 * cells[k]);
+    pbc.assign(3 * n_frames, 1);
+    types = random_indices(random, n_frames * size, n_types);
+    for (int atom = 0; atom < n_frames * size; ++atom) {
+      if (atom % 7 == 3) types[atom] = -1;
+      batch.push_back(atom / size);
+      mask.push_back(types[atom] >= 0 ? 1 : 0);
+    }
+  }
+
+  int n_slots() const { return int(std::accumulate(sel.begin(), sel.end(), std::int64_t{0})); }
+  int n_entries() const { return n_frames * size * n_slots(); }
+
+  PlainTable plain_table() const {
+    const auto n = std::size_t(n_entries());
+    PlainTable table{Indices(n, -1), std::vector<std::int32_t>(3 * n), std::vector<std::int32_t>(n_frames), Values(3 * n)};
+    std::vector<std::vector<Pair>> rows(types.size());
+    for (const Pair& pair : by_brute_force({rcut, false, false}, 5)) rows[pair[0]].push_back(pair);
+    for (auto& row : rows) {
+      std::stable_sort(row.begin(), row.end(), [&](const Pair& a, const Pair& b) { return length(a) < length(b); });
+      Indices used(sel.size());
+      for (int rank = 0; rank < int(row.size()); ++rank) {
+        const Pair& pair = row[rank];
+        const std::int64_t block = sel.size() > 1 ? types[pair[1]] : 0;
+        if (used[block] == sel[block] || (truncation == Truncation::nearest && rank >= n_slots())) {
+          ++table.dropped[batch[pair[0]]];
+          continue;
+        }
+        const auto entry = std::accumulate(sel.begin(), sel.begin() + block, pair[0] * n_slots() + used[block]++);
+        table.nlist[entry] = pair[1] % size;
+        for (int a = 0; a < 3; ++a) {
+          table.shifts[3 * entry + a] = int(pair[2 + a]);
+          table.rij[3 * entry + a] = component(pair, a);
+        }
+      }
+    }
+    return table;
+  }
+};
+
+// From rows with room to spare, to a cell so small that its rows are too long to rank.
+Frames frames_at(int index, Truncation rule = Truncation::per_type) {
+  const std::array<Frames, 4> all{
+      {{40, 7.0, {20, 23}, rule}, {40, 5.0, {9, 19}, rule}, {9, 2.8, {31}, rule}, {17, 1.3, {150, 3}, rule}}};
+  return all.at(index);
+}
+
+template <class Configuration>
+struct IndexedTable {
+  Space space = Configuration::space();
+  Array<std::int64_t*> nlist;
+  Array<std::int32_t*> shifts, offsets, order, status = upload(std::vector<std::int32_t>{0});
+  EnvTable table;
+
+  IndexedTable(const Frames& frames, const PlainTable& plain)
+      : nlist(upload(plain.nlist)),
+        shifts(upload(plain.shifts)),
+        offsets(poisoned<std::int32_t>(frames.size + 1)),
+        order(poisoned<std::int32_t>(frames.n_entries())),
+        table{n_frames,      frames.size,    frames.size,  frames.n_slots(), nlist.data(),
+              shifts.data(), offsets.data(), order.data(), status.data()} {
+    const auto workspace = poisoned<std::byte>(index_env_table_workspace(table));
+    checked_launch_count(space, [&] { index_env_table(space, table, nullptr, 0, workspace, Configuration::schedule()); });
+  }
+};
+
+TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort", "", Tuned, Portable) {
+  const Frames frames = frames_at(GENERATE(0, 1, 2, 3), GENERATE(Truncation::per_type, Truncation::nearest));
+  const auto positions = upload(frames.positions);
+  const auto cells = upload(frames.cells);
+  const auto types = upload(frames.types);
+  const auto nlist = poisoned<std::int64_t>(frames.n_entries());
+  const auto shifts = poisoned<std::int32_t>(3 * frames.n_entries());
+  const auto rij = poisoned<double>(3 * frames.n_entries());
+  const auto dropped = poisoned<std::int32_t>(n_frames);
+  const auto flags = poisoned<std::int32_t>(2);
+  const EnvSearch<double> search{n_frames, frames.size, positions.data(), cells.data(), nullptr, {true, true, true},
+                                 types.data(), n_types, rcut, frames.sel.data(), std::int64_t(frames.sel.size()),
+                                 frames.truncation, nlist.data(), shifts.data(), rij.data(), dropped.data(), flags.data()};
+  const auto workspace = poisoned<std::byte>(env_neighbors_workspace<Space>(search, TestType::schedule()));
+  const Space space = TestType::space();
+  checked_launch_count(space, [&] { env_neighbors(space, search, workspace, TestType::schedule()); });
+
+  const PlainTable expected = frames.plain_table();
+  CHECK(download(nlist) == expected.nlist);
+  CHECK(download(shifts) == expected.shifts);
+  CHECK(download(dropped) == expected.dropped);
+  CHECK(download(flags) == std::vector<std::int32_t>{0, expected.dropped[0] + expected.dropped[1] > 0 ? 1 : 0});
+  CHECK(Function::mismatches(download(rij), expected.rij) == 0);
+}
+
+TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable) {
+  const Frames frames = frames_at(GENERATE(0, 3));
+  const PlainTable plain = frames.plain_table();
+  std::mt19937 random(1);
+  const Values weights = random_values<double>(random, 3 * frames.n_entries());
+  const Values matrices = random_values<double>(random, 9 * n_frames * frames.size);
+  Expected by_positions(3 * n_frames * frames.size);
+  Expected by_cells(9 * n_frames);
+  Expected by_atom(9 * n_frames * frames.size);
+  Expected by_frame(9 * n_frames);
+  Expected spread(3 * frames.n_entries());
+  for (int entry = 0; entry < frames.n_entries(); ++entry) {
+    const int center = entry / frames.n_slots();
+    const int frame = center / frames.size;
+    const std::int64_t neighbor = frame * frames.size + plain.nlist[entry];
+    for (int a = 0; a < 3 && plain.nlist[entry] >= 0; ++a) {
+      by_positions.add(3 * neighbor + a, weights[3 * entry + a]);
+      by_positions.add(3 * center + a, -weights[3 * entry + a]);
+      for (int b = 0; b < 3; ++b) {
+        by_cells.add(9 * frame + 3 * a + b, plain.shifts[3 * entry + a] * weights[3 * entry + b]);
+        by_atom.add(9 * neighbor + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
+        by_frame.add(9 * frame + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
+        spread.add(3 * entry + a, matrices[9 * neighbor + 3 * a + b] * weights[3 * entry + b]);
+      }
+    }
+  }
+
+  const IndexedTable<TestType> indexed(frames, plain);
+  const std::array given{upload(frames.positions), upload(frames.cells), upload(weights), upload(matrices)};
+  const auto result_like = [](const Expected& expected) { return poisoned<double>(std::int64_t(expected.values.size())); };
+  const std::array results{result_like(spread),  result_like(by_positions), result_like(by_cells),
+                           result_like(by_atom), result_like(by_frame),     result_like(spread)};
+  const std::array workspaces{poisoned<std::byte>(env_sums_workspace<double>(indexed.table, true)),
+                              poisoned<std::byte>(env_sums_workspace<double>(indexed.table, false))};
+  checked_launch_count(indexed.space, [&] {
+    const Space& space = indexed.space;
+    env_vectors(space, indexed.table, given[0].data(), given[1].data(), results[0].data());
+    env_vectors_transpose(space, indexed.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
+    env_outer_sums(space, indexed.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(), workspaces[1]);
+    env_spread(space, indexed.table, given[3].data(), given[2].data(), results[5].data());
+  });
+  CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
+  CHECK(by_positions.mismatches(download(results[1])) == 0);
+  CHECK(by_cells.mismatches(download(results[2])) == 0);
+  CHECK(Function::mismatches(download(results[3]), by_atom.values) == 0);
+  CHECK(Function::mismatches(download(results[4]), by_frame.values) == 0);
+  CHECK(spread.mismatches(download(results[5])) == 0);
+}
+
+TEMPLATE_TEST_CASE("An index out of range is a fault of the table", "", Tuned, Portable) {
+  const Frames frames = frames_at(0);
+  PlainTable plain = frames.plain_table();
+  plain.nlist[5] = GENERATE(-2, 40, std::int64_t{1} << 32);
+  CHECK(download(IndexedTable<TestType>(frames, plain).status)[0] == index_out_of_range);
+}
+
+TEST_CASE("The environment matrix follows its formulas") {
+  const double protection = GENERATE(0.0, 0.1);
+  const Frames frames = frames_at(0);
+  const PlainTable plain = frames.plain_table();
+  std::mt19937 random(2);
+  const Values means = random_values<double>(random, 4 * n_types * frames.n_slots());
+  Values deviations = random_values<double>(random, 4 * n_types * frames.n_slots());
+  for (double& value : deviations) value += 2;
+
+  Values em(4 * std::size_t(frames.n_entries()));
+  Values switches(frames.n_entries());
+  for (int entry = 0; entry < frames.n_entries(); ++entry) {
+    const std::int64_t type = frames.types[entry / frames.n_slots()];
+    const double* vector = &plain.rij[3 * std::size_t(entry)];
+    const double length = std::hypot(vector[0], vector[1], vector[2]);
+    const double u = std::clamp((length - rcut_smth) / (rcut - rcut_smth), 0.0, 1.0);
+    const bool is_filled = plain.nlist[entry] >= 0;
+    if (is_filled) switches[entry] = u * u * u * (-6 * u * u + 15 * u - 10) + 1;
+    for (int c = 0; c < 4 && type >= 0; ++c) {
+      const double raw = is_filled ? switches[entry] * (c == 0 ? length + protection : vector[c - 1]) / std::pow(length + protection, 2) : 0;
+      const std::int64_t place = 4 * (type * frames.n_slots() + entry % frames.n_slots()) + c;
+      em[4 * entry + c] = (raw - means[place]) / deviations[place];
+    }
+  }
+
+  const std::array indices{upload(plain.nlist), upload(frames.types)};
+  const std::array statistics{upload(means), upload(deviations)};
+  const Function matrix({plain.rij}, {4 * frames.n_entries(), frames.n_entries()}, [&](const Call& call) {
+    const EnvRows<double> rows{n_frames * frames.size, frames.n_slots(), n_types, rcut, rcut_smth, protection,
+                               indices[0].data(), indices[1].data(), statistics[0].data(), statistics[1].data(),
+                               call.inputs[0], call.outputs[0], call.outputs[1], nullptr};
+    CHECK(checked_launch_count(Space(), [&] { env_rows(Space(), rows, call.derivative); }) <= 2);
+  });
+  const Lists found = matrix.at(0, Derivative::none).outputs;
+  CHECK(Function::mismatches(found[0], em) == 0);
+  CHECK(Function::mismatches(found[1], switches) == 0);
+  matrix.check_derivatives();
+}
+
+}  // namespace
+}  // namespace kmlip::testing
