@@ -4,36 +4,38 @@
 #include <cstdint>
 #include <kmlip/aev_arrays.hpp>
 #include <kmlip/detail/aev_gradients.hpp>
+#include <kmlip/detail/aev_simd.hpp>
 #include <kmlip/detail/aev_values.hpp>
 #include <kmlip/detail/arguments.hpp>
 #include <kmlip/detail/launch.hpp>
-#include <kmlip/detail/simd.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>
 
 namespace kmlip {
 namespace detail {
 
+template <template <class...> class Tiled, template <class...> class OnHost, class Number, class Space, class Scalar, class Schedule>
+void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>& problem, const Schedule& schedule) {
+  if constexpr (uses_tiles<Space, Schedule>) {
+    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident * 4 / sizeof(Number)>;
+    const int n_threads = schedule.aev_threads;
+    expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
+    using Kernel = Tiled<Scalar, Number, Schedule>;
+    launch_teams<Bounds>(label, space, {problem.n_centers(), n_threads, Kernel::scratch_bytes(n_threads)}, Kernel{{problem}});
+  } else {
+    launch_range(label, space, problem.n_centers(), OnHost<Scalar, Number>{{problem}});
+  }
+}
+
 template <class Space, class Scalar, class Schedule>
 void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative derivative, const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
-  // A host's single thread takes a SIMD register of triples at a time.
-  constexpr int lanes = tiled ? 1 : simd_bytes / 4;
-  const int n_threads = tiled ? schedule.aev_threads : 1;
-  expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
   launch_range("kmlip::aev::prepare", space, problem.form.n_sections, PrepareAev<Scalar>{problem});
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
-    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident * 4 / sizeof(Number)>;
-    if (derivative != Derivative::first && problem.features.value != nullptr) {
-      const AevValues<Scalar, Number, lanes, Schedule> kernel{{problem}, tiled ? n_threads : 64};
-      launch_teams<Bounds>("kmlip::aev::values", space, {problem.n_centers(), n_threads, kernel.scratch_bytes()},
-                           kernel);
-    }
+    if (derivative != Derivative::first && problem.features.value != nullptr)
+      launch_aev<AevValues, SimdAevValues, Number>("kmlip::aev::values", space, problem, schedule);
     if (derivative != Derivative::none && problem.geometry.gradient != nullptr) {
-      const AevGradients<Scalar, Number, lanes, Schedule> kernel{{problem}};
-      launch_teams<Bounds>("kmlip::aev::gradients", space, {problem.n_centers(), n_threads, kernel.scratch_bytes()},
-                           kernel);
+      launch_aev<AevGradients, SimdAevGradients, Number>("kmlip::aev::gradients", space, problem, schedule);
       const FinishAevGradients<Scalar> finish{problem};
       launch_range("kmlip::aev::finish", space, finish.size(), finish);
     }

@@ -62,10 +62,12 @@ struct AevProblem : Aev<Scalar> {
     return molecule_size > 0 ? 0 : *pairs.receivers.status;
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION bool is_unknown(std::int64_t kind) const { return kind < -1 || kind >= this->form.n_species; }
+
   /// A fault of the centre itself, which makes its whole row NaN.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t faults_of(int center) const {
     const std::int64_t kind = this->species[center];
-    if (kind < -1 || kind >= this->form.n_species) return species_out_of_range;
+    if (is_unknown(kind)) return species_out_of_range;
     if (molecule_size == 0 || kind < 0) return given_faults();
     const Scalar* position = this->geometry.value + wide_product(center, 3);
     return Kokkos::isfinite(position[0] + position[1] + position[2]) ? 0 : position_not_finite;
@@ -97,13 +99,16 @@ struct AevProblem : Aev<Scalar> {
     return molecule_size > 0 && side.atom == around.center ? -1 : this->species[side.atom];
   }
 
+  /// A neighbour of an unknown species is spoiled: it is taken as species 0 at a distance of NaN.
   template <class Number>
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_of(const Candidates& around, const Side& side) const {
+  KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_of(const Candidates& around, const Side& side,
+                                                      bool is_spoiled = false) const {
     const auto row = [&](std::int64_t index) -> Triad<Number> {
       return {load<Number>(this->geometry, 3 * index), load<Number>(this->geometry, 3 * index + 1),
               load<Number>(this->geometry, 3 * index + 2)};
     };
-    const Triad<Number> far = row(molecule_size > 0 ? side.atom : side.item);
+    Triad<Number> far = row(molecule_size > 0 ? side.atom : side.item);
+    if (is_spoiled) far.x = far.x * Kokkos::Experimental::quiet_NaN<Scalar>::value;
     if (molecule_size == 0) return side.reversed ? Triad<Number>{-far.x, -far.y, -far.z} : far;
     const Triad<Number> near = row(around.center);
     return {far.x - near.x, far.y - near.y, far.z - near.z};
@@ -111,6 +116,31 @@ struct AevProblem : Aev<Scalar> {
 
   KOKKOS_FORCEINLINE_FUNCTION Scalar* gradient_of(const Side& side) const {
     return (molecule_size > 0 || side.reversed ? work.by_side : this->geometry.gradient) + 3 * side.item;
+  }
+
+  /// Settles a centre that has a fault or nothing to compute. A thread takes every `step`th side from `first` on.
+  KOKKOS_FORCEINLINE_FUNCTION bool writes_blank_gradients(const Candidates& around, int first, int step) const {
+    const std::int32_t faults = faults_of(around.center);
+    if (faults == 0 && this->species[around.center] >= 0 && this->features.gradient != nullptr) return false;
+    const Scalar blank = faults != 0 ? Kokkos::Experimental::quiet_NaN<Scalar>::value : Scalar(0);
+    for (int k = first; k < around.size(); k += step) {
+      const Side mine = side(around, k);
+      for (int axis = 0; axis < 3; ++axis) gradient_of(mine)[axis] = this->species[mine.atom] == -1 ? Scalar(0) : blank;
+    }
+    return true;
+  }
+
+  /// Past the last section it repeats that one.
+  KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 2> direction_at(int section) const {
+    return work.directions[smaller(section, this->form.n_sections - 1)];
+  }
+
+  /// The incoming gradients of four sections, with zeros past the last.
+  KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_at(const Scalar* weights, int section) const {
+    if (in_quads) return *reinterpret_cast<const Pack<Scalar, 4>*>(weights + section);
+    Pack<Scalar, 4> quad;
+    for (int n = 0; n < 4; ++n) quad.lane[n] = section + n < this->form.n_sections ? weights[section + n] : 0;
+    return quad;
   }
 
   /// Where the angular features of two species start in a row.

@@ -11,6 +11,12 @@ namespace kmlip::detail {
 inline constexpr double cosine_scale = 0.95;
 inline constexpr double least_length_product = 1e-10;
 
+/// True of NaN, so that it spreads.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION bool is_within(Scalar square, Scalar inverse_cutoff) {
+  return !(square * inverse_cutoff * inverse_cutoff >= 1);
+}
+
 template <class Number>
 struct Sloped {
   Number value, slope;
@@ -31,23 +37,29 @@ struct Length {
 template <class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Sloped<Number> envelope_of(CutoffFunction function, Number length, Scalar inverse_cutoff) {
   const Number x = length * inverse_cutoff;
-  if (value_of(x) >= 1) return {};
+  const bool is_beyond = value_of(x) >= 1;
   if (function == CutoffFunction::smooth) {
     const Number inverse = reciprocal((x + Scalar(1)) * (-x + Scalar(1)));
     const Number value = exponential(-inverse + Scalar(1));
-    return {value, value * inverse * inverse * x * (-2 * inverse_cutoff)};
+    return {zero_if(is_beyond, value), zero_if(is_beyond, value * inverse * inverse * x * (-2 * inverse_cutoff))};
   }
   const Number angle = (-x + Scalar(1)) * Scalar(Kokkos::numbers::pi / 2);
   const Scalar sine = near_sine(value_of(angle));
   const Scalar cosine = near_cosine(value_of(angle));
   const Scalar rate = 2 * sine * cosine;
-  return {chained(angle, sine * sine, rate),
-          chained(angle, rate, 2 - 4 * sine * sine) * (-Scalar(Kokkos::numbers::pi / 2) * inverse_cutoff)};
+  const Number slope = chained(angle, rate, 2 - 4 * sine * sine) * (-Scalar(Kokkos::numbers::pi / 2) * inverse_cutoff);
+  return {zero_if(is_beyond, chained(angle, sine * sine, rate)), zero_if(is_beyond, slope)};
 }
 
 template <class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number gaussian_of(Number offset, Scalar eta) {
   return exponential(offset * offset * -eta);
+}
+
+/// The slope of a Gaussian times its envelope.
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number radial_slope_of(Number offset, const Sloped<Number>& envelope, Scalar eta) {
+  return gaussian_of(offset, eta) * (envelope.slope + envelope.value * (-2 * eta) * offset);
 }
 
 template <class Number>
@@ -65,9 +77,15 @@ KOKKOS_FORCEINLINE_FUNCTION Number closeness_of(Number cosine, Number sine, Pack
   return chained(closeness, Kokkos::abs(value_of(closeness)) + Scalar(1e-18), Scalar(1));
 }
 
+/// The derivative of cos(angle - section) for the angle's cosine.
 template <class Number, class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar exponent) {
-  const Scalar value = exponential(exponent * logarithm(value_of(base)));
+KOKKOS_FORCEINLINE_FUNCTION Number turn_of(Number cotangent, Pack<Scalar, 2> section) {
+  return cotangent * -section.lane[1] + section.lane[0];
+}
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar its_logarithm, Scalar exponent) {
+  const Scalar value = exponential(exponent * its_logarithm);
   return chained(base, value, exponent * value / value_of(base));
 }
 

@@ -1,5 +1,5 @@
-// The AEV, or on dual numbers its derivative along a tangent. A team takes an atom. An angular term is the outer
-// product of a few factors, so first each thread works out those of a triple, and then each sums a feature.
+// The AEV on a GPU, or on dual numbers its derivative along a tangent. A team takes an atom. An angular term is the
+// outer product of a few factors, so first each thread works out those of a triple, and then each sums a feature.
 #pragma once
 
 #include <cstdint>
@@ -46,14 +46,13 @@ class TripleWalk {
   int k_ = 0, offset_ = 0, triple_ = 0;
 };
 
-template <class Scalar, class Number, int Lanes, class Schedule>
+template <class Scalar, class Number, class Schedule>
 struct AevValues : AevKernel<Scalar, Number> {
   using Tile = AevTile<Number>;
   /// Features are summed in blocks of 8 shifts by 4 sections, or 4 by 8.
   static constexpr int block_size = 32, n_factors = 12;
-  static constexpr int per_thread = Lanes > 1 ? block_size : 1;
 
-  /// Of an odd number of words on a GPU, so that threads write to different banks.
+  /// Of an odd number of words, so that threads write to different banks.
   struct Triple {
     Numbers<Number, n_factors> factors;  // Of the sections, and then of the shifts.
     std::uint16_t j_and_k, end;
@@ -66,10 +65,9 @@ struct AevValues : AevKernel<Scalar, Number> {
     Scalar sums[block_size];
   };
 
-  int chunk;  // The triples in scratch at a time, which share their place with the neighbours.
-
-  int scratch_bytes() const {
-    return int(sizeof(Scratch) + larger(chunk * sizeof(Triple), aev_candidates * sizeof(Neighbor)));
+  /// A triple for each thread is in scratch at a time, in the place of the neighbours.
+  static int scratch_bytes(int n_threads) {
+    return int(sizeof(Scratch) + larger(n_threads * sizeof(Triple), aev_candidates * sizeof(Neighbor)));
   }
 
   template <class Team>
@@ -87,7 +85,8 @@ struct AevValues : AevKernel<Scalar, Number> {
     const auto find_run_end = [&](int arm, int place, Number /*slope*/, Slots arms) {
       tile.run_ends[arm] = std::uint8_t(run_end(tile, tile.arm_places, arm, arms.end, tile.species_at(place)));
     };
-    this->template for_each_tile_pair<false>(team, around, tile, find_run_end, [&](const TilePair& pair) {
+    const auto stage = [&](Slots candidates, int base) { return this->stage(team, around, candidates, base, tile, find_run_end); };
+    for_each_tile_pair<false>(around.size(), stage, [&](const TilePair& pair) {
       if (pair.is_diagonal) radial(team, around, pair, tile, reinterpret_cast<Neighbor*>(&scratch + 1), row);
       if (this->form.n_sections > 4) {
         angular<8>(team, pair, scratch, reinterpret_cast<Triple*>(&scratch + 1), row);
@@ -99,9 +98,7 @@ struct AevValues : AevKernel<Scalar, Number> {
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void fill(const Team& team, Scalar* row, Scalar value) const {
-    if constexpr (Lanes > 1) {
-      for (int k = 0; k < this->n_features; ++k) row[k] = value;
-    } else if (this->in_quads) {
+    if (this->in_quads) {
       for (int k = team.team_rank(); k < this->n_features / 4; k += team.team_size())
         reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value);
     } else {
@@ -113,7 +110,7 @@ struct AevValues : AevKernel<Scalar, Number> {
     return partition_point(begin + 1, end, [&](int k) { return tile.species_at(places[k]) == kind; });
   }
 
-  /// A work item is a shift, or a host's lanes of them, for the neighbours of one species.
+  /// A work item is a shift for the neighbours of one species.
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void radial(const Team& team, const Candidates& around, const TilePair& pair, Tile& tile,
                                           Neighbor* neighbors, Scalar* row) const {
@@ -121,36 +118,30 @@ struct AevValues : AevKernel<Scalar, Number> {
     for (int k = team.team_rank(); k < count; k += team.team_size()) {
       const int place = tile.neighbor_places[k];
       const auto vector =
-          this->template vector_for<Number>(around, this->side(around, pair.candidates.begin + place), tile.key(place));
+          this->vector_for(around, this->side(around, pair.candidates.begin + place), tile.key(place));
       const Number length = Length<Number>::of_square(vector.dot(vector)).value;
       neighbors[k] = {
           length, envelope_of(this->form.cutoff_function, length, this->inverse_radial_cutoff).value * Scalar(0.25)};
     }
     team.team_barrier();
     const int n_shifts = this->form.n_radial_shifts;
-    const int n_items = divide_up(n_shifts, Lanes);
     const Scalar eta = *this->radial_eta;
     Slots run{0, 0};
     int kind = 0;
-    for (int item = n_items + team.team_rank();; item += team.team_size()) {
-      for (; item >= n_items && run.end < count; item -= n_items) {
+    for (int item = n_shifts + team.team_rank();; item += team.team_size()) {
+      for (; item >= n_shifts && run.end < count; item -= n_shifts) {
         kind = tile.species_at(tile.neighbor_places[run.end]);
         run = {run.end, run_end(tile, tile.neighbor_places, run.end, count, kind)};
       }
-      if (item >= n_items) break;
-      const int first = item * Lanes;
-      Scalar shifts[Lanes];
-      Scalar sums[Lanes] = {};
-      for (int lane = 0; lane < Lanes; ++lane) shifts[lane] = this->radial_shifts[smaller(first + lane, n_shifts - 1)];
+      if (item >= n_shifts) break;
+      const Scalar shift = this->radial_shifts[item];
+      Scalar sum = 0;
       for (int k = run.begin; k < run.end; ++k) {
         const Neighbor neighbor = neighbors[k];
-        for_lanes<Lanes>([&](int lane) {
-          sums[lane] += result_of(gaussian_of(neighbor.length + -shifts[lane], eta) * neighbor.weight);
-        });
+        sum += result_of(gaussian_of(neighbor.length + -shift, eta) * neighbor.weight);
       }
-      Scalar* const target = row + kind * n_shifts + first;
-      for (int lane = 0; lane < smaller(Lanes, n_shifts - first); ++lane)
-        target[lane] = pair.is_only ? sums[lane] : target[lane] + sums[lane];
+      Scalar& target = row[kind * n_shifts + item];
+      target = pair.is_only ? sum : target + sum;
     }
     team.team_barrier();
   }
@@ -164,91 +155,68 @@ struct AevValues : AevKernel<Scalar, Number> {
     for (int shift = 0; shift < this->form.n_angular_shifts; shift += block_size / Sections) {
       for (int section = 0; section < this->form.n_sections; section += Sections) {
         TripleWalk walk(pair, scratch.tile.run_ends);
-        for (int begin = 0; begin < total; begin += chunk) {
-          const Slots mine{begin, smaller(begin + chunk, total)};
-          for (int first = team.team_rank() * Lanes; first < mine.size(); first += team.team_size() * Lanes)
-            factors<Sections>(scratch.tile, walk, begin + first, total, shift, section, triples + first);
+        for (int begin = 0; begin < total; begin += team.team_size()) {
+          const Slots mine{begin, smaller(begin + team.team_size(), total)};
+          if (team.team_rank() < mine.size()) {
+            walk.move_to(begin + team.team_rank());
+            factors<Sections>(scratch.tile, walk, shift, section, triples[team.team_rank()]);
+          }
           team.team_barrier();
-          for (int feature = team.team_rank(); feature < block_size / per_thread; feature += team.team_size())
-            sum<Sections>(scratch, triples, mine, per_thread > 1 ? 0 : feature, shift, section, pair.is_only, row);
+          for (int feature = team.team_rank(); feature < block_size; feature += team.team_size())
+            sum<Sections>(scratch, triples, mine, feature, shift, section, pair.is_only, row);
           team.team_barrier();
         }
       }
     }
   }
 
-  /// Past the last triple, shift or section it repeats that one.
+  /// Past the last shift or section it repeats that one.
   template <int Sections>
-  KOKKOS_FORCEINLINE_FUNCTION void factors(const Tile& tile, TripleWalk& walk, int first, int total, int shift,
-                                           int section, Triple* triples) const {
-    Numbers<Number, Lanes> cosines, sines, means, weights, results[n_factors];
-    for (int lane = 0; lane < Lanes; ++lane) {
-      walk.move_to(smaller(first + lane, total - 1));
-      const int j = walk.j();
-      const int k = walk.k();
-      cosines.set(lane, tile.vector(j).dot(tile.vector(k)) * tile.to_cosine(j, k));
-      means.set(lane, (tile.lengths[j] + tile.lengths[k]) * Scalar(0.5));
-      weights.set(lane, tile.envelopes[j] * tile.envelopes[k] * Scalar(2));
-      triples[lane].j_and_k = std::uint16_t(j * aev_arms + k);
-      triples[lane].end = std::uint16_t(walk.end());
-    }
+  KOKKOS_FORCEINLINE_FUNCTION void factors(const Tile& tile, const TripleWalk& walk, int shift, int section,
+                                           Triple& triple) const {
+    const int j = walk.j();
+    const int k = walk.k();
+    const Number cosine = tile.cosine(j, k);
+    const Number sine = sine_from(cosine);
+    const Number mean = tile.mean(j, k);
+    const Number weight = tile.weight(j, k);
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
-    for_lanes<Lanes>([&](int lane) { sines.set(lane, sine_from(cosines[lane])); });
+    Number results[n_factors];
     for (int n = 0; n < Sections; ++n) {
-      const Pack<Scalar, 2> direction = this->work.directions[smaller(section + n, this->form.n_sections - 1)];
-      for_lanes<Lanes>([&](int lane) {
-        results[n].set(lane, power_of(closeness_of(cosines[lane], sines[lane], direction), zeta) * weights[lane]);
-      });
+      const Number closeness = closeness_of(cosine, sine, this->direction_at(section + n));
+      results[n] = power_of(closeness, logarithm(value_of(closeness)), zeta) * weight;
     }
     for (int m = 0; m < n_factors - Sections; ++m) {
       const Scalar center = this->angular_shifts[smaller(shift + m, this->form.n_angular_shifts - 1)];
-      for_lanes<Lanes>([&](int lane) { results[Sections + m].set(lane, gaussian_of(means[lane] + -center, eta)); });
+      results[Sections + m] = gaussian_of(mean + -center, eta);
     }
-    for (int lane = 0; lane < Lanes; ++lane) {
-      for (int k = 0; k < n_factors; ++k) triples[lane].factors.set(k, results[k][lane]);
-    }
+    triple.j_and_k = std::uint16_t(j * aev_arms + k);
+    triple.end = std::uint16_t(walk.end());
+    for (int n = 0; n < n_factors; ++n) triple.factors.set(n, results[n]);
   }
 
-  /// Sums a thread's features over a chunk. What belongs to a pair of species that goes on waits in scratch.
+  /// Sums a feature over a chunk. What belongs to a pair of species that goes on waits in scratch.
   template <int Sections>
   KOKKOS_FORCEINLINE_FUNCTION void sum(Scratch& scratch, const Triple* triples, Slots mine, int feature, int shift,
                                        int section, bool is_only, Scalar* row) const {
-    constexpr int rows = per_thread > 1 ? block_size / Sections : 1;
-    constexpr int columns = per_thread / rows;
-    const int first_row = feature / Sections;
-    const int first_column = feature % Sections;
-    Scalar sums[rows][columns];
-    const auto each = [&](const auto& action) {
-      for (int m = 0; m < rows; ++m) for_lanes<columns>([&](int n) { action(m, n, sums[m][n]); });
-    };
-    each([&](int m, int n, Scalar& sum) { sum = mine.begin > 0 ? scratch.sums[feature + m * Sections + n] : 0; });
+    const int m = feature / Sections;
+    const int n = feature % Sections;
+    const bool exists = shift + m < this->form.n_angular_shifts && section + n < this->form.n_sections;
+    Scalar sum = mine.begin > 0 ? scratch.sums[feature] : 0;
     for (int place = 0; place < mine.size();) {
       const int j_and_k = triples[place].j_and_k;
       const int end = triples[place].end;
-      for (const int stop = smaller(end, mine.end) - mine.begin; place < stop; ++place) {
-        const auto& factors = triples[place].factors;
-        each([&](int m, int n, Scalar& sum) {
-          sum += result_of(factors[first_column + n] * factors[Sections + first_row + m]);
-        });
-      }
+      for (const int stop = smaller(end, mine.end) - mine.begin; place < stop; ++place)
+        sum += result_of(triples[place].factors[n] * triples[place].factors[Sections + m]);
       if (end > mine.end) break;
       const std::uint16_t* species = scratch.tile.species;
-      Scalar* const target = row + this->angular_start(species[j_and_k / aev_arms], species[j_and_k % aev_arms]) +
-                             (shift + first_row) * this->form.n_sections + section + first_column;
-      const int n_rows = smaller(rows, this->form.n_angular_shifts - shift - first_row);
-      const int n_columns = smaller(columns, this->form.n_sections - section - first_column);
-      if (per_thread > 1 && is_only && n_rows == rows && n_columns == columns) {
-        each([&](int m, int n, Scalar sum) { target[m * this->form.n_sections + n] = sum; });
-      } else {
-        each([&](int m, int n, Scalar sum) {
-          Scalar* const entry = target + m * this->form.n_sections + n;
-          if (m < n_rows && n < n_columns) *entry = is_only ? sum : *entry + sum;
-        });
-      }
-      each([](int /*m*/, int /*n*/, Scalar& sum) { sum = 0; });
+      const int entry = this->angular_start(species[j_and_k / aev_arms], species[j_and_k % aev_arms]) +
+                        (shift + m) * this->form.n_sections + section + n;
+      if (exists) row[entry] = is_only ? sum : row[entry] + sum;
+      sum = 0;
     }
-    each([&](int m, int n, Scalar sum) { scratch.sums[feature + m * Sections + n] = sum; });
+    scratch.sums[feature] = sum;
   }
 };
 

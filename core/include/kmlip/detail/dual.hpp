@@ -59,6 +59,13 @@ KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> zero_if(bool condition, Dual<Scalar> nu
   return {zero_if(condition, number.value), zero_if(condition, number.slope)};
 }
 
+/// Unlike ?:, it lets a host vectorise the arithmetic of both sides.
+template <class Number>
+KOKKOS_FORCEINLINE_FUNCTION Number chosen(bool condition, Number one, Number other) {
+  KOKKOS_IF_ON_DEVICE((return condition ? one : other;))
+  KOKKOS_IF_ON_HOST((return zero_if(!condition, one) + zero_if(condition, other);))
+}
+
 /// An array that keeps the slopes apart from the values, so that loops over it vectorise.
 template <class Scalar, int Size>
 struct Numbers {

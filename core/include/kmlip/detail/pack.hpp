@@ -30,10 +30,15 @@ struct alignas(Lanes * sizeof(Scalar)) Pack {
   }
 };
 
-/// Calls action(lane) for each lane. Unrolled, a host's loop would no longer be vectorised.
+// A host's loop is vectorised only if the lambdas in it are inlined, however large their function has grown.
+#define KMLIP_INLINE __attribute__((always_inline))
+
+/// Calls action(lane) for each lane; no lane may read what another writes. Unrolled, a host's loop would no longer be
+/// vectorised.
 template <int Lanes, class Action>
 KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
+#pragma GCC ivdep
 #pragma GCC unroll 1
 #endif
   for (int lane = 0; lane < Lanes; ++lane) action(lane);

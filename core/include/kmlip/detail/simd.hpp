@@ -49,6 +49,26 @@ struct Simd {
   static Vector load(const Scalar* source) { return *reinterpret_cast<const Unaligned*>(source); }
   static void store(Scalar* target, Vector vector) { *reinterpret_cast<Unaligned*>(target) = vector; }
 
+  /// These two touch only the first `count` scalars of a row, or a vector of them. The copy is filled up with zeros.
+  static void add_first(Scalar* row, const Scalar* terms, int count) {
+    if (count >= Lanes) {
+      *reinterpret_cast<Unaligned*>(row) += *reinterpret_cast<const Unaligned*>(terms);
+    } else {
+      for (int lane = 0; lane < count; ++lane) row[lane] += terms[lane];
+    }
+  }
+  static void copy_first(Scalar* copy, const Scalar* row, int count) {
+    if (count >= Lanes) return store(copy, load(row));
+    for (int lane = 0; lane < Lanes; ++lane) copy[lane] = lane < count ? row[lane] : 0;
+  }
+
+  /// Lane k sums the vector at rows + k stride.
+  __attribute__((always_inline)) static Vector row_sums(const Scalar* rows, int stride) {
+    Vector vectors[Lanes];
+    for (int k = 0; k < Lanes; ++k) vectors[k] = load(rows + k * stride);
+    return lane_sums<Lanes>(vectors);
+  }
+
   static Mask lane_numbers() { return numbered(std::make_integer_sequence<int, Lanes>{}); }
 
   /// The bitwise or of all lanes.
