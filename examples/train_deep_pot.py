@@ -28,7 +28,9 @@ class DeepPot(Potential):
     davg: Tensor
     dstd: Tensor
 
-    def __init__(self, elements: list[int], cutoff: float, smooth_from: float, sel: list[int], widths: list[int]) -> None:
+    def __init__(
+        self, elements: list[int], cutoff: float, smooth_from: float, sel: list[int], widths: list[int]
+    ) -> None:
         arguments = {"elements": elements, "cutoff": cutoff, "smooth_from": smooth_from, "sel": sel, "widths": widths}
         super().__init__(arguments, [_EMBEDDING[-1] * _AXES, *widths])
         self.cutoff, self.smooth_from, self.sel = cutoff, smooth_from, sel
@@ -97,7 +99,9 @@ def make_model(options: argparse.Namespace, frames: Sequence[Frame], settings: S
     model = DeepPot(elements, options.cutoff, options.smooth_from, sel, [options.width] * options.layers)
     model.reference_energies = fit_reference_energies(frames, elements)
     model.to(settings.device, settings.dtype)
-    model.normalise(collate(frames[:: math.ceil(len(frames) / _FRAMES_FOR_STATISTICS)], settings.dtype, settings.device))
+    model.normalise(
+        collate(frames[:: math.ceil(len(frames) / _FRAMES_FOR_STATISTICS)], settings.dtype, settings.device)
+    )
     return model
 
 

@@ -19,17 +19,14 @@ void neighbors(const Launch& launch, Precision precision, const EnvSearch<void>&
   });
 }
 
-void index(const Launch& launch, const EnvTable& table, const std::int64_t* types, std::int64_t n_types,
-           Bytes workspace) {
-  with_space(launch, [&](auto space) {
-    index_env_table(space, table, types, n_types, wrap<decltype(space)>(workspace), Schedule{});
-  });
+void check(const Launch& launch, const EnvTable& table, const std::int64_t* types, std::int64_t n_types) {
+  with_space(launch, [&](auto space) { check_env_table(space, table, types, n_types); });
 }
 
 std::int64_t map_workspace(const EnvMapCall& call) {
-  if (call.outputs[1] == nullptr) return 0;
-  return with_scalar(call.precision, [&](auto zero) {
-    return env_sums_workspace<decltype(zero)>(call.table, call.map == EnvMap::vectors_transpose);
+  return with_scalar(call.precision, [&](auto zero) -> std::int64_t {
+    if (call.map == EnvMap::vectors_transpose) return env_vectors_transpose_workspace<decltype(zero)>(call.table);
+    return call.map == EnvMap::outer_sums ? env_outer_sums_workspace<decltype(zero)>(call.table) : 0;
   });
 }
 
@@ -52,13 +49,13 @@ void map(const Launch& launch, const EnvMapCall& call, Bytes workspace) {
 }
 
 void rows(const Launch& launch, Precision precision, const EnvRows<void>& arrays, Derivative derivative) {
-  dispatch(launch, precision, [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative); });
+  dispatch(launch, precision, [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, Schedule{}); });
 }
 
 }  // namespace
 
 KMLIP_EXPORT_TABLE EnvMatTable kmlip_env_mat() {
-  return {neighbors_workspace, neighbors, index_env_table_workspace, index, map_workspace, map, rows};
+  return {neighbors_workspace, neighbors, check, map_workspace, map, rows};
 }
 
 }  // namespace kmlip::backend

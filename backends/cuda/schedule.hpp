@@ -12,7 +12,7 @@ struct Schedule : DefaultSchedule {
   static constexpr int featsum_resident = 3;
   static constexpr int count_resident = 3;
   static constexpr int aev_thread_limit = 32;
-  static constexpr int aev_resident = 32;
+  static constexpr int aev_resident[3] = {32, 24, 12};
 
   Schedule() { team_granule = aev_threads = 32; }
 
@@ -23,6 +23,19 @@ struct Schedule : DefaultSchedule {
     const auto offset =
         static_cast<unsigned>(__cvta_generic_to_shared(pointer) - __cvta_generic_to_shared(dynamic_scratch));
     return reinterpret_cast<Type*>(dynamic_scratch + offset);
+  }
+
+  using DefaultSchedule::power_of_two;
+  using DefaultSchedule::quotient;
+
+  // The instructions behind exp2f and division, without their detours for denormals.
+  KOKKOS_FORCEINLINE_FUNCTION static float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION static float quotient(float dividend, float divisor) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+    return dividend * divisor;
   }
 #endif
 

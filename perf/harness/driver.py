@@ -68,7 +68,9 @@ def run(benchmark: Benchmark, options: argparse.Namespace) -> Run:
             result.launches = measure.launches(trial.call, device)
 
     info, on_gpu = kmlip.build_info(), device.type == "cuda"
-    peers = {name: metadata.version(name.replace("deepmd", "deepmd-kit")) for name in _PEERS if find_spec(name) is not None}
+    peers = {
+        name: metadata.version(name.replace("deepmd", "deepmd-kit")) for name in _PEERS if find_spec(name) is not None
+    }
     build = {**info, "backend": info["device_backend"] if on_gpu else info["host_backend"], "peers": peers}
     hardware = {
         "device": measure.device_name(device),

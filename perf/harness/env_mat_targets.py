@@ -21,10 +21,14 @@ def _judged(ours: Result, results: list[Result], on_gpu: bool) -> Iterator[Verdi
     if ours.kernel != WITH_DERIV or not on_gpu or ours.workload.startswith(f"water-{FEWEST_FRAMES}"):
         return
     floors = ours.median_ms / ours.floor_ms
-    yield Verdict(ours.workload, "over the time to write", f"≤ {_MOST_FLOORS}×", f"{floors:.2f}×", floors <= _MOST_FLOORS)
+    yield Verdict(
+        ours.workload, "over the time to write", f"≤ {_MOST_FLOORS}×", f"{floors:.2f}×", floors <= _MOST_FLOORS
+    )
     for few in alike:
         if few.workload.startswith(f"water-{FEWEST_FRAMES}") and few.launches and ours.launches:
-            yield Verdict(ours.workload, "launches", f"≤ {few.launches}", str(ours.launches), ours.launches <= few.launches)
+            yield Verdict(
+                ours.workload, "launches", f"≤ {few.launches}", str(ours.launches), ours.launches <= few.launches
+            )
 
 
 def verdicts(run: Run) -> list[Verdict]:

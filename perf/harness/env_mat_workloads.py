@@ -92,10 +92,12 @@ class Matrix:
         """On a few frames, against DeePMD-kit's plain torch in float64."""
 
         def by_atom(gradient: Tensor) -> Tensor:
-            return gradient[:_CHECKED_FRAMES].unflatten(1, (-1, self._work.types.shape[1])).sum(1)
+            return torch.unflatten(gradient[:_CHECKED_FRAMES], 1, (-1, self._work.types.shape[1])).sum(1)
 
         reference = Matrix(self._work.checked_part(), self._weights[:_CHECKED_FRAMES].double())
-        return checked_error("the gradient", by_atom(call()), by_atom(reference.theirs(searches=True, triton=False)), 1e-3)
+        return checked_error(
+            "the gradient", by_atom(call()), by_atom(reference.theirs(searches=True, triton=False)), 1e-3
+        )
 
     def _env(self, positions: Tensor, cell: Tensor | None, **options: Any) -> kmlip.EnvMat:
         options |= {"davg": self._mean, "dstd": self._deviation}

@@ -173,7 +173,7 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
 TEMPLATE_TEST_CASE("An index out of range is a fault of the table", "", Tuned, Portable) {
   const Frames frames = frames_at(0);
   PlainTable plain = frames.plain_table();
-  plain.nlist[5] = GENERATE(-2, 40, std::int64_t{1} << 32);
+  plain.nlist[5] = GENERATE(as<std::int64_t>{}, -2, 40, std::int64_t{1} << 32);
   CHECK(download(IndexedTable<TestType>(frames, plain).status)[0] == index_out_of_range);
 }
 

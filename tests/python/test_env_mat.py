@@ -187,7 +187,9 @@ def test_a_given_table_with_shifts_equals_the_search(device, dtype):
     nlist, shifts, _ = plain_table(positions, types, cell, 4.0, [30, 30])
     arguments = (positions, types, cell, torch.randn(3, 10, 60, 4).to(positions))
     options = {"sel": [30, 30], **RADII}
-    assert_same_bits(everything_of(*arguments, nlist=nlist, shifts=shifts, **options), everything_of(*arguments, **options))
+    assert_same_bits(
+        everything_of(*arguments, nlist=nlist, shifts=shifts, **options), everything_of(*arguments, **options)
+    )
 
 
 @pytest.mark.parametrize("truncation", ["per_type", "nearest"])

@@ -28,7 +28,7 @@ class Work(torch.nn.Module):
 
     def results(self, function=None):
         inputs = [tensor.detach().requires_grad_() for tensor in (self.positions, self.cell)]
-        outputs = (function or self)(*inputs)
+        outputs = (self if function is None else function)(*inputs)
         return [tensor.detach() for tensor in (*outputs, *torch.autograd.grad(outputs, inputs, outputs))]
 
 

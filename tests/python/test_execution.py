@@ -7,7 +7,17 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import kmlip
-from support import Everything, assert_same_bits, launches_of, random_arrays, random_crystals, random_indices, rows_of, run_python, thread_count
+from support import (
+    Everything,
+    assert_same_bits,
+    launches_of,
+    random_arrays,
+    random_crystals,
+    random_indices,
+    rows_of,
+    run_python,
+    thread_count,
+)
 
 SEARCHES = {
     "full": lambda x, cell, batch: kmlip.neighbor_list(x, 3.0, cell, batch=batch),

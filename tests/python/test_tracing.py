@@ -23,7 +23,7 @@ def arguments_of(name, device):
     types, frames = work.batch[None], work.positions[None]
     found = (frames, types, work.cell[:1], None, (True, True, True), 3.0, [4, 5], 2, False, True)
     nlist, slot_shifts, rij, *_ = ops.env_neighbors(*found)
-    table = (nlist, slot_shifts, *ops.index_env_table(nlist, 7, types, 2, True), 7)
+    table = (nlist, slot_shifts, ops.check_env_table(nlist, 7, types, 2), 7)
 
     def array(*shape):
         return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
@@ -43,8 +43,8 @@ def arguments_of(name, device):
         "check_skin": (*search, 1.0, work.positions + 1, work.cell, None, work.batch, None, work.pairs.status),
         "nearest_neighbors": (*search, 4, work.batch),
         "aev": (array(n_pairs, 3), work.batch, *terms, *pairs[:-1], False),
-        "env_neighbors": found,
-        "index_env_table": (nlist, 7, types, 2, True),
+        "env_neighbors": (frames.clone().requires_grad_(), *found[1:]),
+        "check_env_table": (nlist, 7, types, 2),
         "env_vectors": (array(1, 7, 3), array(1, 3, 3), *table),
         "env_rows": (rij.requires_grad_(), True, False, nlist, types, None, None, 3.0, 1.0, 0.0),
         "pair_vectors": (array(7, 3), array(7, 3, 3), shifts, 6.0, *pairs),

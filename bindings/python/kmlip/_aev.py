@@ -78,7 +78,8 @@ def aev_of_systems(
         raise ValueError(f"species must be on the device of positions, {positions.device}; got {species.device}")
     is_plain = species.dim() == 2 and cell is None and pbc is None and batch is None
     if is_plain and species.shape[1] <= _MOST_ATOMS_WITHOUT_SEARCH and n_systems in (None, species.shape[0]):
-        computed = Computed(*ops.aev.default(positions, species, *terms), None)
+        features, status = ops.aev.default(positions, species, *terms)
+        computed = Computed(features, status, None)
     elif max_pairs is None and not torch.compiler.is_compiling():
         pairs = _checked_search(terms, species, positions, cell, pbc, batch, n_systems)
         return aev_of_pairs(terms, species, pair_vectors(positions, pairs, cell), pairs)

@@ -8,12 +8,10 @@ from typing import Literal, cast
 import torch
 from torch import Tensor
 
-from kmlip._env_table import ANY_TYPE, Frames, Table, expect_in_range, frames_of
+from kmlip._env_table import ANY_TYPE, Frames, Table, frames_of
 from kmlip._library import ops
 from kmlip._record import Record, expect_type
 from kmlip._search import Periodicity
-
-_INDEX_FAULT, _TYPE_FAULT = 1, 512
 
 
 class EnvMat(Record):
@@ -42,25 +40,22 @@ class EnvMat(Record):
     @property
     def dropped(self) -> Tensor:
         """(frames,), int32: the neighbours within `rcut` that `sel` left out."""
-        return self._tensors["dropped"]
+        return self._tensors["dropped"] if "dropped" in self._tensors else self.status.new_zeros(len(self.nlist))
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
-        status = int(self.status)
-        if status & _TYPE_FAULT:
-            raise ValueError("types must be below the number of types that sel, davg and dstd have; got another")
-        if status & _INDEX_FAULT:
-            expect_in_range("nlist", self.nlist, -1, self._facts["n_atoms"])
-        ops.check_status.default(self.status, [], [], [], [])
+        self._table().check()
 
-    def _gradient(self, net_deriv: Tensor) -> tuple[Tensor, Table]:
+    def _table(self) -> Table:
+        return Table(self.nlist, None, self.status, self._facts["n_atoms"])
+
+    def _gradient(self, net_deriv: Tensor) -> Tensor:
         """That of the energy for `rij`."""
         expect_type("net_deriv", net_deriv, Tensor)
         own, facts = self._tensors, self._facts
         rows = (self.nlist, own["types"], None, own.get("dstd"), facts["rcut"], facts["rcut_smth"], facts["protection"])
-        by_rij = ops._env_rows_derivative.default(self.rij, net_deriv, None, None, (True, False, False), *rows)[0]
-        index = (own.get("neighbor_offsets"), own.get("neighbor_order"))
-        return by_rij, Table(self.nlist, None, *index, self.status, facts["n_atoms"]).by_neighbor()
+        wanted = (True, False, False)
+        return cast(Tensor, ops._env_rows_derivative.default(self.rij, net_deriv, None, None, wanted, *rows)[0])
 
 
 def env_mat(
@@ -103,15 +98,15 @@ def env_mat(
     if nlist is None:
         if shifts is not None:
             raise ValueError("shifts must be None without nlist; got a tensor")
-        tracked = frames.is_differentiated
-        table, rij, dropped, outcome = frames.searched(rcut, blocks, truncation == "nearest", tracked and cell is not None)
-        if tracked:
-            table = table.by_neighbor()
-            rij = table.vectors(positions, frames.cell)
+        for_cell = cell is not None and cell.requires_grad
+        table, rij, dropped, outcome = frames.searched(rcut, blocks, truncation == "nearest", for_cell)
     else:
         frames, table = _given_table(frames, nlist, shifts, sum(blocks))
-        rij = table.vectors(positions, frames.cell)
-        dropped = torch.zeros(len(positions), dtype=torch.int32, device=positions.device)
+        # Now, so that the kernels below run while the caller goes on.
+        if check and table.status.item():
+            frames.name_fault(None)
+            table.check()
+        rij, dropped = table.vectors(positions, frames.cell), None
     lengths = {"rcut": float(rcut), "rcut_smth": float(rcut_smth), "protection": float(protection)}
     em, _, em_deriv = ops.env_rows.default(rij, False, deriv, table.nlist, frames.types, davg, dstd, *lengths.values())
     tensors = {
@@ -119,19 +114,17 @@ def env_mat(
         "dstd": dstd,
         "em": em,
         "em_deriv": em_deriv if deriv else None,
-        "neighbor_offsets": table.neighbor_offsets,
-        "neighbor_order": table.neighbor_order,
         "nlist": table.nlist,
         "rij": rij,
         "status": table.status,
         "types": frames.types,
     }
     env = EnvMat._assemble(tensors, {"n_atoms": table.n_atoms, **lengths})
-    if check:
-        fault, truncated = outcome.tolist() if nlist is None else (table.status.item(), False)
+    if check and nlist is None:
+        fault, truncated = outcome.tolist()
         if fault:
-            frames.name_fault(rcut if nlist is None else None)
-            env.check()
+            frames.name_fault(rcut)
+            table.check()
         if truncated:
             warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
     return env
@@ -140,15 +133,13 @@ def env_mat(
 def prod_force(net_deriv: Tensor, env: EnvMat) -> Tensor:
     """The (frames, atoms, 3) forces of an energy whose gradient for `env.em` is `net_deriv`."""
     expect_type("env", env, EnvMat)
-    by_rij, table = env._gradient(net_deriv)
-    return -cast(Tensor, ops._env_vectors_transpose.default(by_rij, None, *table)[0])
+    return -cast(Tensor, ops._env_vectors_transpose.default(env._gradient(net_deriv), None, *env._table())[0])
 
 
 def prod_virial(net_deriv: Tensor, env: EnvMat) -> tuple[Tensor, Tensor]:
-    """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, which go to each pair's neighbour."""
+    """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, by each pair's neighbour."""
     expect_type("env", env, EnvMat)
-    by_rij, table = env._gradient(net_deriv)
-    by_atom, by_frame = ops._env_outer_sums.default(by_rij, env.rij, *table)
+    by_atom, by_frame = ops._env_outer_sums.default(env._gradient(net_deriv), env.rij, *env._table())
     return -by_frame, -by_atom
 
 

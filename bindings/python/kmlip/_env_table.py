@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-import torch
 from torch import Tensor
 
 from kmlip._library import ops
@@ -12,6 +11,7 @@ from kmlip._record import expect_type
 from kmlip._search import Periodicity, periodicity_of
 
 ANY_TYPE = 2**62
+_INDEX_FAULT, _TYPE_FAULT = 1, 512
 
 
 class Table(NamedTuple):
@@ -19,19 +19,22 @@ class Table(NamedTuple):
 
     nlist: Tensor
     shifts: Tensor | None
-    neighbor_offsets: Tensor | None
-    neighbor_order: Tensor | None
     status: Tensor
     n_atoms: int
 
-    def by_neighbor(self) -> "Table":
-        if self.neighbor_offsets is not None:
-            return self
-        offsets, order, _ = ops.index_env_table.default(self.nlist, self.n_atoms, None, ANY_TYPE, True)
-        return self._replace(neighbor_offsets=offsets, neighbor_order=order)
-
     def vectors(self, positions: Tensor, cell: Tensor | None) -> Tensor:
         return cast(Tensor, ops.env_vectors.default(positions, cell, *self)[0])
+
+    def check(self) -> None:
+        """Reads the status, and raises the fault that it holds."""
+        status = int(self.status)
+        if status == 0:
+            return
+        if status & _TYPE_FAULT:
+            raise ValueError("types must be below the number of types that sel, davg and dstd have; got another")
+        if status & _INDEX_FAULT:
+            expect_in_range("nlist", self.nlist, -1, self.n_atoms)
+        ops.check_status.default(self.status, [], [], [], [])
 
 
 class Frames(NamedTuple):
@@ -41,16 +44,11 @@ class Frames(NamedTuple):
     pbc: Periodicity | None
     n_types: int
 
-    @property
-    def is_differentiated(self) -> bool:
-        tracked = self.positions.requires_grad or (self.cell is not None and self.cell.requires_grad)
-        return tracked and torch.is_grad_enabled()
-
     def searched(
         self, rcut: float, sel: Sequence[int], nearest_first: bool, with_shifts: bool
     ) -> tuple[Table, Tensor, Tensor, Tensor]:
-        """The table, its vectors with no derivative, `dropped`, and the flags of a fault and of any dropping."""
-        positions, cell = self.positions.detach(), None if self.cell is None else self.cell.detach()
+        """The table, its vectors, `dropped`, and the flags of a fault and of any dropping."""
+        positions, cell = self.positions, self.cell
         flags, axes = periodicity_of(cell is not None if self.pbc is None else self.pbc, positions.device)
         if cell is None and flags is None and True in axes:
             raise ValueError("cell must be given where pbc is true; got None")
@@ -59,13 +57,17 @@ class Frames(NamedTuple):
         nlist, shifts, rij, dropped, outcome = ops.env_neighbors.default(
             positions, self.types, cell, flags, axes, rcut, sel, self.n_types, nearest_first, with_shifts
         )
-        return Table(nlist, shifts if with_shifts else None, None, None, outcome[0], nlist.shape[1]), rij, dropped, outcome
+        return (
+            Table(nlist, shifts if with_shifts else None, outcome[0], nlist.shape[1]),
+            rij,
+            dropped,
+            outcome,
+        )
 
     def given(self, nlist: Tensor, shifts: Tensor | None) -> Table:
         """`types` must be those of the centres."""
-        n_atoms, by_neighbor = self.positions.shape[1], self.is_differentiated
-        offsets, order, status = ops.index_env_table.default(nlist, n_atoms, self.types, self.n_types, by_neighbor)
-        return Table(nlist, shifts, *((offsets, order) if by_neighbor else (None, None)), status, n_atoms)
+        n_atoms = self.positions.shape[1]
+        return Table(nlist, shifts, ops.check_env_table.default(nlist, n_atoms, self.types, self.n_types), n_atoms)
 
     def name_fault(self, rcut: float | None) -> None:
         """Raises for a bad type, or for the fault that a search at `rcut` meets."""

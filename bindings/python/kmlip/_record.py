@@ -12,7 +12,9 @@ _PICKLE_VERSION = 1
 
 def expect_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}; got {type(value).__name__}")
+        raise TypeError(
+            f"{name} must be {'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}; got {type(value).__name__}"
+        )
 
 
 class Record:

@@ -1,17 +1,15 @@
-// A table of neighbours for frames of one size: its search, its index by neighbour, and four maps that are linear in
+// A table of neighbours for frames of one size: its search, its check, and four maps that are linear in
 // each input, so that their derivatives are one another.
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
+#include <functional>
 #include <kmlip/backend/env_mat.hpp>
 #include <numeric>
 #include <tuple>
 
 #include "backends.hpp"
 #include "operator.hpp"
-
-#define KMLIP_TABLE_SCHEMA \
-  "Tensor nlist, Tensor? shifts, Tensor? neighbor_offsets, Tensor? neighbor_order, Tensor status, SymInt n_atoms"
 
 namespace kmlip::ops {
 namespace {
@@ -20,6 +18,7 @@ using at::Tensor;
 using backend::EnvMap;
 using backend::EnvMatTable;
 using Two = std::tuple<Tensor, Tensor>;
+using Five = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor>;
 
 Tensor checked_types(const Tensor& types, c10::SymIntArrayRef shape, const Named& leader) {
   expect_same_device({"types", types}, leader);
@@ -28,11 +27,9 @@ Tensor checked_types(const Tensor& types, c10::SymIntArrayRef shape, const Named
   return types.to(at::kLong).contiguous();
 }
 
-auto neighbors_kernel(const Tensor& positions, const Tensor& given_types, const OptionalTensor& cell,
+Five neighbors_kernel(const Tensor& positions, const Tensor& given_types, const OptionalTensor& cell,
                       const OptionalTensor& pbc, std::array<bool, 3> axes, double rcut, at::IntArrayRef sel,
                       std::int64_t n_types, bool nearest_first, bool with_shifts) {
-  TORCH_CHECK(!is_differentiated(positions) && !is_differentiated(tensor_of(cell)),
-              "This operator has no derivative. Detach its arguments, or call kmlip.env_mat.");
   const Named leader{"positions", positions};
   const backend::Precision precision = precision_of(leader);
   expect_dimensions(leader, 3, "(frames, atoms, 3)");
@@ -87,12 +84,12 @@ auto neighbors_kernel(const Tensor& positions, const Tensor& given_types, const 
     const Workspace workspace(functions.neighbors_workspace(precision, search), positions);
     functions.neighbors(target.launch(), precision, search, workspace.bytes());
   }
-  return std::make_tuple(nlist, shifts, rij, dropped, flags);
+  return {nlist, shifts, rij, dropped, flags};
 }
 
 /// Its tensors may be fake until `data` is called.
 struct Table {
-  Tensor nlist, shifts, offsets, order, status;
+  Tensor nlist, shifts, status;
   c10::SymInt n_atoms;
 
   c10::SymInt n_frames() const { return nlist.sym_size(0); }
@@ -113,8 +110,6 @@ struct Table {
     };
     return {check({"nlist", nlist}, at::kLong, nlist.sym_sizes(), ""),
             check({"shifts", shifts}, at::kInt, slot_vectors(), "(frames, centers, slots, 3)"),
-            check({"neighbor_offsets", offsets}, at::kInt, {n_atoms + 1}, "(atoms + 1,)"),
-            check({"neighbor_order", order}, at::kInt, {nlist.sym_numel()}, "(entries,)"),
             check({"status", status}, at::kInt, {}, "()"),
             n_atoms};
   }
@@ -126,28 +121,19 @@ struct Table {
             nlist.size(2),
             data_of<std::int64_t>(nlist),
             data_of<std::int32_t>(shifts),
-            data_of<std::int32_t>(offsets),
-            data_of<std::int32_t>(order),
             data_of<std::int32_t>(status)};
   }
 };
 
-auto index_kernel(const Tensor& nlist, c10::SymInt n_atoms, const OptionalTensor& given_types, std::int64_t n_types,
-                  bool by_neighbor) {
-  Table table = Table{nlist, {}, {}, {}, {}, std::move(n_atoms)}.checked({"nlist", nlist});
-  const Tensor types =
-      given_types ? checked_types(*given_types, nlist.sym_sizes().slice(0, 2), {"nlist", nlist}) : Tensor();
+Tensor check_kernel(const Tensor& nlist, c10::SymInt n_atoms, const Tensor& given_types, std::int64_t n_types) {
+  Table table = Table{nlist, {}, {}, std::move(n_atoms)}.checked({"nlist", nlist});
+  const Tensor types = checked_types(given_types, nlist.sym_sizes().slice(0, 2), {"nlist", nlist});
   table.status = at::zeros({}, nlist.options().dtype(at::kInt));
-  table.order = allocate({by_neighbor ? nlist.sym_numel() : 0}, nlist, at::kInt);
-  Tensor offsets = allocate({by_neighbor ? table.n_atoms + 1 : 0}, nlist, at::kInt);
-  if (by_neighbor) table.offsets = offsets;
   if (!nlist.is_meta()) {
     const Target target(nlist.device());
-    const auto& functions = target.table<EnvMatTable>();
-    const Workspace workspace(functions.index_workspace(table.data()), nlist);
-    functions.index(target.launch(), table.data(), data_of<std::int64_t>(types), n_types, workspace.bytes());
+    target.table<EnvMatTable>().check(target.launch(), table.data(), data_of<std::int64_t>(types), n_types);
   }
-  return std::make_tuple(offsets, table.order, table.status);
+  return table.status;
 }
 
 constexpr std::array map_names{"env_vectors", "_env_vectors_transpose", "_env_outer_sums", "_env_spread"};
@@ -175,8 +161,6 @@ Two compute(EnvMap map, const Tensor& first, const OptionalTensor& second, const
     expect_same_dtype(named, leader);
     expect_shape(named, shapes[1].value_or(Shape()), "that suits nlist");
   }
-  TORCH_CHECK_VALUE((table.offsets.defined() && table.order.defined()) || map == EnvMap::vectors || map == EnvMap::spread,
-                    "neighbor_offsets and neighbor_order must be given for a sum by neighbour; got None");
   const std::array results{allocate(shapes[2].value_or(Shape()), first), allocate(shapes[3].value_or(Shape{0}), first)};
   if (!first.is_meta()) {
     const Target target(first.device());
@@ -195,16 +179,15 @@ Two compute(EnvMap map, const Tensor& first, const OptionalTensor& second, const
 
 template <EnvMap Map, Two (*Run)(EnvMap, const Tensor&, const OptionalTensor&, const Table&)>
 Two kernel(const Tensor& first, const OptionalTensor& second, const Tensor& nlist, const OptionalTensor& shifts,
-           const OptionalTensor& offsets, const OptionalTensor& order, const Tensor& status, c10::SymInt n_atoms) {
-  return Run(Map, first, second, {nlist, tensor_of(shifts), tensor_of(offsets), tensor_of(order), status, std::move(n_atoms)});
+           const Tensor& status, c10::SymInt n_atoms) {
+  return Run(Map, first, second, {nlist, tensor_of(shifts), status, std::move(n_atoms)});
 }
 
 Two call(EnvMap map, const Tensor& first, const OptionalTensor& second, const Table& table) {
   using Signature = decltype(kernel<EnvMap::vectors, compute>);
   static const std::array handles{find_operator<Signature>(map_names[0]), find_operator<Signature>(map_names[1]),
                                   find_operator<Signature>(map_names[2]), find_operator<Signature>(map_names[3])};
-  return handles[int(map)].call(first, second, table.nlist, optional_of(table.shifts), optional_of(table.offsets),
-                                optional_of(table.order), table.status, table.n_atoms);
+  return handles[int(map)].call(first, second, table.nlist, optional_of(table.shifts), table.status, table.n_atoms);
 }
 
 struct MapFunction : torch::autograd::Function<MapFunction> {
@@ -212,7 +195,7 @@ struct MapFunction : torch::autograd::Function<MapFunction> {
                                const Table& table) {
     const bool is_bilinear = map == EnvMap::outer_sums || map == EnvMap::spread;
     context->save_for_backward({is_bilinear ? first : Tensor(), is_bilinear ? tensor_of(second) : Tensor(), table.nlist,
-                                table.shifts, table.offsets, table.order, table.status});
+                                table.shifts, table.status});
     context->saved_data["map"] = int(map);
     context->saved_data["n_atoms"] = table.n_atoms;
     // The empty result would cost a launch for its zeros.
@@ -226,7 +209,7 @@ struct MapFunction : torch::autograd::Function<MapFunction> {
     variable_list results(4);
     if (!gradients[0].defined()) return results;
     const variable_list saved = context->get_saved_variables();
-    Table table{saved[2], saved[3], saved[4], saved[5], saved[6], context->saved_data["n_atoms"].toSymInt()};
+    Table table{saved[2], saved[3], saved[4], context->saved_data["n_atoms"].toSymInt()};
     const auto spread = [&](const Tensor& matrices, const Tensor& vectors) {
       return std::get<0>(call(EnvMap::spread, matrices, vectors, table));
     };
@@ -263,10 +246,46 @@ Two with_autograd(EnvMap map, const Tensor& first, const OptionalTensor& second,
   return call(map, first, second, table);
 }
 
+/// The vectors of a search have the derivatives of env_vectors on its table.
+struct SearchFunction : torch::autograd::Function<SearchFunction> {
+  static variable_list forward(AutogradContext* context, const Tensor& /*positions*/, const OptionalTensor& /*cell*/,
+                               bool for_cell, const std::function<Five()>& search) {
+    context->saved_data["for_cell"] = for_cell;
+    auto [nlist, shifts, rij, dropped, flags] = search();
+    context->save_for_backward({nlist, shifts, flags});
+    context->set_materialize_grads(false);
+    return {nlist, shifts, rij, dropped, flags};
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    if (!gradients[2].defined()) return variable_list(4);
+    const variable_list saved = context->get_saved_variables();
+    const bool for_cell = context->saved_data["for_cell"].toBool();
+    const Table table{saved[0], for_cell ? saved[1] : Tensor(), saved[2].select(0, 0), saved[0].sym_size(1)};
+    auto [by_positions, by_cell] = call(EnvMap::vectors_transpose, gradients[2], {}, table);
+    return {by_positions, for_cell ? by_cell : Tensor(), {}, {}};
+  }
+};
+
+Five neighbors_autograd(const Tensor& positions, const Tensor& types, const OptionalTensor& cell,
+                        const OptionalTensor& pbc, std::array<bool, 3> axes, double rcut, at::IntArrayRef sel,
+                        std::int64_t n_types, bool nearest_first, bool with_shifts) {
+  static const auto handle = find_operator<decltype(neighbors_kernel)>("env_neighbors");
+  const std::function<Five()> search = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return handle.call(positions, types, cell, pbc, axes, rcut, sel, n_types, nearest_first, with_shifts);
+  };
+  const bool for_cell = is_differentiated(tensor_of(cell));
+  TORCH_CHECK_VALUE(with_shifts || !for_cell, "with_shifts must be true where cell requires a gradient; got false");
+  if (!for_cell && !is_differentiated(positions)) return search();
+  const variable_list results = SearchFunction::apply(positions, cell, for_cell, search);
+  return {results[0], results[1], results[2], results[3], results[4]};
+}
+
 template <EnvMap Map>
 void register_map(torch::Library& library, const char* inputs) {
   const char* name = map_names[int(Map)];
-  library.def(c10::str(name, "(", inputs, ", " KMLIP_TABLE_SCHEMA ") -> (Tensor, Tensor)").c_str(),
+  library.def(c10::str(name, "(", inputs, ", Tensor nlist, Tensor? shifts, Tensor status, SymInt n_atoms) -> (Tensor, Tensor)").c_str(),
               {at::Tag::pt2_compliant_tag});
   register_differentiable(library, name, TORCH_FN((kernel<Map, compute>)), TORCH_FN((kernel<Map, with_autograd>)));
 }
@@ -279,14 +298,9 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
       "int n_types, bool nearest_first, bool with_shifts) -> (Tensor nlist, Tensor shifts, Tensor rij, Tensor dropped, "
       "Tensor flags)",
       {at::Tag::pt2_compliant_tag});
-  library.def(
-      "index_env_table(Tensor nlist, SymInt n_atoms, Tensor? types, int n_types, bool by_neighbor) -> "
-      "(Tensor neighbor_offsets, Tensor neighbor_order, Tensor status)",
-      {at::Tag::pt2_compliant_tag});
-  register_kernel(library, "env_neighbors", TORCH_FN(neighbors_kernel));
-  register_kernel(library, "index_env_table", TORCH_FN(index_kernel));
-  register_autocast(library, "env_neighbors");
-  library.impl("env_neighbors", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  library.def("check_env_table(Tensor nlist, SymInt n_atoms, Tensor types, int n_types) -> Tensor", {at::Tag::pt2_compliant_tag});
+  register_differentiable(library, "env_neighbors", TORCH_FN(neighbors_kernel), TORCH_FN(neighbors_autograd));
+  register_kernel(library, "check_env_table", TORCH_FN(check_kernel));
   register_map<EnvMap::vectors>(library, "Tensor positions, Tensor? cell");
   register_map<EnvMap::vectors_transpose>(library, "Tensor by_rij, Tensor? nothing");
   register_map<EnvMap::outer_sums>(library, "Tensor left, Tensor? right");

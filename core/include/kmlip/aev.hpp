@@ -17,11 +17,11 @@ namespace detail {
 template <template <class...> class Tiled, template <class...> class OnHost, class Number, class Space, class Scalar, class Schedule>
 void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>& problem, const Schedule& schedule) {
   if constexpr (uses_tiles<Space, Schedule>) {
-    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident * 4 / sizeof(Number)>;
+    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident[ceil_log2(sizeof(Number) / 4)]>;
     const int n_threads = schedule.aev_threads;
     expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
     using Kernel = Tiled<Scalar, Number, Schedule>;
-    launch_teams<Bounds>(label, space, {problem.n_centers(), n_threads, Kernel::scratch_bytes(n_threads)}, Kernel{{problem}});
+    launch_teams<Bounds>(label, space, {problem.n_centers(), n_threads, int{sizeof(typename Kernel::Scratch)}}, Kernel{{problem}});
   } else {
     launch_range(label, space, problem.n_centers(), OnHost<Scalar, Number>{{problem}});
   }
@@ -29,7 +29,7 @@ void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>&
 
 template <class Space, class Scalar, class Schedule>
 void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative derivative, const Schedule& schedule) {
-  launch_range("kmlip::aev::prepare", space, problem.form.n_sections, PrepareAev<Scalar>{problem});
+  launch_range("kmlip::aev::prepare", space, AevLayout<Scalar>::n_constants(problem.form), PrepareAev<Scalar>{problem});
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
     if (derivative != Derivative::first && problem.features.value != nullptr)

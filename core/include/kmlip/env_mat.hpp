@@ -1,6 +1,6 @@
 // DeePMD's environment matrix for se_e2_a, with its force and virial. env_mat_arrays.hpp has the formulas.
 //
-//     matrix:  env_neighbors, or index_env_table and env_vectors for a given table; then env_rows
+//     matrix:  env_neighbors, or check_env_table and env_vectors for a given table; then env_rows
 //     force:   minus env_vectors_transpose of g, the gradient that env_rows gives for net_deriv
 //     virial:  minus env_outer_sums of g and rij
 #pragma once
@@ -8,8 +8,7 @@
 #include <cstdint>
 #include <kmlip/detail/env_rows.hpp>
 #include <kmlip/detail/env_search.hpp>
-#include <kmlip/detail/env_table.hpp>
-#include <kmlip/detail/grouping.hpp>
+#include <kmlip/detail/env_sums.hpp>
 #include <kmlip/env_mat_arrays.hpp>
 #include <kmlip/neighbors.hpp>
 
@@ -30,13 +29,23 @@ Systems<Space, Scalar> frames_of(const EnvSearch<Scalar>& search, const std::int
 }
 
 template <class Scalar>
-struct EnvSumsLayout {
+struct TransposeLayout {
+  IntegerSums<Scalar, 3> atoms;
   FrameSums frames;
   Scalar* by_center;
 
-  EnvSumsLayout(Arena& arena, const EnvTable& table, bool for_cells)
-      : frames(arena, table.n_frames, for_cells ? table.n_centers : table.n_atoms),
-        by_center(arena.take<Scalar>(for_cells ? 9 * table.n_frames * table.n_centers : 0)) {}
+  TransposeLayout(Arena& arena, const EnvTable& table)
+      : atoms(arena, table),
+        frames(arena, table.n_frames, table.n_centers),
+        by_center(arena.take<Scalar>(9 * table.n_frames * table.n_centers)) {}
+};
+
+template <class Scalar>
+struct OuterSumsLayout {
+  IntegerSums<Scalar, 9> atoms;
+  FrameSums frames;
+
+  OuterSumsLayout(Arena& arena, const EnvTable& table) : atoms(arena, table), frames(arena, table.n_frames, table.n_atoms) {}
 };
 
 }  // namespace detail
@@ -83,24 +92,12 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
     launch_range("kmlip::env_mat::split", space, state.atoms.n_atoms * search.n_blocks, SplitByType<Scalar>{search, work});
 }
 
-inline std::int64_t index_env_table_workspace(const EnvTable& table) {
-  const std::int64_t n_entries = detail::TableEntries(table).n_entries();
-  return detail::bytes_of<detail::GroupingLayout>(table.neighbor_offsets != nullptr ? n_entries : 0);
-}
-
-/// Adds to the table's status any fault of its indices, or of `types`, which is (frames, centers) or null. Unless its
-/// neighbor_offsets are null, it writes them and the order.
-template <class Space, class Schedule = DefaultSchedule>
-void index_env_table(const Space& space, const EnvTable& table, const std::int64_t* types, std::int64_t n_types,
-                     Workspace<Space> workspace, const Schedule& schedule = {}) {
-  using namespace detail;
-  const TableEntries entries(table);
-  const bool groups = table.neighbor_offsets != nullptr;
-  const auto work = lay_out<GroupingLayout>(workspace, groups ? entries.n_entries() : 0);
-  launch_range("kmlip::env_mat::read_table", space, larger(entries.n_entries(), entries.n_frames * entries.n_centers),
-               ReadTable{entries, types, n_types, groups ? work.keys : nullptr, table.status});
-  if (groups)
-    group_keys(space, entries.n_entries(), entries.n_atoms(), table.neighbor_offsets, table.neighbor_order, work, schedule);
+/// Adds to the table's status any fault of its indices, or of `types`, which is (frames, centers) or null.
+template <class Space>
+void check_env_table(const Space& space, const EnvTable& table, const std::int64_t* types, std::int64_t n_types) {
+  const detail::TableEntries entries(table);
+  detail::launch_range("kmlip::env_mat::check_table", space, table.n_frames * table.n_centers * detail::larger(entries.n_slots, 1),
+                       detail::CheckTable{entries, types, n_types});
 }
 
 /// rij = positions[neighbor] - positions[center] + shifts cell, and 0 in an empty slot. `cells` is (frames, 3, 3), or
@@ -114,10 +111,9 @@ void env_vectors(const Space& space, const EnvTable& table, const Scalar* positi
                        detail::EnvVectors<Scalar>{entries, positions, cells, rij});
 }
 
-/// For env_vectors_transpose with cells, or else for env_outer_sums.
 template <class Scalar>
-std::int64_t env_sums_workspace(const EnvTable& table, bool for_cells) {
-  return detail::bytes_of<detail::EnvSumsLayout<Scalar>>(table, for_cells);
+std::int64_t env_vectors_transpose_workspace(const EnvTable& table) {
+  return detail::bytes_of<detail::TransposeLayout<Scalar>>(table);
 }
 
 /// Turns a gradient for rij into those for the positions and, unless `by_cells` is null, the cells.
@@ -125,16 +121,20 @@ template <class Space, class Scalar>
 void env_vectors_transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions,
                            Scalar* by_cells, Workspace<Space> workspace) {
   using namespace detail;
-  const TableEntries entries(table, true);
-  constexpr int width = on_host<Space> ? 3 : 1;
-  launch_range("kmlip::env_mat::vectors_transpose", space, table.n_frames * table.n_atoms * 3 / width,
-               EnvVectorsTranspose<Scalar, width>{entries, by_rij, by_positions});
+  const TableEntries entries(table);
+  if (by_cells != nullptr && entries.n_entries() > 0 && table.shifts == nullptr)
+    throw std::invalid_argument("kmlip: the table has no shifts");
+  const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
+  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, by_positions);
   if (by_cells == nullptr) return;
-  if (entries.n_entries() > 0 && table.shifts == nullptr) throw std::invalid_argument("kmlip: the table has no shifts");
-  const auto work = lay_out<EnvSumsLayout<Scalar>>(workspace, table, true);
   launch_range("kmlip::env_mat::cells", space, 3 * table.n_frames * table.n_centers,
-               EnvOuterSums<std::int32_t, Scalar, false>{entries, table.shifts, by_rij, work.by_center});
+               SumShifted<Scalar>{entries, {table.shifts, by_rij}, work.by_center});
   work.frames.run(space, work.by_center, by_cells);
+}
+
+template <class Scalar>
+std::int64_t env_outer_sums_workspace(const EnvTable& table) {
+  return detail::bytes_of<detail::OuterSumsLayout<Scalar>>(table);
 }
 
 /// by_atom[n][a][b] adds left[a] right[b] over the slots that name atom n, and by_frame adds those over each frame.
@@ -142,10 +142,9 @@ template <class Space, class Scalar>
 void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* left, const Scalar* right, Scalar* by_atom,
                     Scalar* by_frame, Workspace<Space> workspace) {
   using namespace detail;
-  const TableEntries entries(table, true);
-  const auto work = lay_out<EnvSumsLayout<Scalar>>(workspace, table, false);
-  launch_range("kmlip::env_mat::outer_sums", space, 3 * table.n_frames * table.n_atoms,
-               EnvOuterSums<Scalar, Scalar, true>{entries, left, right, by_atom});
+  const TableEntries entries(table);
+  const auto work = lay_out<OuterSumsLayout<Scalar>>(workspace, table);
+  sum_by_neighbor(space, entries, work.atoms, {left, right}, by_atom);
   work.frames.run(space, by_atom, by_frame);
 }
 
@@ -158,17 +157,25 @@ void env_spread(const Space& space, const EnvTable& table, const Scalar* matrice
                        detail::EnvSpread<Scalar>{entries, matrices, vectors, products});
 }
 
-template <class Space, class Scalar>
-void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative) {
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
   expect_size("the number of rows", rows.n_rows);
   expect_size("the number of slots", rows.n_slots, max_items / larger<std::int64_t>(rows.n_rows, 1));
   if (!(rows.rcut_smth < rows.rcut) || !std::isfinite(rows.rcut - rows.rcut_smth + rows.protection) || rows.protection < 0)
     throw std::invalid_argument("kmlip: rcut_smth must be below rcut, protection not negative, and all of them finite");
   const std::int64_t size = rows.n_rows * rows.n_slots;
+  if constexpr (uses_tiles<Space, Schedule>) {
+    if (derivative == Derivative::none && rows.em_deriv != nullptr) {
+      using Kernel = EnvSlotTiles<Scalar, Schedule>;
+      const int n_threads = schedule.env_threads;
+      const TeamShape shape{divide_up(size, n_threads), n_threads, n_threads * Kernel::bytes_per_slot};
+      return launch_teams("kmlip::env_mat::values", space, shape, Kernel{EnvSlots<Scalar, Scalar, true>(rows)});
+    }
+  }
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
-    if (derivative != Derivative::first && (rows.em.value != nullptr || rows.switches.value != nullptr))
+    if (derivative != Derivative::first && (rows.em.value != nullptr || rows.switches.value != nullptr || rows.em_deriv != nullptr))
       launch_range("kmlip::env_mat::values", space, size, EnvSlots<Scalar, Number, true>(rows));
     if (derivative != Derivative::none && rows.rij.gradient != nullptr)
       launch_range("kmlip::env_mat::gradients", space, size, EnvSlots<Scalar, Number, false>(rows));

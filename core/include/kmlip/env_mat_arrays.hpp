@@ -43,8 +43,6 @@ struct EnvTable {
   std::int64_t n_frames, n_atoms, n_centers, n_slots;
   const std::int64_t* nlist;   ///< (frames, centers, slots), below n_atoms; -1 for an empty slot.
   const std::int32_t* shifts;  ///< (frames, centers, slots, 3), or null.
-  /// (atoms + 1) and (frames, centers, slots), from index_env_table. Only sums by neighbour read them.
-  std::int32_t *neighbor_offsets, *neighbor_order;
   std::int32_t* status;  ///< Unless this is 0, vectors and sums are NaN.
 };
 

@@ -195,8 +195,9 @@ void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> 
                             Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
                             Argument<Space, Scalar***> atom_cells) {
   const detail::PairGroups groups = detail::geometry_groups(positions, atom_cells, pairs, shifts, vectors, true);
-  detail::launch_range("kmlip::pair_vectors_transpose", space, groups.senders.n_segments,
-                       detail::PairVectorsTranspose<Scalar>{groups, vectors.data(), shifts.data(), positions.data(),
+  constexpr int width = detail::components_per_item<Space>;
+  detail::launch_range("kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / width),
+                       detail::PairVectorsTranspose<Scalar, width>{groups, vectors.data(), shifts.data(), positions.data(),
                                                             detail::data_or_null(atom_cells)});
 }
 

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
+#include <kmlip/detail/elementary.hpp>
 
 namespace kmlip {
 
-struct DefaultSchedule {
+struct DefaultSchedule : detail::PortableMath {
   /// Runs the GPU form of a kernel on a host space too, so that it can be tested without a GPU.
   static constexpr bool tiles_on_host = false;
   /// Launch bounds: so many teams of `thread_limit` threads must fit on a multiprocessor, which caps registers.
@@ -18,7 +19,7 @@ struct DefaultSchedule {
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
   static constexpr int aev_thread_limit = 64;
-  static constexpr int aev_resident = 4;  ///< For float32 values; wider numbers get fewer.
+  static constexpr int aev_resident[3] = {4, 2, 1};  ///< For numbers of 4, 8 and 16 bytes.
   /// The pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 
@@ -36,6 +37,7 @@ struct DefaultSchedule {
   int sensesum_sensitivities = 64;
   int featsum_threads = 128;
   int featsum_packs = 32;
+  int env_threads = 128;
   int aev_threads = 64;  ///< For one atom.
 
   /// Tells the compiler that a pointer leads to scratch, which it cannot see through Kokkos.

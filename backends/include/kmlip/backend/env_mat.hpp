@@ -22,8 +22,7 @@ struct EnvMatTable {
 
   std::int64_t (*neighbors_workspace)(Precision, const EnvSearch<void>&);
   void (*neighbors)(const Launch&, Precision, const EnvSearch<void>&, Bytes);
-  std::int64_t (*index_workspace)(const EnvTable&);
-  void (*index)(const Launch&, const EnvTable&, const std::int64_t* types, std::int64_t n_types, Bytes);
+  void (*check)(const Launch&, const EnvTable&, const std::int64_t* types, std::int64_t n_types);
   std::int64_t (*map_workspace)(const EnvMapCall&);
   void (*map)(const Launch&, const EnvMapCall&, Bytes);
   void (*rows)(const Launch&, Precision, const EnvRows<void>&, Derivative);

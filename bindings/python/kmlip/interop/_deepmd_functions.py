@@ -31,7 +31,8 @@ def _search(
     positions = positions.clone() if cell is None else normalize_coord(positions, cell)
     blocks = [sum(sel)] if mixed_types else sel
     frames = Frames(positions, atype, cell, None, ANY_TYPE if mixed_types else len(sel))
-    table, *_ = frames.searched(rcut, blocks, True, True)
+    with torch.no_grad():
+        table, *_ = frames.searched(rcut, blocks, True, True)
     shifts = cast(Tensor, table.shifts)
     fault, *reaches = torch.cat([table.status[None], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
     if fault:
@@ -72,7 +73,9 @@ def _matrix(
     table = Frames(positions, types, None, None, len(mean)).given(nlist.long(), None)
     rij = table.vectors(positions, None)
     statistics = (mean.to(rij.dtype), stddev.to(rij.dtype))
-    em, switches, _ = ops.env_rows.default(rij, True, False, table.nlist, types, *statistics, rcut, rcut_smth, protection)
+    em, switches, _ = ops.env_rows.default(
+        rij, True, False, table.nlist, types, *statistics, rcut, rcut_smth, protection
+    )
     return em.to(torch.promote_types(em.dtype, mean.dtype)), rij, switches.unsqueeze(3)
 
 

@@ -67,18 +67,18 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
     def forward(
         self, elem_idxs: Tensor, coords: Tensor | None = None, cell: Tensor | None = None, pbc: Tensor | None = None
     ) -> Tensor:
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
-        else:  # noqa: RET505: TorchScript skips only a branch.
-            terms = _terms_of(self)
-            if terms is None or coords is None or isinstance(elem_idxs, tuple):
-                return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
-            _expect_both_or_neither(cell, pbc)
-            return aev_of_systems(terms, elem_idxs, coords, cell, pbc).features
+        # noqa: RET505: TorchScript skips only a branch.
+        terms = _terms_of(self)
+        if terms is None or coords is None or isinstance(elem_idxs, tuple):
+            return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
+        _expect_both_or_neither(cell, pbc)
+        return aev_of_systems(terms, elem_idxs, coords, cell, pbc).features
 
     def compute_from_neighbors(self, elem_idxs: Tensor, coords: Tensor, neighbors: Neighbors) -> Tensor:
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_from_neighbors(elem_idxs, coords, neighbors)  # type: ignore[no-any-return]
         else:  # noqa: RET505
@@ -96,7 +96,7 @@ class _Search(Swapped):
     def forward(
         self, cutoff: float, species: Tensor, coords: Tensor, cell: Tensor | None = None, pbc: Tensor | None = None
     ) -> Neighbors:
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
         else:  # noqa: RET505
             if cutoff == math.inf:  # Every pair is wanted, so there is nothing to search for.

@@ -57,9 +57,9 @@ def accelerate(model: _Model) -> _Model:
         raise ValueError(
             f"model must hold interaction layers or pair finders of hippynn; got a {type(model).__name__} with none"
         )
-    for module in model.modules():
-        if type(module) is ResNetWrapper.__bases__[1]:
-            module.__class__ = ResNetWrapper
+    for block in model.modules():
+        if type(block) is ResNetWrapper.__bases__[1]:
+            block.__class__ = ResNetWrapper
     left_alone = []
     for name, module in found:
         if type(module) in swaps:

@@ -35,5 +35,7 @@ def accelerate(model: _Model) -> _Model:
         elif type(module) in SWAPS:
             module.__class__ = SWAPS[type(module)]
     if left_alone:
-        warnings.warn(f"kmlip left these to TorchANI, since it does not know them: {', '.join(left_alone)}", stacklevel=2)
+        warnings.warn(
+            f"kmlip left these to TorchANI, since it does not know them: {', '.join(left_alone)}", stacklevel=2
+        )
     return model

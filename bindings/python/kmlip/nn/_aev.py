@@ -127,7 +127,7 @@ class AEV(nn.Module):
 
     def _terms(self) -> Terms:
         buffers: Any = self._buffers
-        return Terms(*[buffers[name] for name in _CONSTANTS], *self._form)
+        return Terms(*[buffers[name] for name in _CONSTANTS] + list(self._form))
 
     def _noted(self, computed: Computed) -> Tensor:
         features, status, pairs = computed

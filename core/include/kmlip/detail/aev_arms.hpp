@@ -23,9 +23,8 @@ struct Contraction {
 
   /// Adds one shift with four sections, whose factors and slopes are functions of their number.
   template <class Scalar, class Factors, class Slopes>
-  KOKKOS_FORCEINLINE_FUNCTION void add(Number offset, Scalar eta, const Pack<Scalar, 4>& weights, const Factors& factors,
+  KOKKOS_FORCEINLINE_FUNCTION void add(Number offset, Number gaussian, const Pack<Scalar, 4>& weights, const Factors& factors,
                                        const Slopes& slopes) {
-    const Number gaussian = gaussian_of(offset, eta);
     const Scalar* const weight = weights.lane;
     const Number term = gaussian * (factors(0) * weight[0] + factors(1) * weight[1] + factors(2) * weight[2] + factors(3) * weight[3]);
     total += term;
@@ -47,14 +46,10 @@ struct Arms {
     z.set(arm, vector.z);
   }
 
-  /// Completes an arm from its vector, and returns the slope of its envelope.
-  KOKKOS_FORCEINLINE_FUNCTION Number measure(int arm, CutoffFunction function, Scalar inverse_cutoff) {
-    const auto length = Length<Number>::of_square(vector(arm).dot(vector(arm)));
-    const Sloped<Number> envelope = envelope_of(function, length.value, inverse_cutoff);
+  KOKKOS_FORCEINLINE_FUNCTION void set_length(int arm, const Length<Number>& length, Number envelope) {
     lengths.set(arm, length.value);
     inverses.set(arm, length.inverse);
-    envelopes.set(arm, envelope.value);
-    return envelope.slope;
+    envelopes.set(arm, envelope);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_clamped(int j, int k) const {
@@ -86,6 +81,8 @@ struct TilePair {
   Slots candidates;
   Slots arms, partners;
   bool is_diagonal, is_last, is_only;  // Of the pairs of this tile; and whether there is no other tile.
+
+  KOKKOS_FORCEINLINE_FUNCTION int n_triples() const { return is_diagonal ? arms.end * (arms.end - 1) >> 1 : arms.end * partners.size(); }
 };
 
 /// Calls visit(TilePair) for each tile with itself, and then with each later tile or, for BothWays, each other one.

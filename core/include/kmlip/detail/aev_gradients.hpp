@@ -12,15 +12,19 @@ struct AevGradients : AevKernel<Scalar, Number> {
   using Tile = AevTile<Number>;
   static constexpr int chunk = 64;
 
+  struct Pulls {
+    Numbers<Number, chunk> cross, along_j, along_k;
+  };
   struct Scratch {
+    union {
+      CandidateRanks ranks;
+      Pulls pulls;
+    };
     Tile tile;
     Numbers<Number, aev_arms> envelope_slopes;
-    Numbers<Number, chunk> cross, along_j, along_k;
     Scalar sums[3][aev_arms];
-    std::uint8_t arm_at[aev_candidates];
+    std::uint8_t places[aev_arms];
   };
-
-  static int scratch_bytes(int /*n_threads*/) { return sizeof(Scratch); }
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -30,45 +34,46 @@ struct AevGradients : AevKernel<Scalar, Number> {
 
     const Scalar* const row = this->features.gradient + wide_product(center, this->n_features);
     Scratch& scratch = *Schedule::known_scratch(scratch_of<Scratch>(team));
-    const auto start_arm = [&](int arm, int place, Number slope, Slots arms) {
-      scratch.envelope_slopes.set(arm, slope);
-      if (arms.begin > 0) return;
-      scratch.arm_at[place] = std::uint8_t(arm);
-      for (auto& sums : scratch.sums) sums[arm] = 0;
+    const auto write = [&](const Side& side, const Triad<Scalar>& gradient) {
+      Scalar* const target = this->gradient_of(side);
+      target[0] = gradient.x;
+      target[1] = gradient.y;
+      target[2] = gradient.z;
     };
-    const auto stage = [&](Slots candidates, int base) { return this->stage(team, around, candidates, base, scratch.tile, start_arm); };
+    const auto take = [&](const StagedNeighbor<Number>& neighbor, bool is_diagonal) {
+      if (neighbor.arm >= 0) scratch.envelope_slopes.set(neighbor.arm, neighbor.arm_slope);
+      if (!is_diagonal) return;
+      const Triad<Scalar> gradient = radial(neighbor, row);
+      if (neighbor.arm < 0) return write(neighbor.side, gradient);
+      scratch.places[neighbor.arm] = std::uint8_t(neighbor.place);
+      scratch.sums[0][neighbor.arm] = gradient.x;
+      scratch.sums[1][neighbor.arm] = gradient.y;
+      scratch.sums[2][neighbor.arm] = gradient.z;
+    };
+    const auto stage = [&](Slots candidates, int base) {
+      return this->stage(team, around, candidates, base, scratch.tile, scratch.ranks, take, [&](const Side& side) { write(side, {}); });
+    };
     for_each_tile_pair<true>(around.size(), stage, [&](const TilePair& pair) {
-      angular(team, pair, scratch, row);
-      if (!pair.is_last) return;
-      for (int place = team.team_rank(); place < pair.candidates.size(); place += team.team_size()) {
-        const Side side = this->side(around, pair.candidates.begin + place);
-        const int key = pair.is_diagonal ? scratch.tile.key(place) : this->key_of(around, side, place);
-        Triad<Scalar> gradient{};
-        if (key != CandidateKey::none) gradient = radial(around, side, key, row);
-        if (key != CandidateKey::none && (key & CandidateKey::arm) != 0) {
-          const int arm = scratch.arm_at[place] % aev_arms;
-          gradient.add_product(1, {scratch.sums[0][arm], scratch.sums[1][arm], scratch.sums[2][arm]});
-        }
-        Scalar* const target = this->gradient_of(side);
-        target[0] = gradient.x;
-        target[1] = gradient.y;
-        target[2] = gradient.z;
-      }
+      this->in_quads ? angular<true>(team, pair, scratch, row) : angular<false>(team, pair, scratch, row);
+      for_team(team, pair.is_last ? pair.arms.size() : 0, [&](int arm) {
+        write(this->side(around, pair.candidates.begin + scratch.places[arm]), {scratch.sums[0][arm], scratch.sums[1][arm], scratch.sums[2][arm]});
+      });
     });
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Scalar> radial(const Candidates& around, const Side& side, int key,
-                                                   const Scalar* row) const {
-    const auto vector = this->vector_for(around, side, key);
-    const auto length = Length<Number>::of_square(vector.dot(vector));
-    const Sloped<Number> envelope = envelope_of(this->form.cutoff_function, length.value, this->inverse_radial_cutoff);
+  KOKKOS_FORCEINLINE_FUNCTION Triad<Scalar> radial(const StagedNeighbor<Number>& neighbor, const Scalar* row) const {
     const int n_shifts = this->form.n_radial_shifts;
-    const Scalar* const weights = row + (key >> CandidateKey::species_shift) * n_shifts;
+    const Scalar* const weights = row + neighbor.species * n_shifts;
     const Scalar eta = *this->radial_eta;
     Number total{};
-    for (int m = 0; m < n_shifts; ++m)
-      total += radial_slope_of(length.value + -this->radial_shifts[m], envelope, eta) * weights[m];
-    const Number scale = total * length.inverse * Scalar(0.25);
+    for (int m = 0; m < n_shifts; m += 4) {
+      const auto shifts = *reinterpret_cast<const Pack<Scalar, 4>*>(this->work.radial_shifts + m);
+      const Pack<Scalar, 4> weight = quad_from(weights + m, n_shifts - m, this->in_quads);
+      for (int k = 0; k < 4; ++k)
+        total += radial_slope_of<Schedule>(neighbor.length.value + -shifts.lane[k], neighbor.radial_envelope, eta) * weight.lane[k];
+    }
+    const Number scale = total * neighbor.length.inverse * Scalar(0.25);
+    const Triad<Number>& vector = neighbor.vector;
     return {result_of(vector.x * scale), result_of(vector.y * scale), result_of(vector.z * scale)};
   }
 
@@ -79,36 +84,42 @@ struct AevGradients : AevKernel<Scalar, Number> {
     return !pair.is_diagonal ? pair.partners.begin + round : next < pair.arms.end ? next : next - pair.arms.end;
   }
 
-  template <class Team>
+  template <bool InQuads, class Team>
   KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch,
                                            const Scalar* row) const {
-    const int n_arms = pair.arms.size();
-    const int total = pair.is_diagonal ? n_arms * (n_arms - 1) / 2 : n_arms * pair.partners.size();
+    const int total = pair.n_triples();
+    const float inverse_arms = Schedule::quotient(1.0F, float(pair.arms.end));
     for (int begin = 0; begin < total; begin += chunk) {
-      const int count = smaller(chunk, total - begin);
-      for (int place = team.team_rank(); place < count; place += team.team_size())
-        reduce(pair, scratch, row, begin + place, place);
+      const int count = smaller(int{chunk}, total - begin);
+      for_team(team, count, [&](int place) {
+        const int round = small_quotient(begin + place, inverse_arms);
+        const int j = begin + place - round * pair.arms.end;
+        const Pull<Number> pull = pull_of<InQuads>(scratch, row, j, partner_of(pair, j, round));
+        scratch.pulls.cross.set(place, pull.cross);
+        scratch.pulls.along_j.set(place, pull.along_j);
+        scratch.pulls.along_k.set(place, pull.along_k);
+      });
       team.team_barrier();
-      for (int arm = team.team_rank(); arm < n_arms; arm += team.team_size()) gather(pair, scratch, arm, begin, count);
+      for_team(team, pair.arms.end, [&](int arm) { gather(pair, scratch, arm, begin, count, small_quotient(begin, inverse_arms)); });
       team.team_barrier();
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int arm, int begin, int count) const {
+  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int arm, int begin, int count, int round) const {
     const Tile& tile = scratch.tile;
-    const int n_arms = pair.arms.size();
+    const Pulls& pulls = scratch.pulls;
+    const int n_arms = pair.arms.end;
     Triad<Number> sum{};
     Number along{};
-    int round = begin / n_arms;
     for (int start = round * n_arms - begin; start < count; start += n_arms, ++round) {
-      if (const int place = start + arm; place >= 0 && place < count) {
-        sum.add_product(scratch.cross[place], tile.vector(partner_of(pair, arm, round)));
-        along += scratch.along_j[place];
+      if (const int place = start + arm; unsigned(place) < unsigned(count)) {
+        sum.add_product(pulls.cross[place], tile.vector(partner_of(pair, arm, round)));
+        along += pulls.along_j[place];
       }
       const int j = arm - round - 1 + (arm <= round ? n_arms : 0);
-      if (const int place = start + j; pair.is_diagonal && place >= 0 && place < count) {
-        sum.add_product(scratch.cross[place], tile.vector(j));
-        along += scratch.along_k[place];
+      if (const int place = start + j; pair.is_diagonal && unsigned(place) < unsigned(count)) {
+        sum.add_product(pulls.cross[place], tile.vector(j));
+        along += pulls.along_k[place];
       }
     }
     sum.add_product(along * tile.inverses[arm], tile.vector(arm));
@@ -117,40 +128,37 @@ struct AevGradients : AevKernel<Scalar, Number> {
     scratch.sums[2][arm] += result_of(sum.z);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void reduce(const TilePair& pair, Scratch& scratch, const Scalar* row, int triple,
-                                          int place) const {
+  template <bool InQuads>
+  KOKKOS_FORCEINLINE_FUNCTION Pull<Number> pull_of(const Scratch& scratch, const Scalar* row, int j, int k) const {
     const Tile& tile = scratch.tile;
-    const int round = triple / pair.arms.end;
-    const int j = triple - round * pair.arms.end;
-    const int k = partner_of(pair, j, round);
+    const int n_sections = this->form.n_sections;
     const Scalar* const weights = row + this->angular_start(tile.species[j], tile.species[k]);
     const Number cosine = tile.cosine(j, k);
-    const Number sine = sine_from(cosine);
-    const Number cotangent = cosine * reciprocal(sine);
+    const Angle<Number> angle = angle_of(cosine);
     const Number mean = tile.mean(j, k);
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
 
     Contraction<Number> sums{};
-    for (int section = 0; section < this->form.n_sections; section += 4) {
+    for (int section = 0; section < n_sections; section += 4) {
+      const auto directions = *reinterpret_cast<const Pack<Scalar, 8>*>(this->work.directions + section);
       Number factors[4];
       Number slopes[4];
       for (int n = 0; n < 4; ++n) {
-        const Pack<Scalar, 2> direction = this->direction_at(section + n);
-        const Number closeness = closeness_of(cosine, sine, direction);
-        const Number lower = power_of(closeness, logarithm(value_of(closeness)), zeta - 1);
+        const Pack<Scalar, 2> direction{{directions.lane[2 * n], directions.lane[2 * n + 1]}};
+        const Number closeness = closeness_of(cosine, angle.sine, direction);
+        const Number lower = power_of<Schedule>(closeness, zeta - 1);
         factors[n] = lower * closeness;
-        slopes[n] = lower * turn_of(cotangent, direction);
+        slopes[n] = lower * turn_of(angle.cotangent, direction);
       }
-      for (int m = 0; m < this->form.n_angular_shifts; ++m) {
-        sums.add(mean + -this->angular_shifts[m], eta, this->quad_at(weights + m * this->form.n_sections, section),
+      const Scalar* next = weights + section;
+      for (int m = 0; m < this->form.n_angular_shifts; ++m, next += n_sections) {
+        const Number offset = mean + -this->angular_shifts[m];
+        sums.add(offset, gaussian_of<Schedule>(offset, eta), quad_from(next, n_sections - section, InQuads),
                  [&](int n) { return factors[n]; }, [&](int n) { return slopes[n]; });
       }
     }
-    const Pull<Number> pull = tile.pull(j, k, cosine, sums, scratch.envelope_slopes, eta, zeta);
-    scratch.cross.set(place, pull.cross);
-    scratch.along_j.set(place, pull.along_j);
-    scratch.along_k.set(place, pull.along_k);
+    return tile.pull(j, k, cosine, sums, scratch.envelope_slopes, eta, zeta);
   }
 };
 

@@ -5,20 +5,39 @@
 #include <cstdint>
 #include <kmlip/aev_arrays.hpp>
 #include <kmlip/detail/dual.hpp>
-#include <kmlip/detail/groups.hpp>
 #include <kmlip/detail/pack.hpp>
+#include <kmlip/detail/term_sums.hpp>
 
 namespace kmlip::detail {
 
 template <class Scalar>
 struct AevLayout {
+  /// The constants are filled up to a multiple of this by repeating the last, so that they load in packs.
+  static constexpr int granule = 8;
+
   Pack<Scalar, 2>* directions;  // The cosine and sine of each section.
-  Scalar* by_side;              // The gradients that have no place of their own in the result.
+  Scalar *radial_shifts, *angular_shifts;
+  Scalar* by_side;  // The gradients that have no place of their own in the result.
+
+  static int n_constants(const AevForm& form) {
+    return round_up(larger(larger(form.n_sections, form.n_radial_shifts), form.n_angular_shifts), granule);
+  }
 
   AevLayout(Arena& arena, const Aev<Scalar>& arrays, std::int64_t n_sides)
-      : directions(arena.take<Pack<Scalar, 2>>(arrays.form.n_sections)),
+      : directions(arena.take<Pack<Scalar, 2>>(n_constants(arrays.form))),
+        radial_shifts(arena.take<Scalar>(n_constants(arrays.form))),
+        angular_shifts(arena.take<Scalar>(n_constants(arrays.form))),
         by_side(arena.take<Scalar>(arrays.geometry.gradient != nullptr ? 3 * n_sides : 0)) {}
 };
+
+/// The next four of `count` numbers, with zeros past the last.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_from(const Scalar* numbers, int count, bool in_quads) {
+  if (in_quads) return *reinterpret_cast<const Pack<Scalar, 4>*>(numbers);
+  Pack<Scalar, 4> quad;
+  for (int k = 0; k < 4; ++k) quad.lane[k] = k < count ? numbers[k] : 0;
+  return quad;
+}
 
 /// The atoms that may be neighbours of a centre. In a half list, those of the pairs whose second it is come last.
 struct Candidates {
@@ -52,7 +71,7 @@ struct AevProblem : Aev<Scalar> {
   int molecule_size;  // 0 for a list.
   bool half;
   int n_radial, n_per_pair, n_features;
-  bool in_quads;  // Whether a row of features, and each of its rows of sections, can be accessed four at a time.
+  bool in_quads;  // Whether a row of features, and each of its rows of shifts or sections, can be accessed four at a time.
   Scalar inverse_radial_cutoff, inverse_angular_cutoff;
 
   KOKKOS_FORCEINLINE_FUNCTION int n_centers() const {
@@ -130,23 +149,10 @@ struct AevProblem : Aev<Scalar> {
     return true;
   }
 
-  /// Past the last section it repeats that one.
-  KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 2> direction_at(int section) const {
-    return work.directions[smaller(section, this->form.n_sections - 1)];
-  }
-
-  /// The incoming gradients of four sections, with zeros past the last.
-  KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_at(const Scalar* weights, int section) const {
-    if (in_quads) return *reinterpret_cast<const Pack<Scalar, 4>*>(weights + section);
-    Pack<Scalar, 4> quad;
-    for (int n = 0; n < 4; ++n) quad.lane[n] = section + n < this->form.n_sections ? weights[section + n] : 0;
-    return quad;
-  }
-
   /// Where the angular features of two species start in a row.
   KOKKOS_FORCEINLINE_FUNCTION int angular_start(int one, int other) const {
     const int low = smaller(one, other);
-    return n_radial + (low * this->form.n_species - low * (low + 1) / 2 + larger(one, other)) * n_per_pair;
+    return n_radial + (low * this->form.n_species - (low * (low + 1) >> 1) + larger(one, other)) * n_per_pair;
   }
 };
 
@@ -173,40 +179,53 @@ AevProblem<Scalar> checked_problem(const Aev<Scalar>& arrays, const AevLayout<Sc
           int(form.n_radial()),
           form.n_angular_shifts * form.n_sections,
           int(form.n_features()),
-          addresses % sizeof(Pack<Scalar, 4>) == 0 && form.n_radial() % 4 == 0 && form.n_sections % 4 == 0,
+          addresses % sizeof(Pack<Scalar, 4>) == 0 && form.n_radial_shifts % 4 == 0 && form.n_sections % 4 == 0,
           Scalar(1 / form.radial_cutoff),
           Scalar(1 / form.angular_cutoff)};
 }
 
 template <class Scalar>
 struct PrepareAev : AevProblem<Scalar> {
-  KOKKOS_FUNCTION void operator()(std::int64_t section) const {
-    const Scalar angle = this->sections[section];
-    this->work.directions[section] = {{Kokkos::cos(angle), Kokkos::sin(angle)}};
-    if (section == 0 && this->status != nullptr) *this->status = this->given_faults();
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    const auto at = [&](const Scalar* numbers, int count) { return numbers[smaller(int(index), count - 1)]; };
+    const Scalar angle = at(this->sections, this->form.n_sections);
+    const Scalar radial = at(this->radial_shifts, this->form.n_radial_shifts);
+    const Scalar angular = at(this->angular_shifts, this->form.n_angular_shifts);
+    const std::int32_t faults = this->given_faults();
+    this->work.directions[index] = {{Kokkos::cos(angle), Kokkos::sin(angle)}};
+    this->work.radial_shifts[index] = radial;
+    this->work.angular_shifts[index] = angular;
+    if (index == 0 && this->status != nullptr) *this->status = faults;
   }
 };
 
-/// Joins the sides of each pair, and in a molecule those of each atom. A work item is one number of the gradient.
+/// Joins the sides of each pair, or in a molecule those of each atom. A work item is a pair, or an atom's component.
 template <class Scalar>
 struct FinishAevGradients : AevProblem<Scalar> {
-  std::int64_t size() const { return 3 * (this->molecule_size > 0 ? this->n_atoms : this->pairs.receivers.n_items); }
+  std::int64_t size() const { return this->molecule_size > 0 ? 3 * this->n_atoms : this->pairs.receivers.n_items; }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
-    const auto row = int(index / 3);
-    Scalar& gradient = this->geometry.gradient[index];
-    if (this->molecule_size > 0) {
-      const int n = this->molecule_size;
-      const int place = row % n;
-      const Scalar* sides = this->work.by_side + 3 * wide_product(row - place, n) + index % 3;
-      Scalar sum = 0;
-      for (int k = 0; k < n; ++k)
-        sum += sides[3 * (wide_product(k, n) + place)] - sides[3 * (wide_product(place, n) + k)];
-      gradient = sum;
-    } else if (this->given_faults() != 0 || !this->pairs.receivers.in_a_segment(row)) {
-      gradient = this->pairs.receivers.template blank<Scalar>();
-    } else if (this->half && this->pairs.senders.id(row) < this->n_centers()) {
-      gradient -= this->work.by_side[index];
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const { this->molecule_size > 0 ? join_atom(item) : join_pair(int(item)); }
+
+  KOKKOS_FORCEINLINE_FUNCTION void join_atom(std::int64_t item) const {
+    const int n = this->molecule_size;
+    const auto atom = int(item / 3);
+    const int place = atom % n;
+    const Scalar* sides = this->work.by_side + 3 * wide_product(atom - place, n) + item % 3;
+    Kokkos::Array<Scalar, 1> sum{};
+    add_terms(sum, {0, n}, [&](int k) {
+      return Kokkos::Array<Scalar, 1>{sides[3 * (wide_product(k, n) + place)] - sides[3 * (wide_product(place, n) + k)]};
+    });
+    this->geometry.gradient[item] = sum[0];
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void join_pair(int pair) const {
+    Scalar* const gradient = this->geometry.gradient + wide_product(pair, 3);
+    if (this->given_faults() != 0 || !this->pairs.receivers.in_a_segment(pair)) {
+      for (int a = 0; a < 3; ++a) gradient[a] = this->pairs.receivers.template blank<Scalar>();
+    } else if (this->half && this->pairs.senders.id(pair) < this->n_centers()) {
+      const Scalar* const other = this->work.by_side + wide_product(pair, 3);
+      const Scalar joined[3] = {gradient[0] - other[0], gradient[1] - other[1], gradient[2] - other[2]};
+      for (int a = 0; a < 3; ++a) gradient[a] = joined[a];
     }
   }
 };

@@ -31,12 +31,8 @@ struct SimdAev : AevProblem<Scalar> {
     });
   }
 
-  /// Past the last one it repeats that.
   Pack<Scalar, lanes> radial_shifts_from(int first) const {
-    Pack<Scalar, lanes> shifts;
-    for (int lane = 0; lane < lanes; ++lane)
-      shifts.lane[lane] = this->radial_shifts[smaller(first + lane, this->form.n_radial_shifts - 1)];
-    return shifts;
+    return *reinterpret_cast<const Pack<Scalar, lanes>*>(this->work.radial_shifts + first);
   }
 
   /// Calls keep(slot, closeness, its power) for one section. Apart, the two long chains overlap better.
@@ -47,7 +43,7 @@ struct SimdAev : AevProblem<Scalar> {
     alignas(simd_bytes) Scalar logarithms[Triples::capacity];
     for_vectors<lanes>({0, triples.n_slots}, [&](int slot) KMLIP_INLINE {
       bases.set(slot, closeness_of(triples.cosines[slot], triples.sines[slot], direction));
-      logarithms[slot] = logarithm(value_of(bases[slot]));
+      logarithms[slot] = binary_logarithm(value_of(bases[slot]));
     });
     for_vectors<lanes>({0, triples.n_slots}, [&](int slot) KMLIP_INLINE {
       keep(slot, bases[slot], power_of(bases[slot], logarithms[slot], exponent));
@@ -102,7 +98,7 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
     for (int section = 0; section < n_sections; section += width) {
       alignas(simd_bytes) Column factors[width];
       for (int n = 0; n < width; ++n) {
-        Base::for_powers(triples, this->direction_at(section + n), *this->zeta,
+        Base::for_powers(triples, this->work.directions[section + n], *this->zeta,
                          [&](int slot, Number /*base*/, Number power)
                              KMLIP_INLINE { factors[n].set(slot, power * triples.weights[slot]); });
       }
@@ -118,14 +114,14 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
   KOKKOS_FORCEINLINE_FUNCTION void sum(const Column& means, const Column (&factors)[width], Slots slots, int shift,
                                        int n_columns, Scalar* target) const {
     const int n_rows = smaller(2, this->form.n_angular_shifts - shift);
-    const Scalar centers[2] = {this->angular_shifts[shift], this->angular_shifts[shift + n_rows - 1]};
+    const Scalar centers[2] = {this->work.angular_shifts[shift], this->work.angular_shifts[shift + 1]};
     const Scalar eta = *this->angular_eta;
     Scalar partial[2 * width][lanes] = {};
     for (int first = slots.begin; first < slots.end; first += lanes) {
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const Number gaussians[2] = {gaussian_of(means[first + lane] + -centers[0], eta),
                                      gaussian_of(means[first + lane] + -centers[1], eta)};
-        for (int k = 0; k < 2 * width; ++k) partial[k][lane] += result_of(gaussians[k / width] * factors[k % width][first + lane]);
+        for (int k = 0; k < 2 * width; ++k) partial[k][lane] = plus_result(partial[k][lane], gaussians[k / width], factors[k % width][first + lane]);
       });
     }
     Scalar sums[2 * width];
@@ -188,6 +184,15 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
     }
   }
 
+  using Rows = Numbers<Scalar, aev_candidates * lanes>;
+  static void sum_rows(Numbers<Scalar, lanes>& sums, const Rows& rows, int first) {
+    Lanes::store(sums.values, Lanes::row_sums(rows.values + first * lanes, lanes));
+  }
+  static void sum_rows(Numbers<Dual<Scalar>, lanes>& sums, const Numbers<Dual<Scalar>, aev_candidates * lanes>& rows, int first) {
+    sum_rows(sums.plain, rows.plain, first);
+    sum_rows(sums.slopes, rows.slopes, first);
+  }
+
   void radial(const Candidates& around, const Near& near, const Scalar* row) const {
     const auto& neighbors = near.neighbors;
     const int n_shifts = this->form.n_radial_shifts;
@@ -209,9 +214,7 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
     }
     for (int first = 0; first < near.n_neighbors; first += lanes) {
       Numbers<Number, lanes> totals;
-      Lanes::store(totals.values, Lanes::row_sums(slopes.values + first * lanes, lanes));
-      if constexpr (!std::is_same_v<Number, Scalar>)
-        Lanes::store(totals.slopes, Lanes::row_sums(slopes.slopes + first * lanes, lanes));
+      sum_rows(totals, slopes, first);
       Scalar gradients[3][lanes];
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const Number scale = totals[lane] * neighbors.inverses[first + lane] * Scalar(0.25);
@@ -266,10 +269,10 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
     alignas(simd_bytes) Column factors[width];
     alignas(simd_bytes) Column slopes[width];
     for (int n = 0; n < width; ++n) {
-      const Pack<Scalar, 2> direction = this->direction_at(section + n);
+      const Pack<Scalar, 2> direction = this->work.directions[section + n];
       Base::for_powers(triples, direction, *this->zeta - 1, [&](int slot, Number base, Number lower) KMLIP_INLINE {
         factors[n].set(slot, lower * base);
-        slopes[n].set(slot, lower * turn_of(triples.cosines[slot] * reciprocal(triples.sines[slot]), direction));
+        slopes[n].set(slot, lower * turn_of(triples.cotangents[slot], direction));
       });
     }
     const Scalar eta = *this->angular_eta;
@@ -277,10 +280,11 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
       const auto block = triples.blocks[index];
       for (int m = 0; m < this->form.n_angular_shifts; ++m) {
         const Scalar center = this->angular_shifts[m];
-        const Pack<Scalar, 4> weights = this->quad_at(row + block.feature + m * this->form.n_sections, section);
+        const Pack<Scalar, 4> weights = quad_from(row + block.feature + m * this->form.n_sections + section, this->form.n_sections - section, this->in_quads);
         for_vectors<lanes>(block.slots, [&](int slot) KMLIP_INLINE {
           Contraction<Number> sums = contractions[slot];
-          sums.add(triples.means[slot] + -center, eta, weights, [&](int n) KMLIP_INLINE { return factors[n][slot]; },
+          const Number offset = triples.means[slot] + -center;
+          sums.add(offset, gaussian_of(offset, eta), weights, [&](int n) KMLIP_INLINE { return factors[n][slot]; },
                    [&](int n) KMLIP_INLINE { return slopes[n][slot]; });
           contractions.set(slot, sums);
         });

@@ -34,7 +34,12 @@ struct Surroundings {
         for (auto* column : {&this->lengths, &this->inverses, &this->envelopes, &slopes}) column->set(range.end + lane, {});
       });
       const auto with = [&](CutoffFunction constant) KMLIP_INLINE {
-        for_vectors<lanes>(range, [&](int k) KMLIP_INLINE { slopes.set(k, this->measure(k, constant, inverse_cutoff)); });
+        for_vectors<lanes>(range, [&](int k) KMLIP_INLINE {
+          const auto length = Length<Number>::of_square(this->vector(k).dot(this->vector(k)));
+          const Sloped<Number> envelope = envelope_of(constant, length.value, inverse_cutoff);
+          this->set_length(k, length, envelope.value);
+          slopes.set(k, envelope.slope);
+        });
       };
       function == CutoffFunction::smooth ? with(CutoffFunction::smooth) : with(CutoffFunction::cosine);
     }
@@ -106,7 +111,7 @@ class PackedTriples {
     Slots slots;
   };
 
-  alignas(simd_bytes) Column cosines, sines, means, weights;
+  alignas(simd_bytes) Column cosines, sines, cotangents, means, weights;
   Strip strips[capacity];
   Block blocks[capacity / lanes];
   int n_strips = 0, n_blocks = 0, n_slots = 0;
@@ -120,7 +125,11 @@ class PackedTriples {
       return run;
     };
     const auto flush = [&] {
-      for_vectors<lanes>({0, n_slots}, [&](int slot) KMLIP_INLINE { sines.set(slot, sine_from(cosines[slot])); });
+      for_vectors<lanes>({0, n_slots}, [&](int slot) KMLIP_INLINE {
+        const Angle<Number> angle = angle_of(cosines[slot]);
+        sines.set(slot, angle.sine);
+        cotangents.set(slot, angle.cotangent);
+      });
       visit();
       n_strips = n_blocks = n_slots = 0;
     };

@@ -51,21 +51,31 @@ KOKKOS_FORCEINLINE_FUNCTION Sloped<Number> envelope_of(CutoffFunction function, 
   return {zero_if(is_beyond, chained(angle, sine * sine, rate)), zero_if(is_beyond, slope)};
 }
 
-template <class Number, class Scalar>
+template <class Math = PortableMath, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number gaussian_of(Number offset, Scalar eta) {
-  return exponential(offset * offset * -eta);
+  const Scalar x = value_of(offset);
+  const Scalar value = Math::power_of_two(x * x * (-Scalar(Kokkos::numbers::log2e) * eta));
+  return chained(offset * (-2 * eta), value, value * x);
 }
 
 /// The slope of a Gaussian times its envelope.
-template <class Number, class Scalar>
+template <class Math = PortableMath, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number radial_slope_of(Number offset, const Sloped<Number>& envelope, Scalar eta) {
-  return gaussian_of(offset, eta) * (envelope.slope + envelope.value * (-2 * eta) * offset);
+  return gaussian_of<Math>(offset, eta) * (envelope.slope + envelope.value * (-2 * eta) * offset);
 }
 
 template <class Number>
-KOKKOS_FORCEINLINE_FUNCTION Number sine_from(Number cosine) {
+struct Angle {
+  Number sine, cotangent;
+};
+
+template <class Number>
+KOKKOS_FORCEINLINE_FUNCTION Angle<Number> angle_of(Number cosine) {
   const decltype(value_of(cosine)) one = 1;
-  return root((cosine + one) * (-cosine + one));
+  const Number square = (cosine + one) * (-cosine + one);
+  const auto root = Kokkos::rsqrt(value_of(square));
+  const Number inverse = chained(square, root, root * root * root / -2);
+  return {chained(square, value_of(square) * root, root / 2), cosine * inverse};
 }
 
 /// (1 + cos(angle - section)) / 2, by way of the chord between the two, which rounds less near the peak. Never 0.
@@ -83,10 +93,14 @@ KOKKOS_FORCEINLINE_FUNCTION Number turn_of(Number cotangent, Pack<Scalar, 2> sec
   return cotangent * -section.lane[1] + section.lane[0];
 }
 
-template <class Number, class Scalar>
+template <class Math = PortableMath, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar its_logarithm, Scalar exponent) {
-  const Scalar value = exponential(exponent * its_logarithm);
-  return chained(base, value, exponent * value / value_of(base));
+  const Scalar value = Math::power_of_two(exponent * its_logarithm);
+  return chained(base, value, Math::quotient(exponent * value, value_of(base)));
+}
+template <class Math, class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar exponent) {
+  return power_of<Math>(base, binary_logarithm<Math>(value_of(base)), exponent);
 }
 
 }  // namespace kmlip::detail

@@ -12,28 +12,49 @@ namespace kmlip::detail {
 struct CandidateKey {
   static constexpr int neighbor = 1, spoiled = 2, arm = 1 << 8, place_shift = 9, species_shift = 16;
   static constexpr int none = INT_MAX;
+
+  int bits;
+
+  KOKKOS_FORCEINLINE_FUNCTION int species() const { return bits >> species_shift; }
+  KOKKOS_FORCEINLINE_FUNCTION int place() const { return bits >> place_shift & (aev_candidates - 1); }
 };
 
 template <class Number>
 struct AevTile : Arms<Number, aev_arms> {
-  Pack<int, 4> keys[aev_candidates / 4];
   std::uint16_t species[aev_arms];
-  std::uint8_t run_ends[aev_arms];  // Where the arms of the same species end.
-  std::uint8_t arm_places[aev_arms], neighbor_places[aev_candidates];
   int n_neighbors, n_arms;
+};
+
+/// Needed only while a tile is staged.
+struct CandidateRanks {
+  Pack<int, 4> keys[aev_candidates / 4];
+  /// In the order of the keys, with a key's arm in its low byte. One with no species follows them.
+  int sorted[aev_candidates + 4];
 
   KOKKOS_FORCEINLINE_FUNCTION int& key(int place) { return keys[place / 4].lane[place % 4]; }
-  KOKKOS_FORCEINLINE_FUNCTION int species_at(int place) { return key(place) >> CandidateKey::species_shift; }
 };
+
+template <class Number>
+struct StagedNeighbor {
+  Side side;
+  int rank, place, species;
+  int arm;  // -1 for none.
+  bool ends_species;
+  Triad<Number> vector;
+  Length<Number> length;
+  Sloped<Number> radial_envelope;
+  Number arm_slope;
+};
+
+/// The quotient of small whole numbers, without a division.
+KOKKOS_FORCEINLINE_FUNCTION int small_quotient(int value, float inverse_divisor) {
+  return int((float(value) + 0.5F) * inverse_divisor);
+}
 
 template <class Scalar, class Number>
 struct AevKernel : AevProblem<Scalar> {
   using Tile = AevTile<Number>;
   using Key = CandidateKey;
-
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_for(const Candidates& around, const Side& side, int key) const {
-    return this->template vector_of<Number>(around, side, (key & Key::spoiled) != 0);
-  }
 
   KOKKOS_FORCEINLINE_FUNCTION int key_of(const Candidates& around, const Side& side, int place) const {
     const std::int64_t kind = this->species_of(around, side);
@@ -49,43 +70,58 @@ struct AevKernel : AevProblem<Scalar> {
     return key | int(kind) << Key::species_shift | (is_arm ? Key::arm : 0);
   }
 
-  /// Sorts some candidates, and puts their arms into the tile from `base` on, unless they are too many.
-  template <class Team, class Extra>
+  /// Sorts some candidates, and puts their arms into the tile from `base` on, unless they are too many. Calls
+  /// take(StagedNeighbor) for each neighbour, and reject(Side) for the rest.
+  template <class Team, class Take, class Reject>
   KOKKOS_FORCEINLINE_FUNCTION Slots stage(const Team& team, const Candidates& around, Slots candidates, int base,
-                                          Tile& tile, const Extra& with_arm) const {
+                                          Tile& tile, CandidateRanks& ranks, const Take& take,
+                                          const Reject& reject) const {
     const int size = candidates.size();
-    const int n_packs = divide_up(size, 4);
+    const int n_packs = (size + 3) >> 2;
     team.team_barrier();
-    for (int place = team.team_rank(); place < 4 * n_packs; place += team.team_size())
-      tile.key(place) = place < size ? key_of(around, this->side(around, candidates.begin + place), place) : Key::none;
+    for_team(team, 4 * n_packs, [&](int place) {
+      const Side side = this->side(around, candidates.begin + smaller(place, size - 1));
+      const int key = key_of(around, side, place);
+      ranks.key(place) = place < size ? key : Key::none;
+      if (key == Key::none && place < size) reject(side);
+    });
     team.team_barrier();
     // One place past the end, with a key above every neighbour's, finds the totals.
-    for (int place = team.team_rank(); place <= size; place += team.team_size()) {
-      const int mine = place < size ? tile.key(place) : Key::none - 1;
-      if (mine == Key::none) continue;
-      int ranks = 0;
+    for_team(team, size + 1, [&](int place) {
+      const int mine = place < size ? ranks.key(place) : Key::none - 1;
+      if (mine == Key::none) return;
+      int counts = 0;
       for (int pack = 0; pack < n_packs; ++pack) {
-        const Pack<int, 4> keys = tile.keys[pack];
-        for (const int key : keys.lane) ranks += key < mine ? key & (Key::neighbor | Key::arm) : 0;
+        const Pack<int, 4> keys = ranks.keys[pack];
+        for (const int key : keys.lane) counts += key < mine ? key & (Key::neighbor | Key::arm) : 0;
       }
-      const int arm = base + ranks / Key::arm;
-      if (place == size) {
-        tile.n_neighbors = ranks % Key::arm;
-        tile.n_arms = arm - base;
-      } else {
-        tile.neighbor_places[ranks % Key::arm] = std::uint8_t(place);
-        if ((mine & Key::arm) != 0 && arm < aev_arms) tile.arm_places[arm] = std::uint8_t(place);
-      }
-    }
+      const int rank = counts & 0xff;
+      const int arm = base + (counts >> 8);
+      ranks.sorted[rank] = (mine & ~0xff) | ((mine & Key::arm) != 0 ? arm : mine & Key::spoiled);
+      if (place < size) return;
+      tile.n_neighbors = rank;
+      tile.n_arms = arm - base;
+    });
     team.team_barrier();
     const Slots arms{base, base + tile.n_arms};
     if (arms.end > aev_arms) return arms;
-    for (int arm = base + team.team_rank(); arm < arms.end; arm += team.team_size()) {
-      const int place = tile.arm_places[arm];
-      tile.set_vector(arm, this->template vector_of<Number>(around, this->side(around, candidates.begin + place)));
-      tile.species[arm] = std::uint16_t(tile.species_at(place));
-      with_arm(arm, place, tile.measure(arm, this->form.cutoff_function, this->inverse_angular_cutoff), arms);
-    }
+    for_team(team, tile.n_neighbors, [&](int rank) {
+      const Key key{ranks.sorted[rank]};
+      const int arm = (key.bits & Key::arm) != 0 ? key.bits & 0xff : -1;
+      const Side side = this->side(around, candidates.begin + key.place());
+      const auto vector = this->template vector_of<Number>(around, side, arm < 0 && (key.bits & Key::spoiled) != 0);
+      const auto length = Length<Number>::of_square(vector.dot(vector));
+      const auto envelope = [&](Scalar inverse) { return envelope_of(this->form.cutoff_function, length.value, inverse); };
+      const Sloped<Number> angular = envelope(this->inverse_angular_cutoff);
+      if (arm >= 0) {
+        tile.set_vector(arm, vector);
+        tile.set_length(arm, length, angular.value);
+        tile.species[arm] = std::uint16_t(key.species());
+      }
+      take(StagedNeighbor<Number>{side, rank, key.place(), key.species(), arm,
+                                  Key{ranks.sorted[rank + 1]}.species() != key.species(), vector, length,
+                                  envelope(this->inverse_radial_cutoff), angular.slope}, base == 0);
+    });
     team.team_barrier();
     return arms;
   }

@@ -7,216 +7,220 @@
 
 namespace kmlip::detail {
 
-/// Walks through the pairs (j, k) of arms, j fastest within a run of one species, so that each pair of species has
+/// Numbers the pairs (j, k) of arms, j fastest within a run of one species, so that each pair of species has
 /// consecutive triples.
-class TripleWalk {
- public:
-  KOKKOS_FORCEINLINE_FUNCTION TripleWalk(const TilePair& pair, const std::uint8_t* run_ends)
-      : pair_(pair), run_ends_(run_ends) {
-    start_run(0);
+struct TripleOrder {
+  std::uint8_t run_ends[aev_arms];
+  std::uint8_t run_begins[aev_arms];  // At the last arm of each run.
+
+  struct Triple {
+    int j, k;
+    bool ends_species;
+  };
+
+  /// The largest k with k (k - 1) / 2 <= count.
+  KOKKOS_FORCEINLINE_FUNCTION static int triangle_root(int count) {
+    const auto square = float(2 * count + 1);
+    return int(square * Kokkos::rsqrt(square) + 0.5F);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION static int triangle(int k) { return k * (k - 1) >> 1; }
+
+  template <class Team>
+  KOKKOS_FORCEINLINE_FUNCTION void find_runs(const Team& team, const std::uint16_t* species, Slots arms) {
+    for_team(team, arms.size(), [&](int offset) {
+      const int arm = arms.begin + offset;
+      const int end = partition_point(arm + 1, arms.end, [&](int k) { return species[k] == species[arm]; });
+      run_ends[arm] = std::uint8_t(end);
+      if (offset == 0 || species[arm - 1] != species[arm]) run_begins[end - 1] = std::uint8_t(arm);
+    });
   }
 
-  /// Only forwards, and to a triple that exists.
-  KOKKOS_FORCEINLINE_FUNCTION void move_to(int triple) {
-    for (offset_ += triple - triple_, triple_ = triple; offset_ >= row_size();) {
-      offset_ -= row_size();
-      if (++k_ == pair_.partners.end) start_run(run_.end);
-    }
+  /// A run has the same numbers as it would if j were the slowest.
+  template <class Math>
+  KOKKOS_FORCEINLINE_FUNCTION Triple at(const TilePair& pair, int triple) const {
+    const auto divided = [](int value, int divisor) { return small_quotient(value, Math::quotient(1.0F, float(divisor))); };
+    const int n = pair.arms.end;
+    const int n_partners = pair.partners.size();
+    const int end = run_ends[pair.is_diagonal ? n - 1 - triangle_root(triangle(n) - 1 - triple) : divided(triple, n_partners)];
+    const int begin = run_begins[end - 1];
+    const int size = end - begin;
+    const int offset = triple - (pair.is_diagonal ? triangle(n) - triangle(n - begin) : begin * n_partners);
+    const int across = offset - (pair.is_diagonal ? triangle(size) : 0);
+    const int row = across < 0 ? triangle_root(offset) : divided(across, size);
+    const int j = across < 0 ? offset - triangle(row) : across - row * size;
+    const int k = row + (across < 0 ? begin : pair.is_diagonal ? end : pair.partners.begin);
+    return {begin + j, k, j + 1 == (across < 0 ? row : size) && k + 1 == run_ends[k]};
   }
-
-  KOKKOS_FORCEINLINE_FUNCTION int j() const { return run_.begin + offset_; }
-  KOKKOS_FORCEINLINE_FUNCTION int k() const { return k_; }
-
-  /// Where the triples of these two species end.
-  KOKKOS_FORCEINLINE_FUNCTION int end() const {
-    const int rows = run_ends_[k_] - k_;
-    return triple_ - offset_ + (k_ < run_.end ? rows * (2 * row_size() + rows - 1) / 2 : rows * run_.size());
-  }
-
- private:
-  KOKKOS_FORCEINLINE_FUNCTION int row_size() const { return smaller(k_, run_.end) - run_.begin; }
-  KOKKOS_FORCEINLINE_FUNCTION void start_run(int begin) {
-    run_ = {begin, run_ends_[begin]};
-    k_ = pair_.is_diagonal ? begin + 1 : pair_.partners.begin;
-  }
-
-  const TilePair& pair_;
-  const std::uint8_t* run_ends_;
-  Slots run_{};
-  int k_ = 0, offset_ = 0, triple_ = 0;
 };
 
 template <class Scalar, class Number, class Schedule>
 struct AevValues : AevKernel<Scalar, Number> {
-  using Tile = AevTile<Number>;
   /// Features are summed in blocks of 8 shifts by 4 sections, or 4 by 8.
   static constexpr int block_size = 32, n_factors = 12;
+  static constexpr int chunk = round_up(int{Schedule::aev_thread_limit}, 4);
 
-  /// Of an odd number of words, so that threads write to different banks.
-  struct Triple {
-    Numbers<Number, n_factors> factors;  // Of the sections, and then of the shifts.
-    std::uint16_t j_and_k, end;
+  /// `targets` has the feature that a species, or a pair of them, starts at where its last term is, and else -1.
+  struct Neighbors {
+    CandidateRanks ranks;
+    Pack<int, 4> targets[aev_candidates / 4];
+    Numbers<Number, aev_candidates> lengths, weights;
   };
-  struct Neighbor {
-    Number length, weight;
+  struct Triples {
+    Pack<int, 4> targets[chunk / 4];
+    Numbers<Number, chunk + 4> factors[n_factors];  // Of the sections, and then of the shifts. Padded against conflicts.
   };
   struct Scratch {
-    Tile tile;
+    union {
+      Neighbors neighbors;
+      Triples triples;
+    };
+    AevTile<Number> tile;
+    TripleOrder order;
     Scalar sums[block_size];
   };
-
-  /// A triple for each thread is in scratch at a time, in the place of the neighbours.
-  static int scratch_bytes(int n_threads) {
-    return int(sizeof(Scratch) + larger(n_threads * sizeof(Triple), aev_candidates * sizeof(Neighbor)));
-  }
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int center = team.league_rank();
     const Candidates around = this->candidates_of(center);
     const std::int32_t faults = this->faults_of(center);
+    const bool is_padding = this->species[center] < 0;
     Scalar* const row = this->features.value + wide_product(center, this->n_features);
     fill(team, row, faults != 0 ? Kokkos::Experimental::quiet_NaN<Scalar>::value : Scalar(0));
     if (faults != 0 && team.team_rank() == 0) this->report(faults);
-    if (faults != 0 || this->species[center] < 0) return;
+    if (faults != 0 || is_padding) return;
 
     Scratch& scratch = *Schedule::known_scratch(scratch_of<Scratch>(team));
-    Tile& tile = scratch.tile;
-    const auto find_run_end = [&](int arm, int place, Number /*slope*/, Slots arms) {
-      tile.run_ends[arm] = std::uint8_t(run_end(tile, tile.arm_places, arm, arms.end, tile.species_at(place)));
+    Neighbors& neighbors = scratch.neighbors;
+    const auto take = [&](const StagedNeighbor<Number>& neighbor, bool /*is_diagonal*/) {
+      neighbors.lengths.set(neighbor.rank, neighbor.length.value);
+      neighbors.weights.set(neighbor.rank, neighbor.radial_envelope.value * Scalar(0.25));
+      set_target(neighbors.targets, neighbor.rank, scratch.tile.n_neighbors,
+                 neighbor.ends_species ? neighbor.species * this->form.n_radial_shifts : -1);
     };
-    const auto stage = [&](Slots candidates, int base) { return this->stage(team, around, candidates, base, tile, find_run_end); };
+    const auto stage = [&](Slots candidates, int base) {
+      return this->stage(team, around, candidates, base, scratch.tile, neighbors.ranks, take, [](const Side& /*side*/) {});
+    };
     for_each_tile_pair<false>(around.size(), stage, [&](const TilePair& pair) {
-      if (pair.is_diagonal) radial(team, around, pair, tile, reinterpret_cast<Neighbor*>(&scratch + 1), row);
-      if (this->form.n_sections > 4) {
-        angular<8>(team, pair, scratch, reinterpret_cast<Triple*>(&scratch + 1), row);
-      } else {
-        angular<4>(team, pair, scratch, reinterpret_cast<Triple*>(&scratch + 1), row);
-      }
+      scratch.order.find_runs(team, scratch.tile.species, pair.partners);
+      if (pair.is_diagonal) radial(team, neighbors, scratch.tile.n_neighbors, pair.is_only, row);
+      team.team_barrier();
+      this->form.n_sections > 4 ? angular<8>(team, pair, scratch, row) : angular<4>(team, pair, scratch, row);
     });
   }
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void fill(const Team& team, Scalar* row, Scalar value) const {
     if (this->in_quads) {
-      for (int k = team.team_rank(); k < this->n_features / 4; k += team.team_size())
-        reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value);
+      for_team(team, this->n_features >> 2, [&](int k) { reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value); });
     } else {
-      for (int k = team.team_rank(); k < this->n_features; k += team.team_size()) row[k] = value;
+      for_team(team, this->n_features, [&](int k) { row[k] = value; });
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static int run_end(Tile& tile, const std::uint8_t* places, int begin, int end, int kind) {
-    return partition_point(begin + 1, end, [&](int k) { return tile.species_at(places[k]) == kind; });
+  /// The last of `count` terms also clears the rest of its pack.
+  KOKKOS_FORCEINLINE_FUNCTION static void set_target(Pack<int, 4>* targets, int term, int count, int target) {
+    int* const mine = reinterpret_cast<int*>(targets) + term;
+    mine[0] = target;
+    for (int later = 1; later < 4; ++later) {
+      if (term + 1 == count && (term & 3) + later < 4) mine[later] = -1;
+    }
   }
 
-  /// A work item is a shift for the neighbours of one species.
+  /// Adds terms to `sum`, and writes that out at each target. four_from(first) gives a function for four terms.
+  template <class Terms>
+  KOKKOS_FORCEINLINE_FUNCTION static Scalar sum_to_targets(Scalar sum, const Pack<int, 4>* targets, int count,
+                                                           bool is_only, Scalar* column, const Terms& four_from) {
+    for (int first = 0; first < count; first += 4) {
+      const Pack<int, 4> ends = targets[first >> 2];
+      const auto term = four_from(first);
+      const auto add = [&](const auto& finish) {
+        for (int k = 0; k < 4; ++k) {
+          sum = term(k, sum);
+          finish(ends.lane[k]);
+        }
+      };
+      if ((ends.lane[0] & ends.lane[1] & ends.lane[2] & ends.lane[3]) < 0) {
+        add([](int /*target*/) {});
+      } else if (is_only) {
+        add([&](int target) {
+          if (target >= 0) column[unsigned(target)] = sum;
+          sum = target >= 0 ? 0 : sum;
+        });
+      } else {
+        add([&](int target) {
+          if (target >= 0) column[target] += sum;
+          sum = target >= 0 ? 0 : sum;
+        });
+      }
+    }
+    return sum;
+  }
+
   template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void radial(const Team& team, const Candidates& around, const TilePair& pair, Tile& tile,
-                                          Neighbor* neighbors, Scalar* row) const {
-    const int count = tile.n_neighbors;
-    for (int k = team.team_rank(); k < count; k += team.team_size()) {
-      const int place = tile.neighbor_places[k];
-      const auto vector =
-          this->vector_for(around, this->side(around, pair.candidates.begin + place), tile.key(place));
-      const Number length = Length<Number>::of_square(vector.dot(vector)).value;
-      neighbors[k] = {
-          length, envelope_of(this->form.cutoff_function, length, this->inverse_radial_cutoff).value * Scalar(0.25)};
-    }
-    team.team_barrier();
-    const int n_shifts = this->form.n_radial_shifts;
+  KOKKOS_FORCEINLINE_FUNCTION void radial(const Team& team, const Neighbors& neighbors, int count, bool is_only,
+                                          Scalar* row) const {
     const Scalar eta = *this->radial_eta;
-    Slots run{0, 0};
-    int kind = 0;
-    for (int item = n_shifts + team.team_rank();; item += team.team_size()) {
-      for (; item >= n_shifts && run.end < count; item -= n_shifts) {
-        kind = tile.species_at(tile.neighbor_places[run.end]);
-        run = {run.end, run_end(tile, tile.neighbor_places, run.end, count, kind)};
-      }
-      if (item >= n_shifts) break;
-      const Scalar shift = this->radial_shifts[item];
-      Scalar sum = 0;
-      for (int k = run.begin; k < run.end; ++k) {
-        const Neighbor neighbor = neighbors[k];
-        sum += result_of(gaussian_of(neighbor.length + -shift, eta) * neighbor.weight);
-      }
-      Scalar& target = row[kind * n_shifts + item];
-      target = pair.is_only ? sum : target + sum;
-    }
-    team.team_barrier();
+    for_team(team, this->form.n_radial_shifts, [&](int m) {
+      const Scalar shift = this->radial_shifts[m];
+      sum_to_targets(0, neighbors.targets, count, is_only, row + m, [&](int first) {
+        return [=, lengths = neighbors.lengths.four_from(first), weights = neighbors.weights.four_from(first)](int k, Scalar sum) {
+          return plus_result(sum, gaussian_of<Schedule>(lengths[k] + -shift, eta), weights[k]);
+        };
+      });
+    });
   }
 
   template <int Sections, class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch, Triple* triples,
-                                           Scalar* row) const {
-    const int n_arms = pair.arms.size();
-    const int total = pair.is_diagonal ? n_arms * (n_arms - 1) / 2 : n_arms * pair.partners.size();
-    if (total == 0) return;
+  KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch, Scalar* row) const {
+    const int total = pair.n_triples();
+    const Triples& triples = scratch.triples;
     for (int shift = 0; shift < this->form.n_angular_shifts; shift += block_size / Sections) {
       for (int section = 0; section < this->form.n_sections; section += Sections) {
-        TripleWalk walk(pair, scratch.tile.run_ends);
-        for (int begin = 0; begin < total; begin += team.team_size()) {
-          const Slots mine{begin, smaller(begin + team.team_size(), total)};
-          if (team.team_rank() < mine.size()) {
-            walk.move_to(begin + team.team_rank());
-            factors<Sections>(scratch.tile, walk, shift, section, triples[team.team_rank()]);
-          }
+        for (int begin = 0; begin < total; begin += chunk) {
+          const int count = smaller(int{chunk}, total - begin);
+          for_team(team, count, [&](int place) { factors<Sections>(pair, scratch, begin, place, count, shift, section); });
           team.team_barrier();
-          for (int feature = team.team_rank(); feature < block_size; feature += team.team_size())
-            sum<Sections>(scratch, triples, mine, feature, shift, section, pair.is_only, row);
+          for_team(team, block_size, [&](int feature) {
+            const int m = int(unsigned(feature) / Sections);
+            const int n = feature - m * Sections;
+            if (shift + m >= this->form.n_angular_shifts || section + n >= this->form.n_sections) return;
+            // What belongs to a pair of species that goes on waits in scratch.
+            scratch.sums[feature] = sum_to_targets(
+                begin > 0 ? scratch.sums[feature] : 0, triples.targets, count, pair.is_only,
+                row + ((shift + m) * this->form.n_sections + section + n), [&](int first) {
+                  return [left = triples.factors[n].four_from(first), right = triples.factors[Sections + m].four_from(first)](int k, Scalar sum) {
+                    return plus_result(sum, left[k], right[k]);
+                  };
+                });
+          });
           team.team_barrier();
         }
       }
     }
   }
 
-  /// Past the last shift or section it repeats that one.
   template <int Sections>
-  KOKKOS_FORCEINLINE_FUNCTION void factors(const Tile& tile, const TripleWalk& walk, int shift, int section,
-                                           Triple& triple) const {
-    const int j = walk.j();
-    const int k = walk.k();
-    const Number cosine = tile.cosine(j, k);
-    const Number sine = sine_from(cosine);
-    const Number mean = tile.mean(j, k);
-    const Number weight = tile.weight(j, k);
+  KOKKOS_FORCEINLINE_FUNCTION void factors(const TilePair& pair, Scratch& scratch, int begin, int place, int count,
+                                           int shift, int section) const {
+    constexpr int n_shifts = n_factors - Sections;
+    const auto directions = *reinterpret_cast<const Pack<Scalar, 2 * Sections>*>(this->work.directions + section);
+    const auto centers = *reinterpret_cast<const Pack<Scalar, n_shifts>*>(this->work.angular_shifts + shift);
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
-    Number results[n_factors];
+    const auto& tile = scratch.tile;
+    const auto [j, k, ends_species] = scratch.order.template at<Schedule>(pair, begin + place);
+    const Number cosine = tile.cosine(j, k);
+    const Number sine = angle_of(cosine).sine;
+    const Number mean = tile.mean(j, k);
+    const Number weight = tile.weight(j, k);
+    Triples& triples = scratch.triples;
+    set_target(triples.targets, place, count, ends_species ? this->angular_start(tile.species[j], tile.species[k]) : -1);
     for (int n = 0; n < Sections; ++n) {
-      const Number closeness = closeness_of(cosine, sine, this->direction_at(section + n));
-      results[n] = power_of(closeness, logarithm(value_of(closeness)), zeta) * weight;
+      const Number closeness = closeness_of(cosine, sine, Pack<Scalar, 2>{{directions.lane[2 * n], directions.lane[2 * n + 1]}});
+      triples.factors[n].set(place, power_of<Schedule>(closeness, zeta) * weight);
     }
-    for (int m = 0; m < n_factors - Sections; ++m) {
-      const Scalar center = this->angular_shifts[smaller(shift + m, this->form.n_angular_shifts - 1)];
-      results[Sections + m] = gaussian_of(mean + -center, eta);
-    }
-    triple.j_and_k = std::uint16_t(j * aev_arms + k);
-    triple.end = std::uint16_t(walk.end());
-    for (int n = 0; n < n_factors; ++n) triple.factors.set(n, results[n]);
-  }
-
-  /// Sums a feature over a chunk. What belongs to a pair of species that goes on waits in scratch.
-  template <int Sections>
-  KOKKOS_FORCEINLINE_FUNCTION void sum(Scratch& scratch, const Triple* triples, Slots mine, int feature, int shift,
-                                       int section, bool is_only, Scalar* row) const {
-    const int m = feature / Sections;
-    const int n = feature % Sections;
-    const bool exists = shift + m < this->form.n_angular_shifts && section + n < this->form.n_sections;
-    Scalar sum = mine.begin > 0 ? scratch.sums[feature] : 0;
-    for (int place = 0; place < mine.size();) {
-      const int j_and_k = triples[place].j_and_k;
-      const int end = triples[place].end;
-      for (const int stop = smaller(end, mine.end) - mine.begin; place < stop; ++place)
-        sum += result_of(triples[place].factors[n] * triples[place].factors[Sections + m]);
-      if (end > mine.end) break;
-      const std::uint16_t* species = scratch.tile.species;
-      const int entry = this->angular_start(species[j_and_k / aev_arms], species[j_and_k % aev_arms]) +
-                        (shift + m) * this->form.n_sections + section + n;
-      if (exists) row[entry] = is_only ? sum : row[entry] + sum;
-      sum = 0;
-    }
-    scratch.sums[feature] = sum;
+    for (int m = 0; m < n_shifts; ++m) triples.factors[Sections + m].set(place, gaussian_of<Schedule>(mean + -centers.lane[m], eta));
   }
 };
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <kmlip/derivatives.hpp>
 #include <kmlip/detail/elementary.hpp>
+#include <kmlip/detail/pack.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
@@ -44,6 +45,16 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar result_of(Dual<Scalar> number) {
   return number.slope;
 }
 
+/// sum + result_of(a * b), in fused steps.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar plus_result(Scalar sum, Scalar a, Scalar b) {
+  return sum + a * b;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar plus_result(Scalar sum, Dual<Scalar> a, Dual<Scalar> b) {
+  return sum + a.value * b.slope + a.slope * b.value;
+}
+
 /// f(x), from its value and its derivative there.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar chained(Scalar /*x*/, Scalar value, Scalar /*derivative*/) {
@@ -68,21 +79,28 @@ KOKKOS_FORCEINLINE_FUNCTION Number chosen(bool condition, Number one, Number oth
 
 /// An array that keeps the slopes apart from the values, so that loops over it vectorise.
 template <class Scalar, int Size>
-struct Numbers {
+struct alignas(16) Numbers {
   Scalar values[Size];
 
+  KOKKOS_FORCEINLINE_FUNCTION Numbers<Scalar, 4> four_from(int first) const {
+    const auto four = *reinterpret_cast<const Pack<Scalar, 4>*>(values + first);
+    return {{four.lane[0], four.lane[1], four.lane[2], four.lane[3]}};
+  }
   KOKKOS_FORCEINLINE_FUNCTION Scalar operator[](int k) const { return values[k]; }
   KOKKOS_FORCEINLINE_FUNCTION void set(int k, Scalar number) { values[k] = number; }
 };
 
 template <class Scalar, int Size>
 struct Numbers<Dual<Scalar>, Size> {
-  Scalar values[Size], slopes[Size];
+  Numbers<Scalar, Size> plain, slopes;
 
-  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int k) const { return {values[k], slopes[k]}; }
+  KOKKOS_FORCEINLINE_FUNCTION Numbers<Dual<Scalar>, 4> four_from(int first) const {
+    return {plain.four_from(first), slopes.four_from(first)};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int k) const { return {plain[k], slopes[k]}; }
   KOKKOS_FORCEINLINE_FUNCTION void set(int k, Dual<Scalar> number) {
-    values[k] = number.value;
-    slopes[k] = number.slope;
+    plain.set(k, number.value);
+    slopes.set(k, number.slope);
   }
 };
 

@@ -47,10 +47,20 @@ struct ExpSeries {
   static constexpr double coefficient = 1 / factorial<K>;
 };
 
-/// Of 2 atanh(z) / z, in z^2.
+template <int K>
+inline constexpr double power_of_ln2 = Kokkos::numbers::ln2 * power_of_ln2<K - 1>;
+template <>
+inline constexpr double power_of_ln2<0> = 1;
+
+struct PowerOfTwoSeries {
+  template <int K>
+  static constexpr double coefficient = power_of_ln2<K> / factorial<K>;
+};
+
+/// Of 2 atanh(z) / (z ln 2), in z^2.
 struct AtanhSeries {
   template <int K>
-  static constexpr double coefficient = 2.0 / (2 * K + 1);
+  static constexpr double coefficient = 2 * Kokkos::numbers::log2e / (2 * K + 1);
 };
 
 /// Of cos(x), or of sin(x) / x, in x^2.
@@ -89,20 +99,41 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar exponential(Scalar x) {
   }))
 }
 
-/// For a positive and normal x.
-template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar logarithm(Scalar x) {
-  KOKKOS_IF_ON_DEVICE((return Kokkos::log(x);))
-  KOKKOS_IF_ON_HOST(({
-    using Form = Binary<Scalar>;
-    const auto lowest = Form::bits(Scalar(Kokkos::numbers::sqrt2 / 2));
-    const auto moved = Form::bits(x) + (Form::bits(1) - lowest);
-    const Scalar fraction = Form::number((moved & (Form::unit - 1)) + lowest);
-    const Scalar power =
-        Form::number(moved >> Form::fraction_bits | Form::bits(Scalar(Form::unit))) - Scalar(Form::unit + Form::bias);
-    const Scalar z = (fraction - 1) / (fraction + 1);
-    return power * Scalar(Kokkos::numbers::ln2) + z * polynomial<AtanhSeries, Form::is_single ? 4 : 10>(z * z);
-  }))
+/// What a backend's schedule may replace with an instruction that is good to two roundings.
+struct PortableMath {
+  /// For x below 120. It may give zero far below the rounding of any sum.
+  template <class Scalar>
+  KOKKOS_FORCEINLINE_FUNCTION static Scalar power_of_two(Scalar x) {
+    KOKKOS_IF_ON_DEVICE((return Kokkos::exp2(x);))
+    KOKKOS_IF_ON_HOST(({
+      using Form = Binary<Scalar>;
+      constexpr auto rounder = Scalar(1.5 * Form::unit + Form::bias);
+      const bool vanishes = x < Scalar(Form::is_single ? -58 : -116);
+      x = zero_if(vanishes, x);
+      const Scalar rounded = x + rounder;
+      const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
+      return zero_if(vanishes, scale) * polynomial<PowerOfTwoSeries, Form::is_single ? 7 : 13>(x - (rounded - rounder));
+    }))
+  }
+
+  /// For a normal divisor, and a normal inverse of it.
+  template <class Scalar>
+  KOKKOS_FORCEINLINE_FUNCTION static Scalar quotient(Scalar dividend, Scalar divisor) {
+    return dividend / divisor;
+  }
+};
+
+/// For a positive and normal x, which makes it shorter than a GPU's own too.
+template <class Math = PortableMath, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar binary_logarithm(Scalar x) {
+  using Form = Binary<Scalar>;
+  const auto lowest = Form::bits(Scalar(Kokkos::numbers::sqrt2 / 2));
+  const auto moved = Form::bits(x) + (Form::bits(1) - lowest);
+  const Scalar fraction = Form::number((moved & (Form::unit - 1)) + lowest);
+  const Scalar power =
+      Form::number(moved >> Form::fraction_bits | Form::bits(Scalar(Form::unit))) - Scalar(Form::unit + Form::bias);
+  const Scalar z = Math::quotient(fraction - 1, fraction + 1);
+  return power + z * polynomial<AtanhSeries, Form::is_single ? 4 : 10>(z * z);
 }
 
 }  // namespace kmlip::detail

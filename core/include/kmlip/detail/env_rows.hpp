@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/dual.hpp>
+#include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/pack.hpp>
 #include <kmlip/env_mat_arrays.hpp>
 
@@ -49,7 +50,7 @@ struct EnvSlots : EnvRows<Scalar> {
         aligned(is_aligned(rows.davg) && is_aligned(rows.dstd) && is_aligned(rows.em.value) &&
                 is_aligned(rows.em.gradient) && is_aligned(rows.em_deriv)) {}
 
-  static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % sizeof(Quad) == 0; }
+  static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % alignof(Quad) == 0; }
 
   KOKKOS_FORCEINLINE_FUNCTION Quad read(const Scalar* quads, std::int64_t index, Scalar absent) const {
     if (quads == nullptr) return Quad::filled(absent);
@@ -66,9 +67,17 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
+    run(entry, [&](int k, const Quad& slopes) { write(this->em_deriv, 3 * entry + k, slopes); });
+  }
+
+  /// Any em_deriv goes to keep(k, quad), for its three quads.
+  template <class Keep>
+  KOKKOS_FORCEINLINE_FUNCTION void run(std::int64_t entry, const Keep& keep) const {
     const auto row = std::uint32_t(entry) / std::uint32_t(this->n_slots);
     const std::int64_t type = this->types[row];
     const bool is_named = this->nlist[entry] >= 0;
+    // Loaded early, so that it does not wait behind the branches below.
+    const Quad incoming = read(ForValues ? nullptr : this->em.gradient, entry, 0);
     Number vector[3];
     for (int a = 0; a < 3; ++a) vector[a] = load<Number>(this->rij, 3 * entry + a);
     Number square = vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2];
@@ -86,14 +95,15 @@ struct EnvSlots : EnvRows<Scalar> {
     Quad scales = read(is_known ? this->dstd : nullptr, place, 1);
     for (Scalar& scale : scales.lane) scale = 1 / scale;
     if constexpr (ForValues) {
-      values(entry, vector, factors, read(is_known && is_plain ? this->davg : nullptr, place, 0), scales);
+      values(entry, vector, factors, read(is_known && is_plain ? this->davg : nullptr, place, 0), scales, keep);
     } else {
-      gradient(entry, vector, factors, scales);
+      gradient(entry, vector, factors, incoming, scales);
     }
   }
 
+  template <class Keep>
   KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Number (&vector)[3], const SlotFactors<Number>& factors,
-                                          const Quad& means, const Quad& scales) const {
+                                          const Quad& means, const Quad& scales, const Keep& keep) const {
     Quad matrix;
     for (int c = 0; c < 4; ++c) {
       const Number raw = c == 0 ? factors.radial : factors.angular * vector[larger(c - 1, 0)];
@@ -111,19 +121,41 @@ struct EnvSlots : EnvRows<Scalar> {
           slopes[(3 * c + a) / 4].lane[(3 * c + a) % 4] = -slope * scales.lane[c];
         }
       }
-      for (int k = 0; k < 3; ++k) write(this->em_deriv, 3 * entry + k, slopes[k]);
+      for (int k = 0; k < 3; ++k) keep(k, slopes[k]);
     }
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Number (&vector)[3],
-                                            const SlotFactors<Number>& factors, const Quad& scales) const {
-    Quad weights = read(this->em.gradient, entry, 0);
+                                            const SlotFactors<Number>& factors, Quad weights, const Quad& scales) const {
     for (int c = 0; c < 4; ++c) weights.lane[c] *= scales.lane[c];
     const Number along = vector[0] * weights.lane[1] + vector[1] * weights.lane[2] + vector[2] * weights.lane[3];
     const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
                            factors.weight_rate * gradient_at(this->switches, entry);
     for (int a = 0; a < 3; ++a)
       this->rij.gradient[3 * entry + a] = result_of(stretch * vector[a] + factors.angular * weights.lane[a + 1]);
+  }
+};
+
+/// Passes em_deriv through scratch, so that neighbouring threads write neighbouring bytes of it.
+template <class Scalar, class Schedule>
+struct EnvSlotTiles {
+  using Slots = EnvSlots<Scalar, Scalar, true>;
+  static constexpr int bytes_per_slot = 12 * sizeof(Scalar);
+
+  Slots slots;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    auto* const staged = Schedule::known_scratch(scratch_of<typename Slots::Quad>(team));
+    const std::int64_t first = wide_product(team.league_rank(), team.team_size());
+    const auto count = int(smaller<std::int64_t>(team.team_size(), slots.n_rows * slots.n_slots - first));
+    const int mine = team.team_rank();
+    if (mine < count) slots.run(first + mine, [&](int k, const typename Slots::Quad& quad) { staged[3 * mine + k] = quad; });
+    team.team_barrier();
+    const auto copy = [&](auto* units, int per_slot) {
+      for_team(team, count * per_slot, [&](int k) { units[first * per_slot + k] = reinterpret_cast<decltype(units)>(staged)[k]; });
+    };
+    slots.aligned ? copy(reinterpret_cast<Pack<Scalar>*>(slots.em_deriv), bytes_per_slot / 16) : copy(slots.em_deriv, 12);
   }
 };
 

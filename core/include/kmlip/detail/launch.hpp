@@ -57,6 +57,15 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_in_share(const Team& team, std::int64_
   for (std::int64_t k = first + team.team_rank(); k < first + share && k < end; k += team.team_size()) visit(k);
 }
 
+/// Calls visit(k) for this thread's share of [0, count). That is mostly one, so the loop is not worth unrolling.
+template <class Team, class Visit>
+KOKKOS_FORCEINLINE_FUNCTION void for_team(const Team& team, int count, const Visit& visit) {
+#ifdef KOKKOS_ENABLE_PRAGMA_UNROLL
+#pragma unroll 1
+#endif
+  for (int k = team.team_rank(); k < count; k += team.team_size()) visit(k);
+}
+
 inline constexpr int scratch_alignment = 16;
 
 struct TeamShape {

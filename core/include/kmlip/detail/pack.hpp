@@ -12,7 +12,7 @@ template <class Scalar>
 inline constexpr int pack_lanes = 16 / int{sizeof(Scalar)};
 
 template <class Scalar, int Lanes = pack_lanes<Scalar>>
-struct alignas(Lanes * sizeof(Scalar)) Pack {
+struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
   Scalar lane[Lanes];
 
   KOKKOS_FORCEINLINE_FUNCTION static Pack filled(Scalar value) {

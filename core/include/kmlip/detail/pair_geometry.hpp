@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/groups.hpp>
+#include <kmlip/detail/term_sums.hpp>
 
 namespace kmlip::detail {
 
@@ -38,17 +38,20 @@ struct PairVectors {
     const std::int64_t first = pairs.receivers.ids[pair];
     const std::int64_t second = pairs.senders.ids[pair];
     // In double: for unwrapped positions the two terms are large and nearly cancel.
+    Scalar found[3];
     for (int a = 0; a < 3; ++a) {
       double offset = 0;
       for (int axis = 0; axis < 3 && atom_cells != nullptr; ++axis) {
         offset += shifts[3 * pair + axis] * double(atom_cells[9 * first + 3 * axis + a]);
       }
-      vector[a] = Scalar(double(positions[3 * second + a]) - double(positions[3 * first + a]) + offset);
+      found[a] = Scalar(double(positions[3 * second + a]) - double(positions[3 * first + a]) + offset);
     }
+    for (int a = 0; a < 3; ++a) vector[a] = found[a];  // Only now, or each load would wait for the store before it.
   }
 };
 
-template <class Scalar>
+/// A work item is `Width` components of an atom.
+template <class Scalar, int Width>
 struct PairVectorsTranspose {
   PairGroups pairs;
   const Scalar* vectors;
@@ -56,30 +59,30 @@ struct PairVectorsTranspose {
   Scalar* positions;
   Scalar* atom_cells;  // Null where not wanted.
 
-  KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int64_t atom = item * Width / 3;
+    const auto first = int(item * Width % 3);
+    const auto part_of = [&](std::int64_t pair, Scalar factor) {
+      Kokkos::Array<Scalar, Width> part;
+      for (int a = 0; a < Width; ++a) part[a] = factor * vectors[3 * pair + first + a];
+      return part;
+    };
     const auto blank = pairs.receivers.blank<Scalar>();
-    Scalar position[3] = {blank, blank, blank};
-    Scalar cell[9];
-    for (Scalar& entry : cell) entry = blank;
-
-    const Slots sent = pairs.senders.slots(int(atom));
-    for (int slot = sent.begin; slot < sent.end; ++slot) {
-      const std::int64_t pair = pairs.senders.item(slot);
-      for (int a = 0; a < 3; ++a) position[a] += vectors[3 * pair + a];
-    }
     const Slots received = atom < pairs.receivers.n_segments ? pairs.receivers.slots(int(atom)) : Slots{0, 0};
-    for (int slot = received.begin; slot < received.end; ++slot) {
-      const std::int64_t pair = pairs.receivers.item(slot);
-      for (int a = 0; a < 3; ++a) position[a] -= vectors[3 * pair + a];
-      if (atom_cells == nullptr) continue;
-      for (int row = 0; row < 3; ++row) {
-        for (int a = 0; a < 3; ++a) cell[3 * row + a] += Scalar(shifts[3 * pair + row]) * vectors[3 * pair + a];
-      }
-    }
-
-    for (int a = 0; a < 3; ++a) positions[3 * atom + a] = position[a];
+    Kokkos::Array<Scalar, Width> position{};
+    add_terms(position, pairs.senders.slots(int(atom)), [&](int slot) { return part_of(pairs.senders.item(slot), 1); });
+    add_terms(position, received, [&](int slot) { return part_of(pairs.receivers.item(slot), -1); });
+    for (int a = 0; a < Width; ++a) positions[item * Width + a] = position[a] + blank;
     if (atom_cells == nullptr) return;
-    for (int k = 0; k < 9; ++k) atom_cells[9 * atom + k] = cell[k];
+
+    Kokkos::Array<Scalar, 3 * Width> cell{};
+    add_terms(cell, received, [&](int slot) {
+      const std::int64_t pair = pairs.receivers.item(slot);
+      Kokkos::Array<Scalar, 3 * Width> terms;
+      for (int k = 0; k < 3 * Width; ++k) terms[k] = part_of(pair, Scalar(shifts[3 * pair + k / Width]))[k % Width];
+      return terms;
+    });
+    for (int k = 0; k < 3 * Width; ++k) atom_cells[9 * atom + 3 * (k / Width) + first + k % Width] = cell[k] + blank;
   }
 };
 
