@@ -34,6 +34,8 @@ class Function {
     for (const int size : output_sizes) weights_.push_back(random_values<double>(random, size));
   }
 
+  const Lists& tangents() const { return tangents_; }
+
   Results at(double step, Derivative derivative) const {
     std::vector<Array<double*>> owned;
     const auto own = [&](const Array<double*>& array) { return owned.emplace_back(array).data(); };

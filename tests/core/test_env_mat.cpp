@@ -77,22 +77,16 @@ Frames frames_at(int index, Truncation rule = Truncation::per_type) {
   return all.at(index);
 }
 
-template <class Configuration>
-struct IndexedTable {
-  Space space = Configuration::space();
+struct CheckedTable {
   Array<std::int64_t*> nlist;
-  Array<std::int32_t*> shifts, offsets, order, status = upload(std::vector<std::int32_t>{0});
+  Array<std::int32_t*> shifts, status = upload(std::vector<std::int32_t>{0});
   EnvTable table;
 
-  IndexedTable(const Frames& frames, const PlainTable& plain)
+  CheckedTable(const Frames& frames, const PlainTable& plain)
       : nlist(upload(plain.nlist)),
         shifts(upload(plain.shifts)),
-        offsets(poisoned<std::int32_t>(frames.size + 1)),
-        order(poisoned<std::int32_t>(frames.n_entries())),
-        table{n_frames,      frames.size,    frames.size,  frames.n_slots(), nlist.data(),
-              shifts.data(), offsets.data(), order.data(), status.data()} {
-    const auto workspace = poisoned<std::byte>(index_env_table_workspace(table));
-    checked_launch_count(space, [&] { index_env_table(space, table, nullptr, 0, workspace, Configuration::schedule()); });
+        table{n_frames, frames.size, frames.size, frames.n_slots(), nlist.data(), shifts.data(), status.data()} {
+    checked_launch_count(Space(), [&] { check_env_table(Space(), table, nullptr, 0); });
   }
 };
 
@@ -148,19 +142,19 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
     }
   }
 
-  const IndexedTable<TestType> indexed(frames, plain);
+  const Space space = TestType::space();
+  const CheckedTable checked(frames, plain);
   const std::array given{upload(frames.positions), upload(frames.cells), upload(weights), upload(matrices)};
   const auto result_like = [](const Expected& expected) { return poisoned<double>(std::int64_t(expected.values.size())); };
   const std::array results{result_like(spread),  result_like(by_positions), result_like(by_cells),
                            result_like(by_atom), result_like(by_frame),     result_like(spread)};
-  const std::array workspaces{poisoned<std::byte>(env_sums_workspace<double>(indexed.table, true)),
-                              poisoned<std::byte>(env_sums_workspace<double>(indexed.table, false))};
-  checked_launch_count(indexed.space, [&] {
-    const Space& space = indexed.space;
-    env_vectors(space, indexed.table, given[0].data(), given[1].data(), results[0].data());
-    env_vectors_transpose(space, indexed.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
-    env_outer_sums(space, indexed.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(), workspaces[1]);
-    env_spread(space, indexed.table, given[3].data(), given[2].data(), results[5].data());
+  const std::array workspaces{poisoned<std::byte>(env_vectors_transpose_workspace<double>(checked.table)),
+                              poisoned<std::byte>(env_outer_sums_workspace<double>(checked.table))};
+  checked_launch_count(space, [&] {
+    env_vectors(space, checked.table, given[0].data(), given[1].data(), results[0].data());
+    env_vectors_transpose(space, checked.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
+    env_outer_sums(space, checked.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(), workspaces[1]);
+    env_spread(space, checked.table, given[3].data(), given[2].data(), results[5].data());
   });
   CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
   CHECK(by_positions.mismatches(download(results[1])) == 0);
@@ -170,14 +164,14 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   CHECK(spread.mismatches(download(results[5])) == 0);
 }
 
-TEMPLATE_TEST_CASE("An index out of range is a fault of the table", "", Tuned, Portable) {
+TEST_CASE("An index out of range is a fault of the table") {
   const Frames frames = frames_at(0);
   PlainTable plain = frames.plain_table();
   plain.nlist[5] = GENERATE(as<std::int64_t>{}, -2, 40, std::int64_t{1} << 32);
-  CHECK(download(IndexedTable<TestType>(frames, plain).status)[0] == index_out_of_range);
+  CHECK(download(CheckedTable(frames, plain).status)[0] == index_out_of_range);
 }
 
-TEST_CASE("The environment matrix follows its formulas") {
+TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Portable) {
   const double protection = GENERATE(0.0, 0.1);
   const Frames frames = frames_at(0);
   const PlainTable plain = frames.plain_table();
@@ -204,16 +198,24 @@ TEST_CASE("The environment matrix follows its formulas") {
 
   const std::array indices{upload(plain.nlist), upload(frames.types)};
   const std::array statistics{upload(means), upload(deviations)};
+  const auto em_deriv = poisoned<double>(12 * frames.n_entries());
+  const Space space = TestType::space();
   const Function matrix({plain.rij}, {4 * frames.n_entries(), frames.n_entries()}, [&](const Call& call) {
     const EnvRows<double> rows{n_frames * frames.size, frames.n_slots(), n_types, rcut, rcut_smth, protection,
                                indices[0].data(), indices[1].data(), statistics[0].data(), statistics[1].data(),
-                               call.inputs[0], call.outputs[0], call.outputs[1], nullptr};
-    CHECK(checked_launch_count(Space(), [&] { env_rows(Space(), rows, call.derivative); }) <= 2);
+                               call.inputs[0], call.outputs[0], call.outputs[1], em_deriv.data()};
+    CHECK(checked_launch_count(space, [&] { env_rows(space, rows, call.derivative, TestType::schedule()); }) <= 2);
   });
   const Lists found = matrix.at(0, Derivative::none).outputs;
   CHECK(Function::mismatches(found[0], em) == 0);
   CHECK(Function::mismatches(found[1], switches) == 0);
   matrix.check_derivatives();
+
+  const Values slopes = matrix.at(0, Derivative::second).outputs[0];
+  const Values stored = download(em_deriv);
+  Values applied(slopes.size());
+  for (std::size_t k = 0; k < stored.size(); ++k) applied[k / 3] -= stored[k] * matrix.tangents()[0][k / 12 * 3 + k % 3];
+  CHECK(Function::mismatches(applied, slopes) == 0);
 }
 
 }  // namespace

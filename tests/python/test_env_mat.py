@@ -1,5 +1,7 @@
 """The environment matrix, its force and its virial, against plain references."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -180,6 +182,21 @@ def test_a_given_table_with_ghosts(device, n_atoms):
 
     for mine, expected in zip(with_derivatives(ours, positions), with_derivatives(plain, positions), strict=True):
         assert_close(mine, expected, 1e-11)
+
+
+@pytest.mark.parametrize("n_centers", [2, 40_000])
+def test_forces_keep_their_precision_at_any_scale(device, dtype, n_centers):
+    """Each of the last atoms is named by every centre, with terms of its own size and one sign."""
+    limits = torch.finfo(dtype)
+    sizes = torch.tensor([0, limits.tiny, 1e-20, 1, 1e20, limits.max / 2 / n_centers, torch.inf, torch.nan], dtype=dtype)
+    positions = torch.rand(1, n_centers + 8, 3).to(device, dtype).requires_grad_()
+    nlist = torch.arange(n_centers, n_centers + 8, device=device).expand(1, n_centers, 8)
+    rij = kmlip.env_mat(positions, nlist[..., 0] * 0, None, sel=8, nlist=nlist, **RADII).rij
+    weights = (1 + torch.rand(1, n_centers, 8, 3, dtype=dtype)) * sizes[:, None]
+    actual = torch.autograd.grad(rij, positions, weights.to(device))[0][0, n_centers:].cpu()
+    expected = [[math.fsum(terms) for terms in slot] for slot in weights[0, :, :6].permute(1, 2, 0).tolist()]
+    torch.testing.assert_close(actual[:6], torch.tensor(expected, dtype=dtype), rtol=2 * limits.eps, atol=0)
+    assert actual[6:].isnan().all()
 
 
 def test_a_given_table_with_shifts_equals_the_search(device, dtype):

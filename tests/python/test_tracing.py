@@ -22,7 +22,7 @@ def arguments_of(name, device):
 
     types, frames = work.batch[None], work.positions[None]
     found = (frames, types, work.cell[:1], None, (True, True, True), 3.0, [4, 5], 2, False, True)
-    nlist, slot_shifts, rij, *_ = ops.env_neighbors(*found)
+    rij, nlist, slot_shifts, *_ = ops.env_neighbors(*found)
     table = (nlist, slot_shifts, ops.check_env_table(nlist, 7, types, 2), 7)
 
     def array(*shape):

@@ -54,7 +54,7 @@ class Frames(NamedTuple):
             raise ValueError("cell must be given where pbc is true; got None")
         if flags is not None and flags.dim() == 1:
             flags = flags.expand(len(positions), -1)
-        nlist, shifts, rij, dropped, outcome = ops.env_neighbors.default(
+        rij, nlist, shifts, dropped, outcome = ops.env_neighbors.default(
             positions, self.types, cell, flags, axes, rcut, sel, self.n_types, nearest_first, with_shifts
         )
         return (

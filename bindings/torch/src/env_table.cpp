@@ -84,7 +84,7 @@ Five neighbors_kernel(const Tensor& positions, const Tensor& given_types, const 
     const Workspace workspace(functions.neighbors_workspace(precision, search), positions);
     functions.neighbors(target.launch(), precision, search, workspace.bytes());
   }
-  return {nlist, shifts, rij, dropped, flags};
+  return {rij, nlist, shifts, dropped, flags};
 }
 
 /// Its tensors may be fake until `data` is called.
@@ -251,18 +251,18 @@ struct SearchFunction : torch::autograd::Function<SearchFunction> {
   static variable_list forward(AutogradContext* context, const Tensor& /*positions*/, const OptionalTensor& /*cell*/,
                                bool for_cell, const std::function<Five()>& search) {
     context->saved_data["for_cell"] = for_cell;
-    auto [nlist, shifts, rij, dropped, flags] = search();
+    auto [rij, nlist, shifts, dropped, flags] = search();
     context->save_for_backward({nlist, shifts, flags});
     context->set_materialize_grads(false);
-    return {nlist, shifts, rij, dropped, flags};
+    return {rij, nlist, shifts, dropped, flags};
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    if (!gradients[2].defined()) return variable_list(4);
+    if (!gradients[0].defined()) return variable_list(4);
     const variable_list saved = context->get_saved_variables();
     const bool for_cell = context->saved_data["for_cell"].toBool();
     const Table table{saved[0], for_cell ? saved[1] : Tensor(), saved[2].select(0, 0), saved[0].sym_size(1)};
-    auto [by_positions, by_cell] = call(EnvMap::vectors_transpose, gradients[2], {}, table);
+    auto [by_positions, by_cell] = call(EnvMap::vectors_transpose, gradients[0], {}, table);
     return {by_positions, for_cell ? by_cell : Tensor(), {}, {}};
   }
 };
@@ -295,7 +295,7 @@ void register_map(torch::Library& library, const char* inputs) {
 TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   library.def(
       "env_neighbors(Tensor positions, Tensor types, Tensor? cell, Tensor? pbc, bool[3] axes, float rcut, int[] sel, "
-      "int n_types, bool nearest_first, bool with_shifts) -> (Tensor nlist, Tensor shifts, Tensor rij, Tensor dropped, "
+      "int n_types, bool nearest_first, bool with_shifts) -> (Tensor rij, Tensor nlist, Tensor shifts, Tensor dropped, "
       "Tensor flags)",
       {at::Tag::pt2_compliant_tag});
   library.def("check_env_table(Tensor nlist, SymInt n_atoms, Tensor types, int n_types) -> Tensor", {at::Tag::pt2_compliant_tag});

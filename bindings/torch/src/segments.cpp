@@ -72,8 +72,9 @@ at::Tensor check_status_kernel(const at::Tensor& status, at::TensorList ids, c10
                     "ids, sizes, names and counts must be equally long");
   if (status.is_meta()) return status.clone();
   Target(status.device()).expect_to_read("Checking indices");
+  at::Tensor copy = status.clone();  // Before the wait, which hides it.
   const int faults = status.item<std::int32_t>();
-  if (faults == 0) return status.clone();
+  if (faults == 0) return copy;
 
   TORCH_CHECK_VALUE((faults & species_out_of_range) == 0,
                     "species must be from 0 to n_species - 1, or -1 for padding; got another");

@@ -16,7 +16,8 @@ struct SlotFactors {
   Number weight_rate, radial_rate, angular_rate;
 
   template <class Scalar>
-  KOKKOS_FORCEINLINE_FUNCTION static SlotFactors of(Number square, Scalar rcut, Scalar inverse_width, Scalar protection) {
+  KOKKOS_FORCEINLINE_FUNCTION static SlotFactors of(Number square, Scalar rcut, Scalar inverse_width,
+                                                    Scalar protection) {
     const Number length = root(square);
     Number rise = (-length + rcut) * inverse_width;
     if (value_of(rise) <= 0 || value_of(rise) >= 1) rise = Number{} + Scalar(value_of(rise) > 0 ? 1 : 0);
@@ -28,7 +29,11 @@ struct SlotFactors {
     const Number radial = weight * damped;
     const Number angular = radial * damped;
     const Number radial_slope = weight_slope * damped - angular;
-    return {weight, radial, angular, weight_slope * inverse, radial_slope * inverse,
+    return {weight,
+            radial,
+            angular,
+            weight_slope * inverse,
+            radial_slope * inverse,
             (radial_slope - angular) * damped * inverse};
   }
 };
@@ -52,18 +57,20 @@ struct EnvSlots : EnvRows<Scalar> {
 
   static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % alignof(Quad) == 0; }
 
+  // A host would copy a whole quad by way of its stack, and then stall on it.
   KOKKOS_FORCEINLINE_FUNCTION Quad read(const Scalar* quads, std::int64_t index, Scalar absent) const {
-    if (quads == nullptr) return Quad::filled(absent);
-    const Scalar* quad = quads + 4 * index;
-    return aligned ? *reinterpret_cast<const Quad*>(quad) : Quad{{quad[0], quad[1], quad[2], quad[3]}};
+    KOKKOS_IF_ON_DEVICE((if (aligned && quads != nullptr) return reinterpret_cast<const Quad*>(quads)[index];))
+    Quad quad;
+    for (int c = 0; c < 4; ++c) quad.lane[c] = quads != nullptr ? quads[4 * index + c] : absent;
+    return quad;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void write(Scalar* quads, std::int64_t index, const Quad& quad) const {
-    if (aligned) {
+    KOKKOS_IF_ON_DEVICE((if (aligned) {
       reinterpret_cast<Quad*>(quads)[index] = quad;
-    } else {
-      for (int c = 0; c < 4; ++c) quads[4 * index + c] = quad.lane[c];
-    }
+      return;
+    }))
+    for (int c = 0; c < 4; ++c) quads[4 * index + c] = quad.lane[c];
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
@@ -102,8 +109,9 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 
   template <class Keep>
-  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Number (&vector)[3], const SlotFactors<Number>& factors,
-                                          const Quad& means, const Quad& scales, const Keep& keep) const {
+  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Number (&vector)[3],
+                                          const SlotFactors<Number>& factors, const Quad& means, const Quad& scales,
+                                          const Keep& keep) const {
     Quad matrix;
     for (int c = 0; c < 4; ++c) {
       const Number raw = c == 0 ? factors.radial : factors.angular * vector[larger(c - 1, 0)];
@@ -126,8 +134,10 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Number (&vector)[3],
-                                            const SlotFactors<Number>& factors, Quad weights, const Quad& scales) const {
-    for (int c = 0; c < 4; ++c) weights.lane[c] *= scales.lane[c];
+                                            const SlotFactors<Number>& factors, const Quad& incoming,
+                                            const Quad& scales) const {
+    Quad weights;
+    for (int c = 0; c < 4; ++c) weights.lane[c] = incoming.lane[c] * scales.lane[c];
     const Number along = vector[0] * weights.lane[1] + vector[1] * weights.lane[2] + vector[2] * weights.lane[3];
     const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
                            factors.weight_rate * gradient_at(this->switches, entry);
@@ -150,12 +160,15 @@ struct EnvSlotTiles {
     const std::int64_t first = wide_product(team.league_rank(), team.team_size());
     const auto count = int(smaller<std::int64_t>(team.team_size(), slots.n_rows * slots.n_slots - first));
     const int mine = team.team_rank();
-    if (mine < count) slots.run(first + mine, [&](int k, const typename Slots::Quad& quad) { staged[3 * mine + k] = quad; });
+    if (mine < count)
+      slots.run(first + mine, [&](int k, const typename Slots::Quad& quad) { staged[3 * mine + k] = quad; });
     team.team_barrier();
     const auto copy = [&](auto* units, int per_slot) {
-      for_team(team, count * per_slot, [&](int k) { units[first * per_slot + k] = reinterpret_cast<decltype(units)>(staged)[k]; });
+      for_team(team, count * per_slot,
+               [&](int k) { units[first * per_slot + k] = reinterpret_cast<decltype(units)>(staged)[k]; });
     };
-    slots.aligned ? copy(reinterpret_cast<Pack<Scalar>*>(slots.em_deriv), bytes_per_slot / 16) : copy(slots.em_deriv, 12);
+    slots.aligned ? copy(reinterpret_cast<Pack<Scalar>*>(slots.em_deriv), bytes_per_slot / 16)
+                  : copy(slots.em_deriv, 12);
   }
 };
 
