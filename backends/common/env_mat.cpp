@@ -49,7 +49,8 @@ void map(const Launch& launch, const EnvMapCall& call, Bytes workspace) {
 }
 
 void rows(const Launch& launch, Precision precision, const EnvRows<void>& arrays, Derivative derivative) {
-  dispatch(launch, precision, [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, Schedule{}); });
+  dispatch(launch, precision,
+           [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, Schedule{}); });
 }
 
 }  // namespace

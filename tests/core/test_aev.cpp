@@ -38,7 +38,8 @@ struct Molecules {
 
   double envelope(double x) const {
     if (x >= 1) return 0;
-    return form.cutoff_function == CutoffFunction::smooth ? std::exp(1 - 1 / (1 - x * x)) : std::cos(M_PI * x) / 2 + 0.5;
+    return form.cutoff_function == CutoffFunction::smooth ? std::exp(1 - 1 / (1 - x * x))
+                                                          : std::cos(M_PI * x) / 2 + 0.5;
   }
 
   void add_triple(double* row, int i, int j, int k) const {
@@ -84,7 +85,9 @@ struct Molecules {
   /// Calls run(arrays), with the constants and species on the device.
   template <class Scalar, class Run>
   std::int32_t with_arrays(const Input<Scalar>& geometry, const Output<Scalar>& features, const Run& run) const {
-    const auto uploaded = [](const Values& values) { return upload(std::vector<Scalar>(values.begin(), values.end())); };
+    const auto uploaded = [](const Values& values) {
+      return upload(std::vector<Scalar>(values.begin(), values.end()));
+    };
     const auto singles = uploaded({radial_eta, angular_eta, zeta});
     const std::array lists{uploaded(radial_shifts), uploaded(angular_shifts), uploaded(sections)};
     const auto kinds = upload(species);

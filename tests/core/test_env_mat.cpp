@@ -45,7 +45,8 @@ struct Frames : Structure {
 
   PlainTable plain_table() const {
     const auto n = std::size_t(n_entries());
-    PlainTable table{Indices(n, -1), std::vector<std::int32_t>(3 * n), std::vector<std::int32_t>(n_frames), Values(3 * n)};
+    PlainTable table{Indices(n, -1), std::vector<std::int32_t>(3 * n), std::vector<std::int32_t>(n_frames),
+                     Values(3 * n)};
     std::vector<std::vector<Pair>> rows(types.size());
     for (const Pair& pair : by_brute_force({rcut, false, false}, 5)) rows[pair[0]].push_back(pair);
     for (auto& row : rows) {
@@ -100,9 +101,23 @@ TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort",
   const auto rij = poisoned<double>(3 * frames.n_entries());
   const auto dropped = poisoned<std::int32_t>(n_frames);
   const auto flags = poisoned<std::int32_t>(2);
-  const EnvSearch<double> search{n_frames, frames.size, positions.data(), cells.data(), nullptr, {true, true, true},
-                                 types.data(), n_types, rcut, frames.sel.data(), std::int64_t(frames.sel.size()),
-                                 frames.truncation, nlist.data(), shifts.data(), rij.data(), dropped.data(), flags.data()};
+  const EnvSearch<double> search{n_frames,
+                                 frames.size,
+                                 positions.data(),
+                                 cells.data(),
+                                 nullptr,
+                                 {true, true, true},
+                                 types.data(),
+                                 n_types,
+                                 rcut,
+                                 frames.sel.data(),
+                                 std::int64_t(frames.sel.size()),
+                                 frames.truncation,
+                                 nlist.data(),
+                                 shifts.data(),
+                                 rij.data(),
+                                 dropped.data(),
+                                 flags.data()};
   const auto workspace = poisoned<std::byte>(env_neighbors_workspace<Space>(search, TestType::schedule()));
   const Space space = TestType::space();
   checked_launch_count(space, [&] { env_neighbors(space, search, workspace, TestType::schedule()); });
@@ -145,7 +160,9 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   const Space space = TestType::space();
   const CheckedTable checked(frames, plain);
   const std::array given{upload(frames.positions), upload(frames.cells), upload(weights), upload(matrices)};
-  const auto result_like = [](const Expected& expected) { return poisoned<double>(std::int64_t(expected.values.size())); };
+  const auto result_like = [](const Expected& expected) {
+    return poisoned<double>(std::int64_t(expected.values.size()));
+  };
   const std::array results{result_like(spread),  result_like(by_positions), result_like(by_cells),
                            result_like(by_atom), result_like(by_frame),     result_like(spread)};
   const std::array workspaces{poisoned<std::byte>(env_vectors_transpose_workspace<double>(checked.table)),
@@ -153,7 +170,8 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   checked_launch_count(space, [&] {
     env_vectors(space, checked.table, given[0].data(), given[1].data(), results[0].data());
     env_vectors_transpose(space, checked.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
-    env_outer_sums(space, checked.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(), workspaces[1]);
+    env_outer_sums(space, checked.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(),
+                   workspaces[1]);
     env_spread(space, checked.table, given[3].data(), given[2].data(), results[5].data());
   });
   CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
@@ -190,7 +208,9 @@ TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Por
     const bool is_filled = plain.nlist[entry] >= 0;
     if (is_filled) switches[entry] = u * u * u * (-6 * u * u + 15 * u - 10) + 1;
     for (int c = 0; c < 4 && type >= 0; ++c) {
-      const double raw = is_filled ? switches[entry] * (c == 0 ? length + protection : vector[c - 1]) / std::pow(length + protection, 2) : 0;
+      const double raw = is_filled ? switches[entry] * (c == 0 ? length + protection : vector[c - 1]) /
+                                         std::pow(length + protection, 2)
+                                   : 0;
       const std::int64_t place = 4 * (type * frames.n_slots() + entry % frames.n_slots()) + c;
       em[4 * entry + c] = (raw - means[place]) / deviations[place];
     }
@@ -201,9 +221,20 @@ TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Por
   const auto em_deriv = poisoned<double>(12 * frames.n_entries());
   const Space space = TestType::space();
   const Function matrix({plain.rij}, {4 * frames.n_entries(), frames.n_entries()}, [&](const Call& call) {
-    const EnvRows<double> rows{n_frames * frames.size, frames.n_slots(), n_types, rcut, rcut_smth, protection,
-                               indices[0].data(), indices[1].data(), statistics[0].data(), statistics[1].data(),
-                               call.inputs[0], call.outputs[0], call.outputs[1], em_deriv.data()};
+    const EnvRows<double> rows{n_frames * frames.size,
+                               frames.n_slots(),
+                               n_types,
+                               rcut,
+                               rcut_smth,
+                               protection,
+                               indices[0].data(),
+                               indices[1].data(),
+                               statistics[0].data(),
+                               statistics[1].data(),
+                               call.inputs[0],
+                               call.outputs[0],
+                               call.outputs[1],
+                               em_deriv.data()};
     CHECK(checked_launch_count(space, [&] { env_rows(space, rows, call.derivative, TestType::schedule()); }) <= 2);
   });
   const Lists found = matrix.at(0, Derivative::none).outputs;
@@ -214,7 +245,8 @@ TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Por
   const Values slopes = matrix.at(0, Derivative::second).outputs[0];
   const Values stored = download(em_deriv);
   Values applied(slopes.size());
-  for (std::size_t k = 0; k < stored.size(); ++k) applied[k / 3] -= stored[k] * matrix.tangents()[0][k / 12 * 3 + k % 3];
+  for (std::size_t k = 0; k < stored.size(); ++k)
+    applied[k / 3] -= stored[k] * matrix.tangents()[0][k / 12 * 3 + k % 3];
   CHECK(Function::mismatches(applied, slopes) == 0);
 }
 

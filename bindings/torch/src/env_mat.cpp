@@ -117,8 +117,14 @@ struct Rows {
 
 Three values_kernel(const Tensor& rij, bool with_switches, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
-  const Arrays arrays{
-      rij, {}, {}, {}, {}, rows.result(true, {4}, rij), rows.result(with_switches, {}, rij), rows.result(with_deriv, {4, 3}, rij)};
+  const Arrays arrays{rij,
+                      {},
+                      {},
+                      {},
+                      {},
+                      rows.result(true, {4}, rij),
+                      rows.result(with_switches, {}, rij),
+                      rows.result(with_deriv, {4, 3}, rij)};
   rows.run(Derivative::none, arrays);
   return {arrays.em, arrays.switches, arrays.em_deriv};
 }
@@ -151,7 +157,9 @@ Three call_derivative(const Tensor& rij, const Tensor& by_em, const Tensor& by_s
   return rows.call(handle, rij, optional_of(by_em), optional_of(by_switches), optional_of(tangent), wanted);
 }
 
-variable_list listed(const Three& results) { return {std::get<0>(results), std::get<1>(results), std::get<2>(results)}; }
+variable_list listed(const Three& results) {
+  return {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
+}
 
 /// Nothing for a result that was not wanted, which has one dimension.
 Tensor if_real(const Tensor& gradient) { return gradient.defined() && gradient.dim() > 1 ? gradient : Tensor(); }
@@ -198,7 +206,8 @@ struct RowDerivative : torch::autograd::Function<RowDerivative> {
     TORCH_CHECK(!if_real(gradients[0]).defined(),
                 "kmlip::env_rows has two derivatives, which serve force training and Hessians; a third was asked for");
     const auto for_rij = [&](const Tensor& tangent) {
-      return std::get<0>(call_derivative(saved[0], if_real(gradients[1]), if_real(gradients[2]), tangent, {true}, rows));
+      return std::get<0>(
+          call_derivative(saved[0], if_real(gradients[1]), if_real(gradients[2]), tangent, {true}, rows));
     };
     if (needs[0]) results[0] = for_rij(saved[3]);
     if (needs[3]) results[3] = for_rij({});
@@ -241,8 +250,8 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
               ") -> (Tensor em, Tensor switches, Tensor em_deriv)",
               {at::Tag::pt2_compliant_tag});
   library.def(
-      "_env_rows_derivative(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? tangent, bool[3] wanted, "
-      KMLIP_ROWS_SCHEMA ") -> (Tensor, Tensor, Tensor)",
+      "_env_rows_derivative(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? tangent, bool[3] "
+      "wanted, " KMLIP_ROWS_SCHEMA ") -> (Tensor, Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag});
   register_differentiable(library, "env_rows", TORCH_FN(values_kernel), TORCH_FN(values_autograd));
   register_differentiable(library, "_env_rows_derivative", TORCH_FN(derivative_kernel), TORCH_FN(derivative_autograd));

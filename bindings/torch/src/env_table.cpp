@@ -110,8 +110,7 @@ struct Table {
     };
     return {check({"nlist", nlist}, at::kLong, nlist.sym_sizes(), ""),
             check({"shifts", shifts}, at::kInt, slot_vectors(), "(frames, centers, slots, 3)"),
-            check({"status", status}, at::kInt, {}, "()"),
-            n_atoms};
+            check({"status", status}, at::kInt, {}, "()"), n_atoms};
   }
 
   EnvTable data() const {
@@ -199,7 +198,8 @@ struct MapFunction : torch::autograd::Function<MapFunction> {
     context->saved_data["map"] = int(map);
     context->saved_data["n_atoms"] = table.n_atoms;
     // The empty result would cost a launch for its zeros.
-    context->set_materialize_grads(map == EnvMap::outer_sums || (map == EnvMap::vectors_transpose && table.shifts.defined()));
+    context->set_materialize_grads(map == EnvMap::outer_sums ||
+                                   (map == EnvMap::vectors_transpose && table.shifts.defined()));
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     auto [one, other] = call(map, first, second, table);
     return {one, other};
@@ -230,7 +230,8 @@ struct MapFunction : torch::autograd::Function<MapFunction> {
         break;
       }
       case EnvMap::spread:
-        if (context->needs_input_grad(0)) results[0] = std::get<0>(call(EnvMap::outer_sums, gradients[0], saved[1], table));
+        if (context->needs_input_grad(0))
+          results[0] = std::get<0>(call(EnvMap::outer_sums, gradients[0], saved[1], table));
         if (context->needs_input_grad(1)) results[1] = spread(saved[0].mT(), gradients[0]);
     }
     return results;
@@ -285,8 +286,10 @@ Five neighbors_autograd(const Tensor& positions, const Tensor& types, const Opti
 template <EnvMap Map>
 void register_map(torch::Library& library, const char* inputs) {
   const char* name = map_names[int(Map)];
-  library.def(c10::str(name, "(", inputs, ", Tensor nlist, Tensor? shifts, Tensor status, SymInt n_atoms) -> (Tensor, Tensor)").c_str(),
-              {at::Tag::pt2_compliant_tag});
+  library.def(
+      c10::str(name, "(", inputs, ", Tensor nlist, Tensor? shifts, Tensor status, SymInt n_atoms) -> (Tensor, Tensor)")
+          .c_str(),
+      {at::Tag::pt2_compliant_tag});
   register_differentiable(library, name, TORCH_FN((kernel<Map, compute>)), TORCH_FN((kernel<Map, with_autograd>)));
 }
 
@@ -298,7 +301,8 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
       "int n_types, bool nearest_first, bool with_shifts) -> (Tensor rij, Tensor nlist, Tensor shifts, Tensor dropped, "
       "Tensor flags)",
       {at::Tag::pt2_compliant_tag});
-  library.def("check_env_table(Tensor nlist, SymInt n_atoms, Tensor types, int n_types) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.def("check_env_table(Tensor nlist, SymInt n_atoms, Tensor types, int n_types) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
   register_differentiable(library, "env_neighbors", TORCH_FN(neighbors_kernel), TORCH_FN(neighbors_autograd));
   register_kernel(library, "check_env_table", TORCH_FN(check_kernel));
   register_map<EnvMap::vectors>(library, "Tensor positions, Tensor? cell");

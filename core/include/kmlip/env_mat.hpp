@@ -45,7 +45,8 @@ struct OuterSumsLayout {
   IntegerSums<Scalar, 9> atoms;
   FrameSums frames;
 
-  OuterSumsLayout(Arena& arena, const EnvTable& table) : atoms(arena, table), frames(arena, table.n_frames, table.n_atoms) {}
+  OuterSumsLayout(Arena& arena, const EnvTable& table)
+      : atoms(arena, table), frames(arena, table.n_frames, table.n_atoms) {}
 };
 
 }  // namespace detail
@@ -74,7 +75,8 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
   const PrepareFrames<Scalar> prepare{search, work, starts};
   launch_range("kmlip::env_mat::prepare", space, prepare.size(), prepare);
   count_neighbors(space, frames, options, View<Space, SearchSummary>(work.summary), search_memory, schedule);
-  launch_range("kmlip::env_mat::check_types", space, state.atoms.n_atoms, CheckTypes{state, search.types, search.n_types});
+  launch_range("kmlip::env_mat::check_types", space, state.atoms.n_atoms,
+               CheckTypes{state, search.types, search.n_types});
   const TableRows rows = work.splits ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
   const Selection table{state,
                         rows,
@@ -89,14 +91,16 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
                         larger(int(search.n_atoms), 1)};
   select_nearest(space, table, nullptr, schedule);
   if (work.splits)
-    launch_range("kmlip::env_mat::split", space, state.atoms.n_atoms * search.n_blocks, SplitByType<Scalar>{search, work});
+    launch_range("kmlip::env_mat::split", space, state.atoms.n_atoms * search.n_blocks,
+                 SplitByType<Scalar>{search, work});
 }
 
 /// Adds to the table's status any fault of its indices, or of `types`, which is (frames, centers) or null.
 template <class Space>
 void check_env_table(const Space& space, const EnvTable& table, const std::int64_t* types, std::int64_t n_types) {
   const detail::TableEntries entries(table);
-  detail::launch_range("kmlip::env_mat::check_table", space, table.n_frames * table.n_centers * detail::larger(entries.n_slots, 1),
+  detail::launch_range("kmlip::env_mat::check_table", space,
+                       table.n_frames * table.n_centers * detail::larger(entries.n_slots, 1),
                        detail::CheckTable{entries, types, n_types});
 }
 
@@ -162,7 +166,8 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
   using namespace detail;
   expect_size("the number of rows", rows.n_rows);
   expect_size("the number of slots", rows.n_slots, max_items / larger<std::int64_t>(rows.n_rows, 1));
-  if (!(rows.rcut_smth < rows.rcut) || !std::isfinite(rows.rcut - rows.rcut_smth + rows.protection) || rows.protection < 0)
+  if (!(rows.rcut_smth < rows.rcut) || !std::isfinite(rows.rcut - rows.rcut_smth + rows.protection) ||
+      rows.protection < 0)
     throw std::invalid_argument("kmlip: rcut_smth must be below rcut, protection not negative, and all of them finite");
   const std::int64_t size = rows.n_rows * rows.n_slots;
   if constexpr (uses_tiles<Space, Schedule>) {
@@ -175,7 +180,8 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
   }
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
-    if (derivative != Derivative::first && (rows.em.value != nullptr || rows.switches.value != nullptr || rows.em_deriv != nullptr))
+    if (derivative != Derivative::first &&
+        (rows.em.value != nullptr || rows.switches.value != nullptr || rows.em_deriv != nullptr))
       launch_range("kmlip::env_mat::values", space, size, EnvSlots<Scalar, Number, true>(rows));
     if (derivative != Derivative::none && rows.rij.gradient != nullptr)
       launch_range("kmlip::env_mat::gradients", space, size, EnvSlots<Scalar, Number, false>(rows));

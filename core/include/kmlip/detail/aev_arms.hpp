@@ -23,13 +23,15 @@ struct Contraction {
 
   /// Adds one shift with four sections, whose factors and slopes are functions of their number.
   template <class Scalar, class Factors, class Slopes>
-  KOKKOS_FORCEINLINE_FUNCTION void add(Number offset, Number gaussian, const Pack<Scalar, 4>& weights, const Factors& factors,
-                                       const Slopes& slopes) {
+  KOKKOS_FORCEINLINE_FUNCTION void add(Number offset, Number gaussian, const Pack<Scalar, 4>& weights,
+                                       const Factors& factors, const Slopes& slopes) {
     const Scalar* const weight = weights.lane;
-    const Number term = gaussian * (factors(0) * weight[0] + factors(1) * weight[1] + factors(2) * weight[2] + factors(3) * weight[3]);
+    const Number term =
+        gaussian * (factors(0) * weight[0] + factors(1) * weight[1] + factors(2) * weight[2] + factors(3) * weight[3]);
     total += term;
     by_mean += term * offset;
-    by_cosine += gaussian * (slopes(0) * weight[0] + slopes(1) * weight[1] + slopes(2) * weight[2] + slopes(3) * weight[3]);
+    by_cosine +=
+        gaussian * (slopes(0) * weight[0] + slopes(1) * weight[1] + slopes(2) * weight[2] + slopes(3) * weight[3]);
   }
 };
 
@@ -82,7 +84,9 @@ struct TilePair {
   Slots arms, partners;
   bool is_diagonal, is_last, is_only;  // Of the pairs of this tile; and whether there is no other tile.
 
-  KOKKOS_FORCEINLINE_FUNCTION int n_triples() const { return is_diagonal ? arms.end * (arms.end - 1) >> 1 : arms.end * partners.size(); }
+  KOKKOS_FORCEINLINE_FUNCTION int n_triples() const {
+    return is_diagonal ? arms.end * (arms.end - 1) >> 1 : arms.end * partners.size();
+  }
 };
 
 /// Calls visit(TilePair) for each tile with itself, and then with each later tile or, for BothWays, each other one.

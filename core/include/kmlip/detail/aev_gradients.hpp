@@ -51,12 +51,14 @@ struct AevGradients : AevKernel<Scalar, Number> {
       scratch.sums[2][neighbor.arm] = gradient.z;
     };
     const auto stage = [&](Slots candidates, int base) {
-      return this->stage(team, around, candidates, base, scratch.tile, scratch.ranks, take, [&](const Side& side) { write(side, {}); });
+      return this->stage(team, around, candidates, base, scratch.tile, scratch.ranks, take,
+                         [&](const Side& side) { write(side, {}); });
     };
     for_each_tile_pair<true>(around.size(), stage, [&](const TilePair& pair) {
       this->in_quads ? angular<true>(team, pair, scratch, row) : angular<false>(team, pair, scratch, row);
       for_team(team, pair.is_last ? pair.arms.size() : 0, [&](int arm) {
-        write(this->side(around, pair.candidates.begin + scratch.places[arm]), {scratch.sums[0][arm], scratch.sums[1][arm], scratch.sums[2][arm]});
+        write(this->side(around, pair.candidates.begin + scratch.places[arm]),
+              {scratch.sums[0][arm], scratch.sums[1][arm], scratch.sums[2][arm]});
       });
     });
   }
@@ -70,7 +72,8 @@ struct AevGradients : AevKernel<Scalar, Number> {
       const auto shifts = *reinterpret_cast<const Pack<Scalar, 4>*>(this->work.radial_shifts + m);
       const Pack<Scalar, 4> weight = quad_from(weights + m, n_shifts - m, this->in_quads);
       for (int k = 0; k < 4; ++k)
-        total += radial_slope_of<Schedule>(neighbor.length.value + -shifts.lane[k], neighbor.radial_envelope, eta) * weight.lane[k];
+        total += radial_slope_of<Schedule>(neighbor.length.value + -shifts.lane[k], neighbor.radial_envelope, eta) *
+                 weight.lane[k];
     }
     const Number scale = total * neighbor.length.inverse * Scalar(0.25);
     const Triad<Number>& vector = neighbor.vector;
@@ -100,12 +103,14 @@ struct AevGradients : AevKernel<Scalar, Number> {
         scratch.pulls.along_k.set(place, pull.along_k);
       });
       team.team_barrier();
-      for_team(team, pair.arms.end, [&](int arm) { gather(pair, scratch, arm, begin, count, small_quotient(begin, inverse_arms)); });
+      for_team(team, pair.arms.end,
+               [&](int arm) { gather(pair, scratch, arm, begin, count, small_quotient(begin, inverse_arms)); });
       team.team_barrier();
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int arm, int begin, int count, int round) const {
+  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int arm, int begin, int count,
+                                          int round) const {
     const Tile& tile = scratch.tile;
     const Pulls& pulls = scratch.pulls;
     const int n_arms = pair.arms.end;
@@ -154,8 +159,9 @@ struct AevGradients : AevKernel<Scalar, Number> {
       const Scalar* next = weights + section;
       for (int m = 0; m < this->form.n_angular_shifts; ++m, next += n_sections) {
         const Number offset = mean + -this->angular_shifts[m];
-        sums.add(offset, gaussian_of<Schedule>(offset, eta), quad_from(next, n_sections - section, InQuads),
-                 [&](int n) { return factors[n]; }, [&](int n) { return slopes[n]; });
+        sums.add(
+            offset, gaussian_of<Schedule>(offset, eta), quad_from(next, n_sections - section, InQuads),
+            [&](int n) { return factors[n]; }, [&](int n) { return slopes[n]; });
       }
     }
     return tile.pull(j, k, cosine, sums, scratch.envelope_slopes, eta, zeta);

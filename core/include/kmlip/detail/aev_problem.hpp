@@ -71,7 +71,8 @@ struct AevProblem : Aev<Scalar> {
   int molecule_size;  // 0 for a list.
   bool half;
   int n_radial, n_per_pair, n_features;
-  bool in_quads;  // Whether a row of features, and each of its rows of shifts or sections, can be accessed four at a time.
+  bool in_quads;  // Whether a row of features, and each of its rows of shifts or sections, can be accessed four at a
+                  // time.
   Scalar inverse_radial_cutoff, inverse_angular_cutoff;
 
   KOKKOS_FORCEINLINE_FUNCTION int n_centers() const {
@@ -81,7 +82,9 @@ struct AevProblem : Aev<Scalar> {
     return molecule_size > 0 ? 0 : *pairs.receivers.status;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool is_unknown(std::int64_t kind) const { return kind < -1 || kind >= this->form.n_species; }
+  KOKKOS_FORCEINLINE_FUNCTION bool is_unknown(std::int64_t kind) const {
+    return kind < -1 || kind >= this->form.n_species;
+  }
 
   /// A fault of the centre itself, which makes its whole row NaN.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t faults_of(int center) const {
@@ -204,7 +207,9 @@ template <class Scalar>
 struct FinishAevGradients : AevProblem<Scalar> {
   std::int64_t size() const { return this->molecule_size > 0 ? 3 * this->n_atoms : this->pairs.receivers.n_items; }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const { this->molecule_size > 0 ? join_atom(item) : join_pair(int(item)); }
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    this->molecule_size > 0 ? join_atom(item) : join_pair(int(item));
+  }
 
   KOKKOS_FORCEINLINE_FUNCTION void join_atom(std::int64_t item) const {
     const int n = this->molecule_size;
@@ -213,7 +218,8 @@ struct FinishAevGradients : AevProblem<Scalar> {
     const Scalar* sides = this->work.by_side + 3 * wide_product(atom - place, n) + item % 3;
     Kokkos::Array<Scalar, 1> sum{};
     add_terms(sum, {0, n}, [&](int k) {
-      return Kokkos::Array<Scalar, 1>{sides[3 * (wide_product(k, n) + place)] - sides[3 * (wide_product(place, n) + k)]};
+      return Kokkos::Array<Scalar, 1>{sides[3 * (wide_product(k, n) + place)] -
+                                      sides[3 * (wide_product(place, n) + k)]};
     });
     this->geometry.gradient[item] = sum[0];
   }

@@ -73,7 +73,9 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
     Triples triples;
     this->walk(
         this->candidates_of(int(center)), [&](const Near& near) { radial(near, row); },
-        [&](const Near& near, const TilePair& pair) { triples.pack(*this, near.arms, pair, [&] { angular(triples, row); }); });
+        [&](const Near& near, const TilePair& pair) {
+          triples.pack(*this, near.arms, pair, [&] { angular(triples, row); });
+        });
   }
 
   void radial(const Near& near, Scalar* row) const {
@@ -121,7 +123,8 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const Number gaussians[2] = {gaussian_of(means[first + lane] + -centers[0], eta),
                                      gaussian_of(means[first + lane] + -centers[1], eta)};
-        for (int k = 0; k < 2 * width; ++k) partial[k][lane] = plus_result(partial[k][lane], gaussians[k / width], factors[k % width][first + lane]);
+        for (int k = 0; k < 2 * width; ++k)
+          partial[k][lane] = plus_result(partial[k][lane], gaussians[k / width], factors[k % width][first + lane]);
       });
     }
     Scalar sums[2 * width];
@@ -179,7 +182,8 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
     for (int first = arms.begin; first < arms.end; first += lanes) {
       Scalar gradients[3][lanes];
       for (int axis = 0; axis < 3; ++axis)
-        Lanes::store(gradients[axis], Lanes::load(sums.as_j[axis] + first) + Lanes::row_sums(sums.as_k[first][axis], 3 * lanes));
+        Lanes::store(gradients[axis],
+                     Lanes::load(sums.as_j[axis] + first) + Lanes::row_sums(sums.as_k[first][axis], 3 * lanes));
       add(around, near.arms.candidates + first, arms.end - first, gradients);
     }
   }
@@ -188,7 +192,8 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
   static void sum_rows(Numbers<Scalar, lanes>& sums, const Rows& rows, int first) {
     Lanes::store(sums.values, Lanes::row_sums(rows.values + first * lanes, lanes));
   }
-  static void sum_rows(Numbers<Dual<Scalar>, lanes>& sums, const Numbers<Dual<Scalar>, aev_candidates * lanes>& rows, int first) {
+  static void sum_rows(Numbers<Dual<Scalar>, lanes>& sums, const Numbers<Dual<Scalar>, aev_candidates * lanes>& rows,
+                       int first) {
     sum_rows(sums.plain, rows.plain, first);
     sum_rows(sums.slopes, rows.slopes, first);
   }
@@ -208,7 +213,8 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
         Lanes::copy_first(weights, row + neighbors.species[k] * n_shifts + first, n_shifts - first);
         for_lanes<lanes>([&](int lane) KMLIP_INLINE {
           const int place = k * lanes + lane;
-          slopes.set(place, slopes[place] + radial_slope_of(length + -shifts.lane[lane], envelope, eta) * weights[lane]);
+          slopes.set(place,
+                     slopes[place] + radial_slope_of(length + -shifts.lane[lane], envelope, eta) * weights[lane]);
         });
       }
     }
@@ -242,7 +248,8 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
   void angular(const Near& near, const Triples& triples, const Scalar* row, ArmSums& sums) const {
     Contractions contractions;
     for_vectors<lanes>({0, triples.n_slots + lanes}, [&](int slot) KMLIP_INLINE { contractions.set(slot, {}); });
-    for (int section = 0; section < this->form.n_sections; section += width) contract(triples, row, section, contractions);
+    for (int section = 0; section < this->form.n_sections; section += width)
+      contract(triples, row, section, contractions);
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
     const auto& arms = near.arms;
@@ -251,12 +258,15 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const int j = strip.first_j + lane;
         const int k = strip.k;
-        const Pull<Number> pull = arms.pull(j, k, arms.cosine(j, k), contractions[strip.slot + lane], arms.slopes, eta, zeta);
+        const Pull<Number> pull =
+            arms.pull(j, k, arms.cosine(j, k), contractions[strip.slot + lane], arms.slopes, eta, zeta);
         const Number along_j = pull.along_j * arms.inverses[j];
         const Number along_k = pull.along_k * arms.inverses[k];
         const auto add = [&](int axis, const auto& components) KMLIP_INLINE {
-          sums.as_j[axis][j] += zero_if(lane >= strip.size, result_of(pull.cross * components[k] + along_j * components[j]));
-          sums.as_k[k][axis][lane] += zero_if(lane >= strip.size, result_of(pull.cross * components[j] + along_k * components[k]));
+          sums.as_j[axis][j] +=
+              zero_if(lane >= strip.size, result_of(pull.cross * components[k] + along_j * components[j]));
+          sums.as_k[k][axis][lane] +=
+              zero_if(lane >= strip.size, result_of(pull.cross * components[j] + along_k * components[k]));
         };
         add(0, arms.x);
         add(1, arms.y);
@@ -280,12 +290,14 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
       const auto block = triples.blocks[index];
       for (int m = 0; m < this->form.n_angular_shifts; ++m) {
         const Scalar center = this->angular_shifts[m];
-        const Pack<Scalar, 4> weights = quad_from(row + block.feature + m * this->form.n_sections + section, this->form.n_sections - section, this->in_quads);
+        const Pack<Scalar, 4> weights = quad_from(row + block.feature + m * this->form.n_sections + section,
+                                                  this->form.n_sections - section, this->in_quads);
         for_vectors<lanes>(block.slots, [&](int slot) KMLIP_INLINE {
           Contraction<Number> sums = contractions[slot];
           const Number offset = triples.means[slot] + -center;
-          sums.add(offset, gaussian_of(offset, eta), weights, [&](int n) KMLIP_INLINE { return factors[n][slot]; },
-                   [&](int n) KMLIP_INLINE { return slopes[n][slot]; });
+          sums.add(
+              offset, gaussian_of(offset, eta), weights, [&](int n) KMLIP_INLINE { return factors[n][slot]; },
+              [&](int n) KMLIP_INLINE { return slopes[n][slot]; });
           contractions.set(slot, sums);
         });
       }

@@ -31,7 +31,8 @@ struct Surroundings {
     void measure_all(Slots range, CutoffFunction function, Scalar inverse_cutoff) {
       for_lanes<lanes>([&](int lane) {
         this->set_vector(range.end + lane, {});
-        for (auto* column : {&this->lengths, &this->inverses, &this->envelopes, &slopes}) column->set(range.end + lane, {});
+        for (auto* column : {&this->lengths, &this->inverses, &this->envelopes, &slopes})
+          column->set(range.end + lane, {});
       });
       const auto with = [&](CutoffFunction constant) KMLIP_INLINE {
         for_vectors<lanes>(range, [&](int k) KMLIP_INLINE {

@@ -111,7 +111,9 @@ struct AevKernel : AevProblem<Scalar> {
       const Side side = this->side(around, candidates.begin + key.place());
       const auto vector = this->template vector_of<Number>(around, side, arm < 0 && (key.bits & Key::spoiled) != 0);
       const auto length = Length<Number>::of_square(vector.dot(vector));
-      const auto envelope = [&](Scalar inverse) { return envelope_of(this->form.cutoff_function, length.value, inverse); };
+      const auto envelope = [&](Scalar inverse) {
+        return envelope_of(this->form.cutoff_function, length.value, inverse);
+      };
       const Sloped<Number> angular = envelope(this->inverse_angular_cutoff);
       if (arm >= 0) {
         tile.set_vector(arm, vector);
@@ -120,7 +122,8 @@ struct AevKernel : AevProblem<Scalar> {
       }
       take(StagedNeighbor<Number>{side, rank, key.place(), key.species(), arm,
                                   Key{ranks.sorted[rank + 1]}.species() != key.species(), vector, length,
-                                  envelope(this->inverse_radial_cutoff), angular.slope}, base == 0);
+                                  envelope(this->inverse_radial_cutoff), angular.slope},
+           base == 0);
     });
     team.team_barrier();
     return arms;

@@ -38,10 +38,13 @@ struct TripleOrder {
   /// A run has the same numbers as it would if j were the slowest.
   template <class Math>
   KOKKOS_FORCEINLINE_FUNCTION Triple at(const TilePair& pair, int triple) const {
-    const auto divided = [](int value, int divisor) { return small_quotient(value, Math::quotient(1.0F, float(divisor))); };
+    const auto divided = [](int value, int divisor) {
+      return small_quotient(value, Math::quotient(1.0F, float(divisor)));
+    };
     const int n = pair.arms.end;
     const int n_partners = pair.partners.size();
-    const int end = run_ends[pair.is_diagonal ? n - 1 - triangle_root(triangle(n) - 1 - triple) : divided(triple, n_partners)];
+    const int end =
+        run_ends[pair.is_diagonal ? n - 1 - triangle_root(triangle(n) - 1 - triple) : divided(triple, n_partners)];
     const int begin = run_begins[end - 1];
     const int size = end - begin;
     const int offset = triple - (pair.is_diagonal ? triangle(n) - triangle(n - begin) : begin * n_partners);
@@ -67,7 +70,8 @@ struct AevValues : AevKernel<Scalar, Number> {
   };
   struct Triples {
     Pack<int, 4> targets[chunk / 4];
-    Numbers<Number, chunk + 4> factors[n_factors];  // Of the sections, and then of the shifts. Padded against conflicts.
+    Numbers<Number, chunk + 4>
+        factors[n_factors];  // Of the sections, and then of the shifts. Padded against conflicts.
   };
   struct Scratch {
     union {
@@ -99,7 +103,8 @@ struct AevValues : AevKernel<Scalar, Number> {
                  neighbor.ends_species ? neighbor.species * this->form.n_radial_shifts : -1);
     };
     const auto stage = [&](Slots candidates, int base) {
-      return this->stage(team, around, candidates, base, scratch.tile, neighbors.ranks, take, [](const Side& /*side*/) {});
+      return this->stage(team, around, candidates, base, scratch.tile, neighbors.ranks, take,
+                         [](const Side& /*side*/) {});
     };
     for_each_tile_pair<false>(around.size(), stage, [&](const TilePair& pair) {
       scratch.order.find_runs(team, scratch.tile.species, pair.partners);
@@ -112,7 +117,8 @@ struct AevValues : AevKernel<Scalar, Number> {
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void fill(const Team& team, Scalar* row, Scalar value) const {
     if (this->in_quads) {
-      for_team(team, this->n_features >> 2, [&](int k) { reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value); });
+      for_team(team, this->n_features >> 2,
+               [&](int k) { reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value); });
     } else {
       for_team(team, this->n_features, [&](int k) { row[k] = value; });
     }
@@ -164,7 +170,8 @@ struct AevValues : AevKernel<Scalar, Number> {
     for_team(team, this->form.n_radial_shifts, [&](int m) {
       const Scalar shift = this->radial_shifts[m];
       sum_to_targets(0, neighbors.targets, count, is_only, row + m, [&](int first) {
-        return [=, lengths = neighbors.lengths.four_from(first), weights = neighbors.weights.four_from(first)](int k, Scalar sum) {
+        return [=, lengths = neighbors.lengths.four_from(first), weights = neighbors.weights.four_from(first)](
+                   int k, Scalar sum) {
           return plus_result(sum, gaussian_of<Schedule>(lengths[k] + -shift, eta), weights[k]);
         };
       });
@@ -172,27 +179,30 @@ struct AevValues : AevKernel<Scalar, Number> {
   }
 
   template <int Sections, class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch, Scalar* row) const {
+  KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch,
+                                           Scalar* row) const {
     const int total = pair.n_triples();
     const Triples& triples = scratch.triples;
     for (int shift = 0; shift < this->form.n_angular_shifts; shift += block_size / Sections) {
       for (int section = 0; section < this->form.n_sections; section += Sections) {
         for (int begin = 0; begin < total; begin += chunk) {
           const int count = smaller(int{chunk}, total - begin);
-          for_team(team, count, [&](int place) { factors<Sections>(pair, scratch, begin, place, count, shift, section); });
+          for_team(team, count,
+                   [&](int place) { factors<Sections>(pair, scratch, begin, place, count, shift, section); });
           team.team_barrier();
           for_team(team, block_size, [&](int feature) {
             const int m = int(unsigned(feature) / Sections);
             const int n = feature - m * Sections;
             if (shift + m >= this->form.n_angular_shifts || section + n >= this->form.n_sections) return;
             // What belongs to a pair of species that goes on waits in scratch.
-            scratch.sums[feature] = sum_to_targets(
-                begin > 0 ? scratch.sums[feature] : 0, triples.targets, count, pair.is_only,
-                row + ((shift + m) * this->form.n_sections + section + n), [&](int first) {
-                  return [left = triples.factors[n].four_from(first), right = triples.factors[Sections + m].four_from(first)](int k, Scalar sum) {
-                    return plus_result(sum, left[k], right[k]);
-                  };
-                });
+            scratch.sums[feature] =
+                sum_to_targets(begin > 0 ? scratch.sums[feature] : 0, triples.targets, count, pair.is_only,
+                               row + ((shift + m) * this->form.n_sections + section + n), [&](int first) {
+                                 return [left = triples.factors[n].four_from(first),
+                                         right = triples.factors[Sections + m].four_from(first)](int k, Scalar sum) {
+                                   return plus_result(sum, left[k], right[k]);
+                                 };
+                               });
           });
           team.team_barrier();
         }
@@ -215,12 +225,15 @@ struct AevValues : AevKernel<Scalar, Number> {
     const Number mean = tile.mean(j, k);
     const Number weight = tile.weight(j, k);
     Triples& triples = scratch.triples;
-    set_target(triples.targets, place, count, ends_species ? this->angular_start(tile.species[j], tile.species[k]) : -1);
+    set_target(triples.targets, place, count,
+               ends_species ? this->angular_start(tile.species[j], tile.species[k]) : -1);
     for (int n = 0; n < Sections; ++n) {
-      const Number closeness = closeness_of(cosine, sine, Pack<Scalar, 2>{{directions.lane[2 * n], directions.lane[2 * n + 1]}});
+      const Number closeness =
+          closeness_of(cosine, sine, Pack<Scalar, 2>{{directions.lane[2 * n], directions.lane[2 * n + 1]}});
       triples.factors[n].set(place, power_of<Schedule>(closeness, zeta) * weight);
     }
-    for (int m = 0; m < n_shifts; ++m) triples.factors[Sections + m].set(place, gaussian_of<Schedule>(mean + -centers.lane[m], eta));
+    for (int m = 0; m < n_shifts; ++m)
+      triples.factors[Sections + m].set(place, gaussian_of<Schedule>(mean + -centers.lane[m], eta));
   }
 };
 

@@ -73,11 +73,11 @@ struct CircularSeries {
 /// These two are for |x| up to pi / 2.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar near_sine(Scalar x) {
-  return x * polynomial<CircularSeries<1>, Binary<Scalar>::is_single ? 6 : 10>(x * x);
+  return x * polynomial < CircularSeries<1>, Binary<Scalar>::is_single ? 6 : 10 > (x * x);
 }
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar near_cosine(Scalar x) {
-  return polynomial<CircularSeries<0>, Binary<Scalar>::is_single ? 6 : 11>(x * x);
+  return polynomial < CircularSeries<0>, Binary<Scalar>::is_single ? 6 : 11 > (x * x);
 }
 
 /// For x below 80. A host gives zero far below the rounding of any sum, since denormals stall a CPU.
@@ -95,7 +95,7 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar exponential(Scalar x) {
     const Scalar power = rounded - rounder;
     const Scalar rest = x - power * Scalar(short_ln2) - power * Scalar(rest_of_ln2);
     const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
-    return zero_if(vanishes, scale) * polynomial<ExpSeries, Form::is_single ? 7 : 13>(rest);
+    return zero_if(vanishes, scale) * polynomial < ExpSeries, Form::is_single ? 7 : 13 > (rest);
   }))
 }
 
@@ -112,7 +112,8 @@ struct PortableMath {
       x = zero_if(vanishes, x);
       const Scalar rounded = x + rounder;
       const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
-      return zero_if(vanishes, scale) * polynomial<PowerOfTwoSeries, Form::is_single ? 7 : 13>(x - (rounded - rounder));
+      return zero_if(vanishes, scale) * polynomial < PowerOfTwoSeries,
+             Form::is_single ? 7 : 13 > (x - (rounded - rounder));
     }))
   }
 
@@ -133,7 +134,7 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar binary_logarithm(Scalar x) {
   const Scalar power =
       Form::number(moved >> Form::fraction_bits | Form::bits(Scalar(Form::unit))) - Scalar(Form::unit + Form::bias);
   const Scalar z = Math::quotient(fraction - 1, fraction + 1);
-  return power + z * polynomial<AtanhSeries, Form::is_single ? 4 : 10>(z * z);
+  return power + z * polynomial < AtanhSeries, Form::is_single ? 4 : 10 > (z * z);
 }
 
 }  // namespace kmlip::detail

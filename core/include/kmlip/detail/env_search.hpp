@@ -60,7 +60,9 @@ struct PrepareFrames : EnvSearch<Scalar> {
   EnvSearchLayout<Scalar> work;
   BlockStarts starts;
 
-  std::int64_t size() const { return larger(this->n_frames * larger<std::int64_t>(this->n_atoms, 1), this->n_blocks + 1); }
+  std::int64_t size() const {
+    return larger(this->n_frames * larger<std::int64_t>(this->n_atoms, 1), this->n_blocks + 1);
+  }
 
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     if (index <= this->n_blocks) work.block_starts[index] = starts.at[index];

@@ -35,7 +35,9 @@ struct IntegerSums {
     return Form::number(Form::Bits(power + Form::bias) << Form::fraction_bits);
   }
   /// The terms are below four times 2 to this power.
-  KOKKOS_FORCEINLINE_FUNCTION static int power_for(int exponent) { return smaller(exponent, not_finite - 2) - Form::bias; }
+  KOKKOS_FORCEINLINE_FUNCTION static int power_for(int exponent) {
+    return smaller(exponent, not_finite - 2) - Form::bias;
+  }
 
   KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t word) const {
     words[word] = 0;
@@ -44,7 +46,8 @@ struct IntegerSums {
 
   KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, const Kokkos::Array<Scalar, Width>& terms) const {
     int largest = 0;
-    for (int k = 0; k < Width; ++k) largest = larger(largest, int(Form::bits(terms[k]) >> Form::fraction_bits) & not_finite);
+    for (int k = 0; k < Width; ++k)
+      largest = larger(largest, int(Form::bits(terms[k]) >> Form::fraction_bits) & not_finite);
     Kokkos::atomic_max(exponents + atom, largest);
   }
 
@@ -96,7 +99,8 @@ struct SumByNeighbor : TableEntries {
 
   std::int64_t size() const {
     if (Step == SumStep::clear) return sums.n_atoms * sums.stride;
-    return Step == SumStep::finish ? sums.n_atoms * n_parts : wide_product(n_entries(), Step == SumStep::add ? n_parts : 1);
+    return Step == SumStep::finish ? sums.n_atoms * n_parts
+                                   : wide_product(n_entries(), Step == SumStep::add ? n_parts : 1);
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
@@ -116,8 +120,10 @@ struct SumByNeighbor : TableEntries {
       for (int k = 0; k < Columns; ++k) sums.add(atom, first + k, values[k]);
     } else {
       const auto atom = int(item / n_parts);
-      const auto own = row_sums<Scalar, Columns>(Width == 3 ? row(atom / n_atoms, atom % n_atoms) : Slots{0, 0}, terms, first);
-      for (int k = 0; k < Columns; ++k) results[item * Columns + k] = Scalar(sums.at(atom, first + k) - own[k]) + blank<Scalar>();
+      const auto own =
+          row_sums<Scalar, Columns>(Width == 3 ? row(atom / n_atoms, atom % n_atoms) : Slots{0, 0}, terms, first);
+      for (int k = 0; k < Columns; ++k)
+        results[item * Columns + k] = Scalar(sums.at(atom, first + k) - own[k]) + blank<Scalar>();
     }
   }
 };
@@ -126,7 +132,8 @@ template <class Space, class Scalar, int Width>
 void sum_by_neighbor(const Space& space, const TableEntries& entries, const IntegerSums<Scalar, Width>& sums,
                      const SlotTerms<Scalar, Scalar, Width>& terms, Scalar* results) {
   const auto run = [&](const char* label, auto step) {
-    const SumByNeighbor<Scalar, Width, components_per_item<Space>, decltype(step)::value> kernel{entries, sums, terms, results};
+    const SumByNeighbor<Scalar, Width, components_per_item<Space>, decltype(step)::value> kernel{entries, sums, terms,
+                                                                                                 results};
     launch_range(label, space, kernel.size(), kernel);
   };
   run("kmlip::env_mat::clear_sums", std::integral_constant<SumStep, SumStep::clear>{});
@@ -160,7 +167,7 @@ struct SumMatrices {
     const From* column = matrices + 9 * (item / 9 / n_chunks * per_frame + first) + item % 9;
     Kokkos::Array<double, 1> sum{};
     add_terms(sum, {0, smaller(chunk, per_frame - first)},
-                         [&](int k) { return Kokkos::Array<double, 1>{double(column[wide_product(k, 9)])}; });
+              [&](int k) { return Kokkos::Array<double, 1>{double(column[wide_product(k, 9)])}; });
     sums[item] = To(sum[0]);
   }
 };

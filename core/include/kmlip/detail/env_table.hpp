@@ -32,7 +32,9 @@ struct TableEntries {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION int n_entries() const { return n_frames * n_centers * n_slots; }
-  KOKKOS_FORCEINLINE_FUNCTION bool is_filled(std::int64_t entry) const { return std::uint64_t(nlist[entry]) < std::uint64_t(n_atoms); }
+  KOKKOS_FORCEINLINE_FUNCTION bool is_filled(std::int64_t entry) const {
+    return std::uint64_t(nlist[entry]) < std::uint64_t(n_atoms);
+  }
 
   /// The atom that a filled slot names, counted through the frames.
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t neighbor_of(std::int64_t entry) const {
@@ -53,7 +55,8 @@ struct TableEntries {
 
   /// Adds terms(entry, column) over some filled slots, for a few columns from `first` on.
   template <class Scalar, int Columns, class Terms>
-  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Columns> row_sums(Slots slots, const Terms& terms, int first) const {
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Columns> row_sums(Slots slots, const Terms& terms,
+                                                                      int first) const {
     Kokkos::Array<Scalar, Columns> sums{};
     add_terms(sums, slots, [&](int entry) {
       Kokkos::Array<Scalar, Columns> values;
@@ -71,7 +74,8 @@ struct CheckTable : TableEntries {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     if (types != nullptr && index < wide_product(n_frames, n_centers) && types[index] >= n_types)
       Kokkos::atomic_or(status, std::int32_t{species_out_of_range});
-    if (index < n_entries() && !is_filled(index) && nlist[index] != -1) Kokkos::atomic_or(status, std::int32_t{index_out_of_range});
+    if (index < n_entries() && !is_filled(index) && nlist[index] != -1)
+      Kokkos::atomic_or(status, std::int32_t{index_out_of_range});
   }
 };
 
@@ -89,7 +93,8 @@ struct EnvVectors : TableEntries {
       const Scalar* atoms = positions + 3 * wide_product(frame, n_atoms);
       const Scalar* near = atoms + wide_product(int(row) - frame * n_centers, 3);
       const Scalar* far = atoms + 3 * nlist[entry];
-      for (int a = 0; a < 3; ++a) vector[a] += cells == nullptr ? far[a] - near[a] : shifted(entry, frame, a, far[a], near[a]);
+      for (int a = 0; a < 3; ++a)
+        vector[a] += cells == nullptr ? far[a] - near[a] : shifted(entry, frame, a, far[a], near[a]);
     }
     for (int a = 0; a < 3; ++a) rij[3 * entry + a] = vector[a];
   }
@@ -113,7 +118,8 @@ struct EnvSpread : TableEntries {
     Scalar product[3];
     for (int a = 0; a < 3; ++a) {
       product[a] = blank<Scalar>();
-      for (int b = 0; b < 3 && is_filled(entry); ++b) product[a] += matrices[9 * neighbor_of(entry) + 3 * a + b] * vectors[3 * entry + b];
+      for (int b = 0; b < 3 && is_filled(entry); ++b)
+        product[a] += matrices[9 * neighbor_of(entry) + 3 * a + b] * vectors[3 * entry + b];
     }
     for (int a = 0; a < 3; ++a) products[3 * entry + a] = product[a];
   }

@@ -68,8 +68,8 @@ struct HeapHits : RowHeaps {
     for (int part = 0; part < n_parts; ++part) {
       const Hits hits(*this, int(slot), part);
       hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
-        for_each_bit(
-            bits, [&](int k) { offer(atom, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
+        for_each_bit(bits,
+                     [&](int k) { offer(atom, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
       });
     }
     sort(atom);

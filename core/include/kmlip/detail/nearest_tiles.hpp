@@ -33,7 +33,8 @@ struct RankInTiles : Ranking {
     for (int round = 0; round <= staged[n_rows - 1].round; ++round) {
       const auto for_each_row = [&](const auto& visit) {
         for (int row = team.team_rank() >> ranker_bits; row < n_rows; row += team.team_size() >> ranker_bits) {
-          if (staged[row].round == round && staged[row].size > 0) visit(RankedRow(staged[row]), staging.of(staged[row]));
+          if (staged[row].round == round && staged[row].size > 0)
+            visit(RankedRow(staged[row]), staging.of(staged[row]));
         }
         team.team_barrier();
       };

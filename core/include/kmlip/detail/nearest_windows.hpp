@@ -13,7 +13,8 @@ struct RankFromWindows : Ranking {
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
     Cohort::for_each(*this, team, [&](Cohort cohort) {
-      for (int done = 0; done < cohort.size; done += Rows) rank({cohort.begin + done, smaller(cohort.size - done, Rows)});
+      for (int done = 0; done < cohort.size; done += Rows)
+        rank({cohort.begin + done, smaller(cohort.size - done, Rows)});
     });
   }
 

@@ -74,7 +74,8 @@ struct Ranking : Selection {
     for (int k = ranker.rank; k < row.size; k += Own * ranker.count) {
       std::int32_t keys[Own];
       unsigned ranks[Own] = {};
-      for (int own = 0; own < Own; ++own) keys[own] = mine.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
+      for (int own = 0; own < Own; ++own)
+        keys[own] = mine.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
       for (int done = 0; done < row.size; done += key_lanes) {
         const auto others = *reinterpret_cast<const Pack<std::int32_t>*>(mine.keys + done);
         for_lanes<Own>([&](int own) {
