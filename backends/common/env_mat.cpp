@@ -19,10 +19,6 @@ void neighbors(const Launch& launch, Precision precision, const EnvSearch<void>&
   });
 }
 
-void check(const Launch& launch, const EnvTable& table, const std::int64_t* types, std::int64_t n_types) {
-  with_space(launch, [&](auto space) { check_env_table(space, table, types, n_types); });
-}
-
 std::int64_t map_workspace(const EnvMapCall& call) {
   return with_scalar(call.precision, [&](auto zero) -> std::int64_t {
     if (call.map == EnvMap::vectors_transpose) return env_vectors_transpose_workspace<decltype(zero)>(call.table);
@@ -53,10 +49,27 @@ void rows(const Launch& launch, Precision precision, const EnvRows<void>& arrays
            [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, Schedule{}); });
 }
 
+void rows_of_table(const Launch& launch, Precision precision, const EnvTable& table, const void* positions,
+                   const void* cells, std::int64_t n_types, void* rij, const EnvRows<void>& arrays) {
+  dispatch(launch, precision, [&](auto space, auto zero) {
+    using Scalar = decltype(zero);
+    env_rows_of_table(space, table, static_cast<const Scalar*>(positions), static_cast<const Scalar*>(cells), n_types,
+                      static_cast<Scalar*>(rij), typed<Scalar>(arrays), Schedule{});
+  });
+}
+
+void gradient(const Launch& launch, const EnvMapCall& call, const EnvRows<void>& arrays, Bytes workspace) {
+  dispatch(launch, call.precision, [&](auto space, auto zero) {
+    using Scalar = decltype(zero);
+    env_gradient(space, call.table, typed<Scalar>(arrays), static_cast<Scalar*>(call.outputs[0]),
+                 static_cast<Scalar*>(call.outputs[1]), wrap<decltype(space)>(workspace));
+  });
+}
+
 }  // namespace
 
 KMLIP_EXPORT_TABLE EnvMatTable kmlip_env_mat() {
-  return {neighbors_workspace, neighbors, check, map_workspace, map, rows};
+  return {neighbors_workspace, neighbors, map_workspace, map, rows, rows_of_table, gradient};
 }
 
 }  // namespace kmlip::backend

@@ -1,6 +1,7 @@
-add_library(kmlip_torch SHARED src/aev.cpp src/arguments.cpp src/backends.cpp src/env_mat.cpp src/env_table.cpp
-                               src/interaction.cpp src/library.cpp src/message_passing.cpp src/neighbors.cpp
-                               src/pair_vectors.cpp src/residual.cpp src/search.cpp src/segments.cpp)
+add_library(kmlip_torch SHARED src/aev.cpp src/arguments.cpp src/backends.cpp src/env_mat.cpp src/env_rows.cpp
+                               src/env_search.cpp src/env_table.cpp src/interaction.cpp src/library.cpp
+                               src/message_passing.cpp src/neighbors.cpp src/pair_vectors.cpp src/residual.cpp
+                               src/search.cpp src/segments.cpp)
 add_library(kmlip::torch ALIAS kmlip_torch)
 set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)
 target_compile_features(kmlip_torch PUBLIC cxx_std_20)

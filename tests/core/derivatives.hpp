@@ -36,17 +36,17 @@ class Function {
 
   const Lists& tangents() const { return tangents_; }
 
-  Results at(double step, Derivative derivative) const {
+  Results at(double distance, Derivative derivative) const {
     std::vector<Array<double*>> owned;
     const auto own = [&](const Array<double*>& array) { return owned.emplace_back(array).data(); };
     const auto result = [&](const Values& like, bool wanted) {
       return wanted ? own(poisoned<double>(std::int64_t(like.size()))) : nullptr;
     };
     Call call{{}, {}, nullptr, derivative};
-    if (derivative != Derivative::none) call.known = own(upload(at(step, Derivative::none).outputs[0]));
+    if (derivative != Derivative::none) call.known = own(upload(at(distance, Derivative::none).outputs[0]));
     for (std::size_t k = 0; k < inputs_.size(); ++k) {
       Values moved = inputs_[k];
-      for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += step * tangents_[k][i];
+      for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += distance * tangents_[k][i];
       call.inputs.push_back(
           {own(upload(moved)), own(upload(tangents_[k])), result(moved, derivative != Derivative::none)});
     }
@@ -65,8 +65,14 @@ class Function {
     return results;
   }
 
+  /// For a kernel with no second derivative.
+  void check_gradients() const {
+    const auto total = [&](double moved) { return dot(at(moved, Derivative::none).outputs, weights_); };
+    const double slope = (total(step) - total(-step)) / (2 * step);
+    CHECK(mismatches({dot(at(0, Derivative::first).gradients, tangents_)}, {slope}, 1e-6) == 0);
+  }
+
   void check_derivatives() const {
-    constexpr double step = 1e-6;
     const Results second = at(0, Derivative::second);
     const auto check_slopes = [&](const Lists& ahead, const Lists& behind, Lists slopes) {
       for (std::size_t k = 0; k < slopes.size(); ++k) {
@@ -89,6 +95,8 @@ class Function {
   }
 
  private:
+  static constexpr double step = 1e-6;
+
   static double dot(const Lists& left, const Lists& right) {
     double sum = 0;
     for (std::size_t k = 0; k < left.size(); ++k)

@@ -78,17 +78,16 @@ Frames frames_at(int index, Truncation rule = Truncation::per_type) {
   return all.at(index);
 }
 
-struct CheckedTable {
-  Array<std::int64_t*> nlist;
+struct UploadedTable {
+  Array<std::int64_t*> nlist, types;
   Array<std::int32_t*> shifts, status = upload(std::vector<std::int32_t>{0});
   EnvTable table;
 
-  CheckedTable(const Frames& frames, const PlainTable& plain)
+  UploadedTable(const Frames& frames, const PlainTable& plain)
       : nlist(upload(plain.nlist)),
+        types(upload(frames.types)),
         shifts(upload(plain.shifts)),
-        table{n_frames, frames.size, frames.size, frames.n_slots(), nlist.data(), shifts.data(), status.data()} {
-    checked_launch_count(Space(), [&] { check_env_table(Space(), table, nullptr, 0); });
-  }
+        table{n_frames, frames.size, frames.size, frames.n_slots(), nlist.data(), shifts.data(), status.data()} {}
 };
 
 TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort", "", Tuned, Portable) {
@@ -158,21 +157,21 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   }
 
   const Space space = TestType::space();
-  const CheckedTable checked(frames, plain);
+  const UploadedTable uploaded(frames, plain);
   const std::array given{upload(frames.positions), upload(frames.cells), upload(weights), upload(matrices)};
   const auto result_like = [](const Expected& expected) {
     return poisoned<double>(std::int64_t(expected.values.size()));
   };
   const std::array results{result_like(spread),  result_like(by_positions), result_like(by_cells),
                            result_like(by_atom), result_like(by_frame),     result_like(spread)};
-  const std::array workspaces{poisoned<std::byte>(env_vectors_transpose_workspace<double>(checked.table)),
-                              poisoned<std::byte>(env_outer_sums_workspace<double>(checked.table))};
+  const std::array workspaces{poisoned<std::byte>(env_vectors_transpose_workspace<double>(uploaded.table)),
+                              poisoned<std::byte>(env_outer_sums_workspace<double>(uploaded.table))};
   checked_launch_count(space, [&] {
-    env_vectors(space, checked.table, given[0].data(), given[1].data(), results[0].data());
-    env_vectors_transpose(space, checked.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
-    env_outer_sums(space, checked.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(),
+    env_vectors(space, uploaded.table, given[0].data(), given[1].data(), results[0].data());
+    env_vectors_transpose(space, uploaded.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
+    env_outer_sums(space, uploaded.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(),
                    workspaces[1]);
-    env_spread(space, checked.table, given[3].data(), given[2].data(), results[5].data());
+    env_spread(space, uploaded.table, given[3].data(), given[2].data(), results[5].data());
   });
   CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
   CHECK(by_positions.mismatches(download(results[1])) == 0);
@@ -182,11 +181,40 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   CHECK(spread.mismatches(download(results[5])) == 0);
 }
 
-TEST_CASE("An index out of range is a fault of the table") {
+TEST_CASE("The matrix of a given table has the gradient of its positions, unless an index is out of range") {
   const Frames frames = frames_at(0);
   PlainTable plain = frames.plain_table();
-  plain.nlist[5] = GENERATE(as<std::int64_t>{}, -2, 40, std::int64_t{1} << 32);
-  CHECK(download(CheckedTable(frames, plain).status)[0] == index_out_of_range);
+  const auto index = GENERATE(as<std::int64_t>{}, -1, -2, 40, std::int64_t{1} << 32);
+  plain.nlist[5] = index;
+  const UploadedTable uploaded(frames, plain);
+  const std::array slots{poisoned<double>(3 * frames.n_entries()), poisoned<double>(3 * frames.n_entries())};
+  const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<double>(uploaded.table));
+  const Function matrix({frames.positions, frames.cells}, {4 * frames.n_entries()}, [&](const Call& call) {
+    const EnvRows<double> rows{n_frames * frames.size,
+                               frames.n_slots(),
+                               n_types,
+                               rcut,
+                               rcut_smth,
+                               0,
+                               uploaded.nlist.data(),
+                               uploaded.types.data(),
+                               nullptr,
+                               nullptr,
+                               {slots[0].data(), nullptr, slots[1].data()},
+                               call.outputs[0],
+                               {},
+                               nullptr};
+    checked_launch_count(Space(), [&] {
+      env_rows_of_table(Space(), uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, slots[0].data(),
+                        rows);
+      if (call.derivative == Derivative::first)
+        env_gradient(Space(), uploaded.table, rows, call.inputs[0].gradient, call.inputs[1].gradient, workspace);
+    });
+  });
+  const Lists gradients = matrix.at(0, Derivative::first).gradients;
+  CHECK(download(uploaded.status)[0] == (index == -1 ? 0 : index_out_of_range));
+  CHECK(std::isnan(gradients[0].back()) == (index != -1));
+  if (index == -1) matrix.check_gradients();
 }
 
 TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Portable) {

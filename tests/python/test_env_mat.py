@@ -188,7 +188,9 @@ def test_a_given_table_with_ghosts(device, n_atoms):
 def test_forces_keep_their_precision_at_any_scale(device, dtype, n_centers):
     """Each of the last atoms is named by every centre, with terms of its own size and one sign."""
     limits = torch.finfo(dtype)
-    sizes = torch.tensor([0, limits.tiny, 1e-20, 1, 1e20, limits.max / 2 / n_centers, torch.inf, torch.nan], dtype=dtype)
+    sizes = torch.tensor(
+        [0, limits.tiny, 1e-20, 1, 1e20, limits.max / 2 / n_centers, torch.inf, torch.nan], dtype=dtype
+    )
     positions = torch.rand(1, n_centers + 8, 3).to(device, dtype).requires_grad_()
     nlist = torch.arange(n_centers, n_centers + 8, device=device).expand(1, n_centers, 8)
     rij = kmlip.env_mat(positions, nlist[..., 0] * 0, None, sel=8, nlist=nlist, **RADII).rij

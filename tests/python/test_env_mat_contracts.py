@@ -122,11 +122,11 @@ def test_a_fault_raises_or_turns_the_results_to_nan(device, name, value, message
 def test_a_given_index_out_of_range(device, wrong):
     work = Work(device)
     nlist = work.env().nlist
-    nlist[2, 1, 0], work.cell = wrong, None
+    nlist[2, 1, 0], work.cell, work.types = wrong, None, work.types.abs()
     with pytest.raises(ValueError, match=rf"nlist must be at least -1 and below 12; got {wrong} at \[2, 1, 0\]"):
         work.env(nlist=nlist)
     env = work.env(nlist=nlist, check=False)
-    assert env.em[work.types >= 0].isnan().all()
+    assert env.em.isnan().all(3).nonzero().tolist() == [[2, 1, 0]]
     assert kmlip.prod_force(torch.ones_like(env.em), env).isnan().all()
 
 

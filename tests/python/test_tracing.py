@@ -20,10 +20,9 @@ def arguments_of(name, device):
 
     terms = kmlip.nn.AEV.ani1x(2).to(device, torch.float64)._terms()
 
-    types, frames = work.batch[None], work.positions[None]
-    found = (frames, types, work.cell[:1], None, (True, True, True), 3.0, [4, 5], 2, False, True)
-    rij, nlist, slot_shifts, *_ = ops.env_neighbors(*found)
-    table = (nlist, slot_shifts, ops.check_env_table(nlist, 7, types, 2), 7)
+    types, frames = work.batch[None], work.positions[None].clone().requires_grad_()
+    nlist, slot_shifts, _ = ops._env_table(frames.detach(), types, work.cell[:1], 3.0, [4, 5], 2)
+    box, rows = work.cell[:1].clone().requires_grad_(), (types, None, None, 3.0, 1.0, 0.0)
 
     def array(*shape):
         return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
@@ -43,10 +42,8 @@ def arguments_of(name, device):
         "check_skin": (*search, 1.0, work.positions + 1, work.cell, None, work.batch, None, work.pairs.status),
         "nearest_neighbors": (*search, 4, work.batch),
         "aev": (array(n_pairs, 3), work.batch, *terms, *pairs[:-1], False),
-        "env_neighbors": (frames.clone().requires_grad_(), *found[1:]),
-        "check_env_table": (nlist, 7, types, 2),
-        "env_vectors": (array(1, 7, 3), array(1, 3, 3), *table),
-        "env_rows": (rij.requires_grad_(), True, False, nlist, types, None, None, 3.0, 1.0, 0.0),
+        "env_mat": (frames, box, None, (True, True, True), [4, 5], False, True, 2, False, *rows),
+        "env_mat_of_table": (frames, box, slot_shifts, True, 2, False, nlist, *rows),
         "pair_vectors": (array(7, 3), array(7, 3, 3), shifts, 6.0, *pairs),
         "pair_vectors_transpose": (array(n_pairs, 3), shifts, *pairs),
     }[name]

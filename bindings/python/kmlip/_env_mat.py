@@ -8,10 +8,10 @@ from typing import Literal, cast
 import torch
 from torch import Tensor
 
-from kmlip._env_table import ANY_TYPE, Frames, Table, frames_of
+from kmlip._env_table import ANY_TYPE, Table, name_fault
 from kmlip._library import ops
 from kmlip._record import Record, expect_type
-from kmlip._search import Periodicity
+from kmlip._search import Periodicity, periodicity_of
 
 
 class EnvMat(Record):
@@ -94,39 +94,46 @@ def env_mat(
     blocks, n_types = _blocks_of(sel, davg, dstd)
     if truncation not in ("per_type", "nearest"):
         raise ValueError(f"truncation must be 'per_type' or 'nearest'; got {truncation!r}")
-    frames = frames_of(positions, types, cell, pbc, n_types)
+    expect_type("positions", positions, Tensor)
+    expect_type("types", types, Tensor)
+    if positions.dim() != 3 or types.dim() != 2:
+        given = f"{tuple(positions.shape)} and {tuple(types.shape)}"
+        raise ValueError(f"positions and types must have shapes (frames, atoms, 3) and (frames, atoms); got {given}")
+    if cell is not None:
+        expect_type("cell", cell, Tensor)
+        cell = cell.expand(len(positions), 3, 3) if cell.shape == (3, 3) else cell
+    terms = (davg, dstd, rcut, rcut_smth, protection)
     if nlist is None:
         if shifts is not None:
             raise ValueError("shifts must be None without nlist; got a tensor")
         for_cell = cell is not None and cell.requires_grad
-        table, rij, dropped, outcome = frames.searched(rcut, blocks, truncation == "nearest", for_cell)
+        search = (*_periodicity(positions, cell, pbc), blocks, truncation == "nearest", for_cell)
+        results = ops.env_mat.default(positions, cell, *search, n_types, deriv, types, *terms)
+        em, _, em_deriv, rij, table, _, dropped, flags = results
+        status = flags[0]
+        fault, truncated = flags.tolist() if check else (0, 0)
     else:
-        frames, table = _given_table(frames, nlist, shifts, sum(blocks))
-        # Now, so that the kernels below run while the caller goes on.
-        if check and table.status.item():
-            frames.name_fault(None)
-            table.check()
-        rij, dropped = table.vectors(positions, frames.cell), None
-    lengths = {"rcut": float(rcut), "rcut_smth": float(rcut_smth), "protection": float(protection)}
-    em, _, em_deriv = ops.env_rows.default(rij, False, deriv, table.nlist, frames.types, davg, dstd, *lengths.values())
+        table, types = _given_table(positions, types, pbc, nlist, sum(blocks))
+        results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
+        em, _, em_deriv, rij, status = results
+        dropped, fault, truncated = None, check and status.item(), 0
     tensors = {
         "dropped": dropped,
         "dstd": dstd,
         "em": em,
         "em_deriv": em_deriv if deriv else None,
-        "nlist": table.nlist,
+        "nlist": table,
         "rij": rij,
-        "status": table.status,
-        "types": frames.types,
+        "status": status,
+        "types": types,
     }
-    env = EnvMat._assemble(tensors, {"n_atoms": table.n_atoms, **lengths})
-    if check and nlist is None:
-        fault, truncated = outcome.tolist()
-        if fault:
-            frames.name_fault(rcut)
-            table.check()
-        if truncated:
-            warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
+    facts = {"protection": float(protection), "rcut": float(rcut), "rcut_smth": float(rcut_smth)}
+    env = EnvMat._assemble(tensors, {"n_atoms": positions.shape[1], **facts})
+    if fault:
+        name_fault(positions, types, cell, pbc, n_types, rcut if nlist is None else None)
+        env.check()
+    if truncated:
+        warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
     return env
 
 
@@ -162,15 +169,26 @@ def _blocks_of(sel: Sequence[int] | int, davg: Tensor | None, dstd: Tensor | Non
     return blocks, n_types
 
 
-def _given_table(frames: Frames, nlist: Tensor, shifts: Tensor | None, n_slots: int) -> tuple[Frames, Table]:
-    """The frames come back with the types of the centres alone."""
+def _periodicity(
+    positions: Tensor, cell: Tensor | None, pbc: Periodicity | None
+) -> tuple[Tensor | None, tuple[bool, ...]]:
+    flags, axes = periodicity_of(cell is not None if pbc is None else pbc, positions.device)
+    if cell is None and flags is None and True in axes:
+        raise ValueError("cell must be given where pbc is true; got None")
+    return flags.expand(len(positions), -1) if flags is not None and flags.dim() == 1 else flags, axes
+
+
+def _given_table(
+    positions: Tensor, types: Tensor, pbc: Periodicity | None, nlist: Tensor, n_slots: int
+) -> tuple[Tensor, Tensor]:
+    """The table in int64, and the types of its centres."""
     expect_type("nlist", nlist, Tensor)
     if nlist.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"nlist must be int32 or int64; got {nlist.dtype}")
     if nlist.dim() != 3 or nlist.shape[2] != n_slots:
         raise ValueError(f"nlist must have shape (frames, centers, {n_slots}), to suit sel; got {tuple(nlist.shape)}")
-    if frames.pbc is not None:
-        raise ValueError(f"pbc must be None with nlist, whose shifts tell the images; got {frames.pbc}")
-    if frames.types.shape[1] == frames.positions.shape[1] > nlist.shape[1]:
-        frames = frames._replace(types=frames.types[:, : nlist.shape[1]].contiguous())
-    return frames, frames.given(nlist.long(), shifts)
+    if pbc is not None:
+        raise ValueError(f"pbc must be None with nlist, whose shifts tell the images; got {pbc}")
+    if types.shape[1] == positions.shape[1] > nlist.shape[1]:
+        types = types[:, : nlist.shape[1]].contiguous()
+    return nlist if nlist.dtype == torch.int64 else nlist.long(), types

@@ -1,260 +1,195 @@
-// The environment matrix of a table's vectors, and its two derivatives.
-#include <array>
-#include <cmath>
-#include <kmlip/backend/env_mat.hpp>
-#include <tuple>
+// The environment matrix from positions, with a search or on a given table. The host's time would dwarf these kernels,
+// so each is one operator, and its plain gradient one more.
+#include "env_mat.hpp"
 
-#include "backends.hpp"
-#include "operator.hpp"
+#include <algorithm>
+#include <functional>
 
-// What both operators end with. A result that is not wanted is empty.
-#define KMLIP_ROWS_SCHEMA \
-  "Tensor nlist, Tensor types, Tensor? davg, Tensor? dstd, float rcut, float rcut_smth, float protection"
-#define KMLIP_ROWS_PARAMETERS                                                                                    \
-  const Tensor &nlist, const Tensor &types, const OptionalTensor &davg, const OptionalTensor &dstd, double rcut, \
-      double rcut_smth, double protection
-#define KMLIP_ROWS_FROM_PARAMETERS \
-  Rows { nlist, types, tensor_of(davg), tensor_of(dstd), rcut, rcut_smth, protection }
-
-namespace kmlip::ops {
+namespace kmlip::ops::env {
 namespace {
 
-using at::Tensor;
-using Three = std::tuple<Tensor, Tensor, Tensor>;
-using Wanted = std::array<bool, 3>;
+/// Both operators return these first.
+enum Result : std::uint8_t { em, switches, em_deriv, rij, n_shared };
 
-struct Arrays {
-  Tensor rij, tangent, by_em, by_switches;
-  Tensor by_rij, em, switches, em_deriv;
-};
+Arrays values_for(const Tensor& vectors, const Rows& rows, bool with_switches, bool with_deriv) {
+  return {vectors,
+          {},
+          {},
+          {},
+          {},
+          rows.result(true, {4}, vectors),
+          rows.result(with_switches, {}, vectors),
+          rows.result(with_deriv, {4, 3}, vectors)};
+}
 
-struct Rows {
-  Tensor nlist, types, davg, dstd;
-  double rcut, rcut_smth, protection;
-
-  template <class Handle, class... Leading>
-  Three call(const Handle& handle, const Leading&... leading) const {
-    return handle.call(leading..., nlist, types, optional_of(davg), optional_of(dstd), rcut, rcut_smth, protection);
-  }
-
-  void save(AutogradContext* context, variable_list tensors) const {
-    tensors.insert(tensors.end(), {nlist, types, davg, dstd});
-    context->save_for_backward(std::move(tensors));
-    context->saved_data["lengths"] = std::vector{rcut, rcut_smth, protection};
-    context->set_materialize_grads(false);
-  }
-
-  static Rows saved(AutogradContext* context, const variable_list& tensors) {
-    const std::vector<double> lengths = context->saved_data["lengths"].toDoubleVector();
-    const auto own = tensors.end() - 4;
-    return {own[0], own[1], own[2], own[3], lengths[0], lengths[1], lengths[2]};
-  }
-
-  c10::SymDimVector shape(std::initializer_list<c10::SymInt> per_slot) const {
-    c10::SymDimVector sizes(nlist.sym_sizes());
-    sizes.insert(sizes.end(), per_slot);
-    return sizes;
-  }
-
-  Tensor result(bool wanted, std::initializer_list<c10::SymInt> per_slot, const Tensor& like) const {
-    return allocate(wanted ? shape(per_slot) : c10::SymDimVector{0}, like);
-  }
-
-  void check(const Arrays& arrays) const {
-    const Named leader{"the positions", arrays.rij};
-    expect_dimensions({"nlist", nlist}, 3, "(frames, centers, slots)");
-    expect_dtype({"nlist", nlist}, at::kLong);
-    expect_integers({"types", types});
-    expect_shape({"types", types}, nlist.sym_sizes().slice(0, 2), "(frames, centers)");
-    for (const Named& index : {Named{"nlist", nlist}, Named{"types", types}}) expect_same_device(index, leader);
-    const auto check_values = [&](const Named& values, c10::SymIntArrayRef sizes, const char* meaning) {
-      if (!values.tensor.defined()) return;
-      expect_same_dtype(values, leader);
-      expect_shape(values, sizes, meaning);
-    };
-    check_values({"rij", arrays.rij}, shape({3}), "(frames, centers, slots, 3)");
-    check_values({"tangent", arrays.tangent}, shape({3}), "of rij");
-    check_values({"net_deriv", arrays.by_em}, shape({4}), "of em");
-    check_values({"by_switches", arrays.by_switches}, shape({}), "of nlist");
-    for (const Named& table : {Named{"davg", davg}, Named{"dstd", dstd}}) {
-      if (!table.tensor.defined()) continue;
-      expect_dimensions(table, 3, "(types, slots, 4)");
-      check_values(table, {statistics().sym_size(0), nlist.sym_size(2), 4}, "(types, slots, 4)");
-    }
-    TORCH_CHECK_VALUE(rcut_smth < rcut && std::isfinite(rcut - rcut_smth), "rcut_smth must be finite and below rcut, ",
-                      rcut, "; got ", rcut_smth);
-    TORCH_CHECK_VALUE(protection >= 0 && std::isfinite(protection), "protection must be finite and not negative; got ",
-                      protection);
-  }
-
-  const Tensor& statistics() const { return davg.defined() ? davg : dstd; }
-
-  void run(Derivative derivative, const Arrays& arrays) const {
-    const backend::Precision precision = precision_of({"the positions", arrays.rij});
-    check(arrays);
-    if (arrays.rij.is_meta()) return;
-    const Target target(arrays.rij.device());
-    variable_list dense;  // Keeps any copies until the work is enqueued.
-    const auto input = [&](const Tensor& tensor) { return data_of(dense.emplace_back(contiguous(tensor))); };
-    const auto output = [](const Tensor& tensor) { return tensor.numel() > 0 ? data_of(tensor) : nullptr; };
-    const EnvRows<void> rows{types.numel(),
-                             nlist.size(2),
-                             statistics().defined() ? statistics().size(0) : INT64_MAX,
-                             rcut,
-                             rcut_smth,
-                             protection,
-                             static_cast<const std::int64_t*>(input(nlist)),
-                             static_cast<const std::int64_t*>(input(types.to(at::kLong))),
-                             input(davg),
-                             input(dstd),
-                             {input(arrays.rij), input(arrays.tangent), output(arrays.by_rij)},
-                             {output(arrays.em), input(arrays.by_em)},
-                             {output(arrays.switches), input(arrays.by_switches)},
-                             output(arrays.em_deriv)};
-    target.table<backend::EnvMatTable>().rows(target.launch(), precision, rows, derivative);
-  }
-};
-
-Three values_kernel(const Tensor& rij, bool with_switches, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
+variable_list searched_kernel(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& pbc,
+                              std::array<bool, 3> axes, at::IntArrayRef sel, bool nearest_first, bool with_shifts,
+                              std::int64_t n_types, bool with_deriv, const Tensor& types, const OptionalTensor& davg,
+                              const OptionalTensor& dstd, double rcut, double rcut_smth, double protection) {
+  const Found found = search(positions, types, cell, pbc, axes, rcut, sel, n_types, nearest_first, with_shifts);
+  const Tensor& nlist = found.nlist;
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
-  const Arrays arrays{rij,
-                      {},
-                      {},
-                      {},
-                      {},
-                      rows.result(true, {4}, rij),
-                      rows.result(with_switches, {}, rij),
-                      rows.result(with_deriv, {4, 3}, rij)};
+  const Arrays arrays = values_for(found.rij, rows, false, with_deriv);
   rows.run(Derivative::none, arrays);
-  return {arrays.em, arrays.switches, arrays.em_deriv};
+  return {arrays.em, arrays.switches, arrays.em_deriv, found.rij, nlist, found.shifts, found.dropped, found.flags};
 }
 
-// The gradient for rij. With a tangent, the changes along it of that gradient, the matrix and the switches.
-Three derivative_kernel(const Tensor& rij, const OptionalTensor& by_em, const OptionalTensor& by_switches,
-                        const OptionalTensor& tangent, Wanted wanted, KMLIP_ROWS_PARAMETERS) {
-  TORCH_CHECK_VALUE(tangent || !(wanted[1] || wanted[2]), "tangent must be given for the change of a value; got None");
+variable_list given_kernel(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& shifts,
+                           bool with_switches, std::int64_t n_types, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
+  const Named leader{"positions", positions};
+  expect_dimensions(leader, 3, "(frames, atoms, 3)");
+  const Table table =
+      Table{nlist, tensor_of(shifts), allocate({}, positions, at::kInt), positions.sym_size(1)}.checked(leader);
+  expect_shape(leader, {table.n_frames(), table.n_atoms, 3}, "(frames, atoms, 3)");
+  TORCH_CHECK_VALUE(cell.has_value() == shifts.has_value(), "cell and shifts must be given together; got one");
+  if (cell) {
+    expect_same_dtype({"cell", *cell}, leader);
+    expect_shape({"cell", *cell}, {table.n_frames(), 3, 3}, "(frames, 3, 3)");
+  }
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
-  const Arrays arrays{rij,
-                      tensor_of(tangent),
-                      tensor_of(by_em),
-                      tensor_of(by_switches),
-                      rows.result(wanted[0], {3}, rij),
-                      rows.result(wanted[1], {4}, rij),
-                      rows.result(wanted[2], {}, rij),
-                      {}};
-  rows.run(tangent ? Derivative::second : Derivative::first, arrays);
-  return {arrays.by_rij, arrays.em, arrays.switches};
+  const Arrays arrays = values_for(allocate(table.slot_vectors(), positions), rows, with_switches, with_deriv);
+  rows.check(arrays);
+  if (!positions.is_meta()) {
+    const Target target(positions.device());
+    variable_list dense{positions.contiguous(), contiguous(tensor_of(cell))};
+    const EnvRows<void> data = rows.data(arrays, dense);
+    target.table<EnvMatTable>().rows_of_table(target.launch(), precision_of(leader), table.data(), data_of(dense[0]),
+                                              data_of(dense[1]), n_types, data_of(arrays.rij), data);
+  }
+  return {arrays.em, arrays.switches, arrays.em_deriv, arrays.rij, table.status};
 }
 
-Three call_values(const Tensor& rij, bool with_switches, bool with_deriv, const Rows& rows) {
-  static const auto handle = find_operator<decltype(values_kernel)>("env_rows");
-  return rows.call(handle, rij, with_switches, with_deriv);
+// With no derivative of its own.
+Two gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em, const OptionalTensor& by_switches,
+                    const OptionalTensor& shifts, const Tensor& status, c10::SymInt n_atoms, KMLIP_ROWS_PARAMETERS) {
+  const Named leader{"rij", vectors};
+  const Table table = Table{nlist, tensor_of(shifts), status, std::move(n_atoms)}.checked(leader);
+  const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
+  const Arrays arrays{vectors, {}, tensor_of(by_em), tensor_of(by_switches), rows.result(true, {3}, vectors), {},
+                      {},      {}};
+  rows.check(arrays);
+  Tensor by_positions = allocate({table.n_frames(), table.n_atoms, 3}, vectors);
+  Tensor by_cell = allocate({shifts ? table.n_frames() : 0, 3, 3}, vectors);
+  if (!vectors.is_meta()) {
+    const Target target(vectors.device());
+    const backend::EnvMapCall call{EnvMap::vectors_transpose,
+                                   precision_of(leader),
+                                   table.data(),
+                                   {},
+                                   {data_of(by_positions), shifts ? data_of(by_cell) : nullptr}};
+    const auto& functions = target.table<EnvMatTable>();
+    const Workspace workspace(functions.map_workspace(call), vectors);
+    variable_list dense;
+    functions.gradient(target.launch(), call, rows.data(arrays, dense), workspace.bytes());
+  }
+  return {by_positions, by_cell};
 }
 
-Three call_derivative(const Tensor& rij, const Tensor& by_em, const Tensor& by_switches, const Tensor& tangent,
-                      Wanted wanted, const Rows& rows) {
-  static const auto handle = find_operator<decltype(derivative_kernel)>("_env_rows_derivative");
-  return rows.call(handle, rij, optional_of(by_em), optional_of(by_switches), optional_of(tangent), wanted);
-}
-
-variable_list listed(const Three& results) {
-  return {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
-}
-
-/// Nothing for a result that was not wanted, which has one dimension.
-Tensor if_real(const Tensor& gradient) { return gradient.defined() && gradient.dim() > 1 ? gradient : Tensor(); }
-
-struct RowValues : torch::autograd::Function<RowValues> {
-  static variable_list forward(AutogradContext* context, const Tensor& rij, bool with_switches, bool with_deriv,
-                               const Rows& rows) {
+Two gradient_of(const Tensor& vectors, const variable_list& gradients, const Rows& rows, const Table& table) {
+  const std::array inputs{vectors, gradients[em], if_real(gradients[switches])};
+  if (!gradients[rij].defined() && std::ranges::none_of(inputs, is_differentiated)) {
+    static const auto handle = find_operator<decltype(gradient_kernel)>("_env_gradient");
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    rows.save(context, {rij});
-    return listed(call_values(rij, with_switches, with_deriv, rows));
+    return rows.call(handle, vectors, optional_of(inputs[1]), optional_of(inputs[2]), optional_of(table.shifts),
+                     table.status, table.n_atoms);
   }
-
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    TORCH_CHECK(!if_real(gradients[2]).defined(), "em_deriv has no derivative. Differentiate em, or use prod_force.");
-    const variable_list saved = context->get_saved_variables();
-    const Rows rows = Rows::saved(context, saved);
-    return {std::get<0>(call_derivative(saved[0], gradients[0], if_real(gradients[1]), {}, {true}, rows)), {}, {}, {}};
+  Tensor by_rij = gradients[rij];
+  if (inputs[1].defined() || inputs[2].defined()) {
+    const Tensor through_rows = std::get<0>(call_derivative(vectors, inputs[1], inputs[2], {}, {true}, rows));
+    by_rij = by_rij.defined() ? by_rij.add(through_rows) : through_rows;
   }
-};
+  return call_map(EnvMap::vectors_transpose, by_rij, {}, table);
+}
 
-struct RowDerivative : torch::autograd::Function<RowDerivative> {
-  static variable_list forward(AutogradContext* context, const Tensor& rij, const OptionalTensor& by_em,
-                               const OptionalTensor& by_switches, const OptionalTensor& tangent, Wanted wanted,
-                               const Rows& rows) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    rows.save(context, {rij, tensor_of(by_em), tensor_of(by_switches), tensor_of(tangent)});
-    return listed(call_derivative(rij, tensor_of(by_em), tensor_of(by_switches), tensor_of(tangent), wanted, rows));
-  }
+struct Matrix : torch::autograd::Function<Matrix> {
+  /// Gives an operator's results, and completes the rows and the table. The table has shifts only for a cell's
+  /// gradient.
+  using Compute = std::function<variable_list(Rows&, Table&)>;
 
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const Rows rows = Rows::saved(context, saved);
-    std::array<bool, 4> needs{};
-    for (int k = 0, edge = 0; k < 4; ++k) needs[k] = saved[k].defined() && context->needs_input_grad(edge++);
-    variable_list results(6);
-    if (!saved[3].defined()) {
-      if (!if_real(gradients[0]).defined()) return results;
-      const variable_list found =
-          listed(call_derivative(saved[0], saved[1], saved[2], gradients[0], {needs[0], needs[1], needs[2]}, rows));
-      std::ranges::transform(found, results.begin(), if_real);
-      return results;
-    }
-    // The change of a value is a first derivative, and so has one more.
-    TORCH_CHECK(!if_real(gradients[0]).defined(),
-                "kmlip::env_rows has two derivatives, which serve force training and Hessians; a third was asked for");
-    const auto for_rij = [&](const Tensor& tangent) {
-      return std::get<0>(
-          call_derivative(saved[0], if_real(gradients[1]), if_real(gradients[2]), tangent, {true}, rows));
-    };
-    if (needs[0]) results[0] = for_rij(saved[3]);
-    if (needs[3]) results[3] = for_rij({});
+  static variable_list forward(AutogradContext* context, const Tensor& positions, const OptionalTensor& /*cell*/,
+                               Rows rows, const Compute& compute) {
+    Table table{};
+    variable_list results = compute(rows, table);
+    rows.save(context, {results[rij], table.shifts, table.status});
+    context->saved_data["n_atoms"] = positions.sym_size(1);
     return results;
   }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    TORCH_CHECK(!if_real(gradients[em_deriv]).defined(),
+                "em_deriv has no derivative. Differentiate em, or use prod_force.");
+    if (!gradients[em].defined() && !if_real(gradients[switches]).defined() && !gradients[rij].defined())
+      return variable_list(4);
+    const variable_list saved = context->get_saved_variables();
+    const Rows rows = Rows::saved(context, saved);
+    const Tensor status = saved[2].dim() == 0 ? saved[2] : saved[2].select(0, 0);
+    auto [by_positions, by_cell] = gradient_of(
+        saved[0], gradients, rows, {rows.nlist, saved[1], status, context->saved_data["n_atoms"].toSymInt()});
+    return {by_positions, saved[1].defined() ? by_cell : Tensor(), {}, {}};
+  }
+
+  static variable_list run(const Tensor& positions, const OptionalTensor& cell, Rows rows, const Compute& compute) {
+    rows = without_derivatives(std::move(rows));
+    if (is_differentiated(positions) || is_differentiated(tensor_of(cell)))
+      return apply(positions, cell, rows, compute);
+    Table unused{};
+    return compute(rows, unused);
+  }
 };
 
-Rows without_derivatives(Rows rows) {
-  TORCH_CHECK(!is_differentiated(rows.davg) && !is_differentiated(rows.dstd),
-              "kmlip::env_rows has no derivative for davg and dstd; got one that requires a gradient");
-  return rows;
+variable_list searched_autograd(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& pbc,
+                                std::array<bool, 3> axes, at::IntArrayRef sel, bool nearest_first, bool with_shifts,
+                                std::int64_t n_types, bool with_deriv, const Tensor& types, const OptionalTensor& davg,
+                                const OptionalTensor& dstd, double rcut, double rcut_smth, double protection) {
+  static const auto handle = find_operator<decltype(searched_kernel)>("env_mat");
+  const bool for_cell = is_differentiated(tensor_of(cell));
+  TORCH_CHECK_VALUE(with_shifts || !for_cell, "with_shifts must be true where cell requires a gradient; got false");
+  const Tensor nlist;
+  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Table& table) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    variable_list results = handle.call(positions, cell, pbc, axes, sel, nearest_first, with_shifts, n_types,
+                                        with_deriv, types, davg, dstd, rcut, rcut_smth, protection);
+    rows.nlist = results[n_shared];
+    if (for_cell) table.shifts = results[n_shared + 1];
+    table.status = results.back();
+    return results;
+  });
 }
 
-Three values_autograd(const Tensor& rij, bool with_switches, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
-  const Rows rows = without_derivatives(KMLIP_ROWS_FROM_PARAMETERS);
-  if (!is_differentiated(rij)) {
+variable_list given_autograd(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& shifts,
+                             bool with_switches, std::int64_t n_types, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
+  static const auto handle = find_operator<decltype(given_kernel)>("env_mat_of_table");
+  const bool for_cell = is_differentiated(tensor_of(cell));
+  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Table& table) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return call_values(rij, with_switches, with_deriv, rows);
-  }
-  const variable_list results = RowValues::apply(rij, with_switches, with_deriv, rows);
-  return {results[0], results[1], results[2]};
-}
-
-Three derivative_autograd(const Tensor& rij, const OptionalTensor& by_em, const OptionalTensor& by_switches,
-                          const OptionalTensor& tangent, Wanted wanted, KMLIP_ROWS_PARAMETERS) {
-  const Rows rows = without_derivatives(KMLIP_ROWS_FROM_PARAMETERS);
-  const std::array inputs{rij, tensor_of(by_em), tensor_of(by_switches), tensor_of(tangent)};
-  if (std::ranges::none_of(inputs, is_differentiated)) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return call_derivative(rij, inputs[1], inputs[2], inputs[3], wanted, rows);
-  }
-  const variable_list results = RowDerivative::apply(rij, by_em, by_switches, tangent, wanted, rows);
-  return {results[0], results[1], results[2]};
+    variable_list results = rows.call(handle, positions, cell, shifts, with_switches, n_types, with_deriv);
+    if (for_cell) table.shifts = tensor_of(shifts);
+    table.status = results.back();
+    return results;
+  });
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(kmlip, library) {
-  library.def("env_rows(Tensor rij, bool with_switches, bool with_deriv, " KMLIP_ROWS_SCHEMA
-              ") -> (Tensor em, Tensor switches, Tensor em_deriv)",
-              {at::Tag::pt2_compliant_tag});
-  library.def(
-      "_env_rows_derivative(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? tangent, bool[3] "
-      "wanted, " KMLIP_ROWS_SCHEMA ") -> (Tensor, Tensor, Tensor)",
-      {at::Tag::pt2_compliant_tag});
-  register_differentiable(library, "env_rows", TORCH_FN(values_kernel), TORCH_FN(values_autograd));
-  register_differentiable(library, "_env_rows_derivative", TORCH_FN(derivative_kernel), TORCH_FN(derivative_autograd));
+  const auto define = [&](const char* schema) { library.def(schema, {at::Tag::pt2_compliant_tag}); };
+  // After the shared results come nlist, shifts, dropped and the two flags.
+  define(
+      "env_mat(Tensor positions, Tensor? cell, Tensor? pbc, bool[3] axes, int[] sel, bool nearest_first, bool "
+      "with_shifts, "
+      "int n_types, bool with_deriv, Tensor types, Tensor? davg, Tensor? dstd, float rcut, float rcut_smth, float "
+      "protection) -> Tensor[]");
+  // After them comes the status.
+  define(
+      "env_mat_of_table(Tensor positions, Tensor? cell, Tensor? shifts, bool with_switches, int n_types, bool "
+      "with_deriv, " KMLIP_ROWS_SCHEMA ") -> Tensor[]");
+  define(
+      "_env_gradient(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? shifts, Tensor status, SymInt "
+      "n_atoms, " KMLIP_ROWS_SCHEMA ") -> (Tensor, Tensor)");
+  register_differentiable(library, "env_mat", TORCH_FN(searched_kernel), TORCH_FN(searched_autograd));
+  register_differentiable(library, "env_mat_of_table", TORCH_FN(given_kernel), TORCH_FN(given_autograd));
+  register_kernel(library, "_env_gradient", TORCH_FN(gradient_kernel));
+  register_autocast(library, "_env_gradient");
 }
 
-}  // namespace kmlip::ops
+}  // namespace kmlip::ops::env

@@ -1,7 +1,7 @@
 // DeePMD's environment matrix for se_e2_a, with its force and virial. env_mat_arrays.hpp has the formulas.
 //
-//     matrix:  env_neighbors, or check_env_table and env_vectors for a given table; then env_rows
-//     force:   minus env_vectors_transpose of g, the gradient that env_rows gives for net_deriv
+//     matrix:  env_neighbors and env_rows, or env_rows_of_table
+//     force:   minus env_gradient, which is env_vectors_transpose of g, the gradient that env_rows gives for net_deriv
 //     virial:  minus env_outer_sums of g and rij
 #pragma once
 
@@ -49,6 +49,26 @@ struct OuterSumsLayout {
       : atoms(arena, table), frames(arena, table.n_frames, table.n_atoms) {}
 };
 
+template <class Space, class Scalar, class Produce>
+void transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions, Scalar* by_cells,
+               Workspace<Space> workspace, const Produce& produce) {
+  const TableEntries entries(table);
+  if (by_cells != nullptr && entries.n_entries() > 0 && table.shifts == nullptr)
+    throw std::invalid_argument("kmlip: the table has no shifts");
+  const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
+  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, by_positions, produce);
+  if (by_cells == nullptr) return;
+  launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * table.n_frames * table.n_centers,
+                            SumShifted<Scalar>{entries, {table.shifts, by_rij}, work.by_center});
+  work.frames.run(space, work.by_center, by_cells);
+}
+
+template <class Scalar>
+void expect_rows_of(const EnvTable& table, const EnvRows<Scalar>& rows) {
+  if (rows.n_rows != table.n_frames * table.n_centers || rows.n_slots != table.n_slots)
+    throw std::invalid_argument("kmlip: the rows must have the sizes of the table");
+}
+
 }  // namespace detail
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
@@ -95,24 +115,12 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
                  SplitByType<Scalar>{search, work});
 }
 
-/// Adds to the table's status any fault of its indices, or of `types`, which is (frames, centers) or null.
-template <class Space>
-void check_env_table(const Space& space, const EnvTable& table, const std::int64_t* types, std::int64_t n_types) {
-  const detail::TableEntries entries(table);
-  detail::launch_range("kmlip::env_mat::check_table", space,
-                       table.n_frames * table.n_centers * detail::larger(entries.n_slots, 1),
-                       detail::CheckTable{entries, types, n_types});
-}
-
-/// rij = positions[neighbor] - positions[center] + shifts cell, and 0 in an empty slot. `cells` is (frames, 3, 3), or
-/// null for a table with no shifts.
+/// rij = positions[neighbor] - positions[center] + shifts cell, 0 in an empty slot, and NaN for an index out of range.
+/// `cells` is (frames, 3, 3), or null for a table with no shifts.
 template <class Space, class Scalar>
 void env_vectors(const Space& space, const EnvTable& table, const Scalar* positions, const Scalar* cells, Scalar* rij) {
-  const detail::TableEntries entries(table);
-  if (entries.n_entries() > 0 && (cells == nullptr) != (table.shifts == nullptr))
-    throw std::invalid_argument("kmlip: cells and shifts must be given together");
-  detail::launch_range("kmlip::env_mat::vectors", space, entries.n_entries(),
-                       detail::EnvVectors<Scalar>{entries, positions, cells, rij});
+  const detail::EnvVectors<Scalar> vectors(table, positions, cells, rij);
+  detail::launch_range("kmlip::env_mat::vectors", space, vectors.n_entries(), vectors);
 }
 
 template <class Scalar>
@@ -124,16 +132,7 @@ std::int64_t env_vectors_transpose_workspace(const EnvTable& table) {
 template <class Space, class Scalar>
 void env_vectors_transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions,
                            Scalar* by_cells, Workspace<Space> workspace) {
-  using namespace detail;
-  const TableEntries entries(table);
-  if (by_cells != nullptr && entries.n_entries() > 0 && table.shifts == nullptr)
-    throw std::invalid_argument("kmlip: the table has no shifts");
-  const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
-  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, by_positions);
-  if (by_cells == nullptr) return;
-  launch_range("kmlip::env_mat::cells", space, 3 * table.n_frames * table.n_centers,
-               SumShifted<Scalar>{entries, {table.shifts, by_rij}, work.by_center});
-  work.frames.run(space, work.by_center, by_cells);
+  detail::transpose(space, table, by_rij, by_positions, by_cells, workspace, detail::TermsAreGiven{});
 }
 
 template <class Scalar>
@@ -164,12 +163,7 @@ void env_spread(const Space& space, const EnvTable& table, const Scalar* matrice
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
-  expect_size("the number of rows", rows.n_rows);
-  expect_size("the number of slots", rows.n_slots, max_items / larger<std::int64_t>(rows.n_rows, 1));
-  if (!(rows.rcut_smth < rows.rcut) || !std::isfinite(rows.rcut - rows.rcut_smth + rows.protection) ||
-      rows.protection < 0)
-    throw std::invalid_argument("kmlip: rcut_smth must be below rcut, protection not negative, and all of them finite");
-  const std::int64_t size = rows.n_rows * rows.n_slots;
+  const std::int64_t size = EnvSlots<Scalar, Scalar, true>(rows).size();
   if constexpr (uses_tiles<Space, Schedule>) {
     if (derivative == Derivative::none && rows.em_deriv != nullptr) {
       using Kernel = EnvSlotTiles<Scalar, Schedule>;
@@ -186,6 +180,32 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
     if (derivative != Derivative::none && rows.rij.gradient != nullptr)
       launch_range("kmlip::env_mat::gradients", space, size, EnvSlots<Scalar, Number, false>(rows));
   });
+}
+
+/// env_vectors, which writes the `rij` that the rows read, and then their values. Sets the table's status to any fault
+/// of its indices, or of a type from n_types on.
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* positions, const Scalar* cells,
+                       std::int64_t n_types, Scalar* rij, const EnvRows<Scalar>& rows, const Schedule& schedule = {}) {
+  using namespace detail;
+  expect_rows_of(table, rows);
+  const EnvSlots<Scalar, Scalar, true> values(rows);
+  const Both vectors{EnvVectors<Scalar>(table, positions, cells, rij),
+                     CheckTable{TableEntries(table), rows.types, n_types}};
+  launch_range("kmlip::env_mat::clear_status", space, 1, ClearStatus{table.status});
+  if (rows.em_deriv == nullptr)
+    return launch_range("kmlip::env_mat::values", space, values.size(), Both{vectors, values});
+  launch_range("kmlip::env_mat::vectors", space, values.size(), vectors);
+  env_rows(space, rows, Derivative::none, schedule);
+}
+
+/// The first derivative of env_rows, and then env_vectors_transpose of it, with the workspace of that.
+template <class Space, class Scalar>
+void env_gradient(const Space& space, const EnvTable& table, const EnvRows<Scalar>& rows, Scalar* by_positions,
+                  Scalar* by_cells, Workspace<Space> workspace) {
+  detail::expect_rows_of(table, rows);
+  detail::transpose(space, table, rows.rij.gradient, by_positions, by_cells, workspace,
+                    detail::EnvSlots<Scalar, Scalar, false>(rows));
 }
 
 }  // namespace kmlip

@@ -43,7 +43,7 @@ struct EnvTable {
   std::int64_t n_frames, n_atoms, n_centers, n_slots;
   const std::int64_t* nlist;   ///< (frames, centers, slots), below n_atoms; -1 for an empty slot.
   const std::int32_t* shifts;  ///< (frames, centers, slots, 3), or null.
-  std::int32_t* status;        ///< Unless this is 0, vectors and sums are NaN.
+  std::int32_t* status;        ///< Unless this is 0, the sums are NaN.
 };
 
 /// With r = |d| for the vector d of a slot, and v = (rcut - r) / (rcut - rcut_smth) clamped to [0, 1]:

@@ -196,10 +196,10 @@ void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> 
                             Argument<Space, Scalar***> atom_cells) {
   const detail::PairGroups groups = detail::geometry_groups(positions, atom_cells, pairs, shifts, vectors, true);
   constexpr int width = detail::components_per_item<Space>;
-  detail::launch_range("kmlip::pair_vectors_transpose", space,
-                       detail::wide_product(groups.senders.n_segments, 3 / width),
-                       detail::PairVectorsTranspose<Scalar, width>{groups, vectors.data(), shifts.data(),
-                                                                   positions.data(), detail::data_or_null(atom_cells)});
+  detail::launch_range<detail::SmallBlocks>(
+      "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / width),
+      detail::PairVectorsTranspose<Scalar, width>{groups, vectors.data(), shifts.data(), positions.data(),
+                                                  detail::data_or_null(atom_cells)});
 }
 
 }  // namespace kmlip

@@ -22,10 +22,13 @@ struct EnvMatTable {
 
   std::int64_t (*neighbors_workspace)(Precision, const EnvSearch<void>&);
   void (*neighbors)(const Launch&, Precision, const EnvSearch<void>&, Bytes);
-  void (*check)(const Launch&, const EnvTable&, const std::int64_t* types, std::int64_t n_types);
   std::int64_t (*map_workspace)(const EnvMapCall&);
   void (*map)(const Launch&, const EnvMapCall&, Bytes);
   void (*rows)(const Launch&, Precision, const EnvRows<void>&, Derivative);
+  void (*rows_of_table)(const Launch&, Precision, const EnvTable&, const void* positions, const void* cells,
+                        std::int64_t n_types, void* rij, const EnvRows<void>&);
+  /// The call is that of the transpose, with no inputs.
+  void (*gradient)(const Launch&, const EnvMapCall&, const EnvRows<void>&, Bytes);
 };
 
 }  // namespace kmlip::backend

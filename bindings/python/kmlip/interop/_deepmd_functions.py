@@ -8,7 +8,7 @@ from deepmd.pt.utils.nlist import extend_input_and_build_neighbor_list as their_
 from deepmd.pt.utils.region import normalize_coord
 from torch import Tensor
 
-from kmlip._env_table import ANY_TYPE, Frames
+from kmlip._env_table import ANY_TYPE, name_fault
 from kmlip._library import ops
 
 
@@ -30,25 +30,24 @@ def _search(
     cell = None if box is None else box.to(coord.device, non_blocking=True).reshape(n_frames, 3, 3)
     positions = positions.clone() if cell is None else normalize_coord(positions, cell)
     blocks = [sum(sel)] if mixed_types else sel
-    frames = Frames(positions, atype, cell, None, ANY_TYPE if mixed_types else len(sel))
-    with torch.no_grad():
-        table, *_ = frames.searched(rcut, blocks, True, True)
-    shifts = cast(Tensor, table.shifts)
-    fault, *reaches = torch.cat([table.status[None], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
+    n_types = ANY_TYPE if mixed_types else len(sel)
+    box = None if cell is None else cell.detach()
+    table, shifts, flags = ops._env_table.default(positions.detach(), atype, box, rcut, blocks, n_types)
+    fault, *reaches = torch.cat([flags[:1], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
     if fault:
-        frames.name_fault(rcut)
+        name_fault(positions, atype, cell, None, n_types, rcut)
     owners = torch.arange(n_atoms, device=coord.device)
     if cell is None:
-        return positions, atype.clone(), owners.repeat(n_frames, 1), table.nlist
+        return positions, atype.clone(), owners.repeat(n_frames, 1), table
 
     # A negative step wraps round to the end of its axis, so the home cell comes first.
     steps = [torch.arange(-reach, reach + 1).roll(-reach) for reach in reaches]
     images = torch.cartesian_prod(*steps).to(cell.dtype).to(cell.device, non_blocking=True)
-    image_of = torch.zeros_like(table.nlist)
+    image_of = torch.zeros_like(table)
     for axis, along in enumerate(steps):
         image_of = image_of * len(along) + shifts[..., axis] % len(along)
     extended = positions.unsqueeze(1) + (images.unsqueeze(2) * cell.unsqueeze(1)).sum(2).unsqueeze(2)
-    nlist = table.nlist + n_atoms * image_of
+    nlist = table + n_atoms * image_of
     return extended.flatten(1, 2), atype.repeat(1, len(images)), owners.repeat(n_frames, len(images)), nlist
 
 
@@ -69,13 +68,10 @@ def _matrix(
         options = (radial_only, protection, use_exp_switch)
         plain = their_matrix(extended_coord, nlist, atype, mean, stddev, rcut, rcut_smth, *options)
         return cast(tuple[Tensor, Tensor, Tensor], plain)
-    positions, types = extended_coord.reshape(len(nlist), -1, 3), atype.contiguous()
-    table = Frames(positions, types, None, None, len(mean)).given(nlist.long(), None)
-    rij = table.vectors(positions, None)
-    statistics = (mean.to(rij.dtype), stddev.to(rij.dtype))
-    em, switches, _ = ops.env_rows.default(
-        rij, True, False, table.nlist, types, *statistics, rcut, rcut_smth, protection
-    )
+    positions = extended_coord.reshape(len(nlist), -1, 3)
+    terms = (mean.to(positions.dtype), stddev.to(positions.dtype), rcut, rcut_smth, protection)
+    results = ops.env_mat_of_table.default(positions, None, None, True, len(mean), False, nlist.long(), atype, *terms)
+    em, switches, _, rij, _ = results
     return em.to(torch.promote_types(em.dtype, mean.dtype)), rij, switches.unsqueeze(3)
 
 

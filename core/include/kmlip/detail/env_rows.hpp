@@ -1,7 +1,9 @@
 // The environment matrix of a slot and its gradient, or on dual numbers their derivatives along a tangent.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <kmlip/detail/arguments.hpp>
 #include <kmlip/detail/dual.hpp>
 #include <kmlip/detail/launch.hpp>
 #include <kmlip/detail/pack.hpp>
@@ -53,7 +55,16 @@ struct EnvSlots : EnvRows<Scalar> {
         inverse_width(Scalar(1 / (rows.rcut - rows.rcut_smth))),
         margin(Scalar(rows.protection)),
         aligned(is_aligned(rows.davg) && is_aligned(rows.dstd) && is_aligned(rows.em.value) &&
-                is_aligned(rows.em.gradient) && is_aligned(rows.em_deriv)) {}
+                is_aligned(rows.em.gradient) && is_aligned(rows.em_deriv)) {
+    expect_size("the number of rows", rows.n_rows);
+    expect_size("the number of slots", rows.n_slots, max_items / larger<std::int64_t>(rows.n_rows, 1));
+    if (!(rows.rcut_smth < rows.rcut) || !std::isfinite(rows.rcut - rows.rcut_smth + rows.protection) ||
+        rows.protection < 0)
+      throw std::invalid_argument(
+          "kmlip: rcut_smth must be below rcut, protection not negative, and all of them finite");
+  }
+
+  std::int64_t size() const { return this->n_rows * this->n_slots; }
 
   static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % alignof(Quad) == 0; }
 

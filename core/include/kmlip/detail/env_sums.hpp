@@ -39,9 +39,10 @@ struct IntegerSums {
     return smaller(exponent, not_finite - 2) - Form::bias;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t word) const {
-    words[word] = 0;
-    if (word < n_atoms) exponents[word] = 1;
+  /// A work item takes every n_atoms-th word.
+  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t item) const {
+    for (int k = 0; k < stride; ++k) words[item + k * n_atoms] = 0;
+    exponents[item] = 1;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, const Kokkos::Array<Scalar, Width>& terms) const {
@@ -98,7 +99,7 @@ struct SumByNeighbor : TableEntries {
   Scalar* results;
 
   std::int64_t size() const {
-    if (Step == SumStep::clear) return sums.n_atoms * sums.stride;
+    if (Step == SumStep::clear) return sums.n_atoms;
     return Step == SumStep::finish ? sums.n_atoms * n_parts
                                    : wide_product(n_entries(), Step == SumStep::add ? n_parts : 1);
   }
@@ -128,18 +129,23 @@ struct SumByNeighbor : TableEntries {
   }
 };
 
-template <class Space, class Scalar, int Width>
+struct TermsAreGiven {
+  KOKKOS_FUNCTION void operator()(std::int64_t /*entry*/) const {}
+};
+
+/// produce(entry) may write the terms of a slot, just before they are first read.
+template <class Space, class Scalar, int Width, class Produce = TermsAreGiven>
 void sum_by_neighbor(const Space& space, const TableEntries& entries, const IntegerSums<Scalar, Width>& sums,
-                     const SlotTerms<Scalar, Scalar, Width>& terms, Scalar* results) {
-  const auto run = [&](const char* label, auto step) {
-    const SumByNeighbor<Scalar, Width, components_per_item<Space>, decltype(step)::value> kernel{entries, sums, terms,
-                                                                                                 results};
-    launch_range(label, space, kernel.size(), kernel);
-  };
-  run("kmlip::env_mat::clear_sums", std::integral_constant<SumStep, SumStep::clear>{});
-  run("kmlip::env_mat::measure_terms", std::integral_constant<SumStep, SumStep::measure>{});
-  run("kmlip::env_mat::add_terms", std::integral_constant<SumStep, SumStep::add>{});
-  run("kmlip::env_mat::finish_sums", std::integral_constant<SumStep, SumStep::finish>{});
+                     const SlotTerms<Scalar, Scalar, Width>& terms, Scalar* results, const Produce& produce = {}) {
+  constexpr int columns = components_per_item<Space>;
+  const SumByNeighbor<Scalar, Width, columns, SumStep::clear> clear{entries, sums, terms, results};
+  const SumByNeighbor<Scalar, Width, columns, SumStep::measure> measure{entries, sums, terms, results};
+  const SumByNeighbor<Scalar, Width, columns, SumStep::add> add{entries, sums, terms, results};
+  const SumByNeighbor<Scalar, Width, columns, SumStep::finish> finish{entries, sums, terms, results};
+  launch_range("kmlip::env_mat::clear_sums", space, clear.size(), clear);
+  launch_range("kmlip::env_mat::measure_terms", space, measure.size(), Both{produce, measure});
+  launch_range("kmlip::env_mat::add_terms", space, add.size(), add);
+  launch_range<SmallBlocks>("kmlip::env_mat::finish_sums", space, finish.size(), finish);
 }
 
 /// Adds the outer products of shifts and vectors over each centre's row. A work item is a row of that matrix.

@@ -36,6 +36,10 @@ struct TableEntries {
     return std::uint64_t(nlist[entry]) < std::uint64_t(n_atoms);
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION bool is_spoiled(std::int64_t entry) const {
+    return !is_filled(entry) && nlist[entry] != -1;
+  }
+
   /// The atom that a filled slot names, counted through the frames.
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t neighbor_of(std::int64_t entry) const {
     return wide_product(int(std::uint32_t(entry) / std::uint32_t(n_centers * n_slots)), n_atoms) + nlist[entry];
@@ -67,15 +71,21 @@ struct TableEntries {
   }
 };
 
+struct ClearStatus {
+  std::int32_t* status;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t /*item*/) const { *status = 0; }
+};
+
 struct CheckTable : TableEntries {
   const std::int64_t* types;
   std::int64_t n_types;
 
-  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
-    if (types != nullptr && index < wide_product(n_frames, n_centers) && types[index] >= n_types)
-      Kokkos::atomic_or(status, std::int32_t{species_out_of_range});
-    if (index < n_entries() && !is_filled(index) && nlist[index] != -1)
-      Kokkos::atomic_or(status, std::int32_t{index_out_of_range});
+  KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
+    const bool has_bad_type = types[std::uint32_t(entry) / std::uint32_t(n_slots)] >= n_types;
+    const std::int32_t faults =
+        (is_spoiled(entry) ? index_out_of_range : 0) | (has_bad_type ? species_out_of_range : 0);
+    if (faults != 0) Kokkos::atomic_or(status, faults);
   }
 };
 
@@ -84,8 +94,14 @@ struct EnvVectors : TableEntries {
   const Scalar *positions, *cells;
   Scalar* rij;
 
+  EnvVectors(const EnvTable& table, const Scalar* atoms, const Scalar* boxes, Scalar* vectors)
+      : TableEntries(table), positions(atoms), cells(boxes), rij(vectors) {
+    if (n_entries() > 0 && (cells == nullptr) != (shifts == nullptr))
+      throw std::invalid_argument("kmlip: cells and shifts must be given together");
+  }
+
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
-    const auto start = blank<Scalar>();
+    const Scalar start = is_spoiled(entry) ? Kokkos::Experimental::quiet_NaN<Scalar>::value : 0;
     Scalar vector[3] = {start, start, start};
     if (is_filled(entry)) {
       const auto row = std::uint32_t(entry) / std::uint32_t(n_slots);

@@ -47,6 +47,23 @@ struct OnlyIf {
   }
 };
 
+/// Runs two kernels on each work item, so the second may read what the first wrote for that item.
+template <class First, class Second>
+struct Both {
+  First first;
+  Second second;
+
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t item) const {
+    first(item);
+    second(item);
+  }
+};
+template <class First, class Second>
+Both(First, Second) -> Both<First, Second>;
+
+/// For few and long work items. Kokkos' own large blocks would leave most of a GPU's multiprocessors idle.
+using SmallBlocks = Kokkos::LaunchBounds<128>;
+
 /// Calls visit(k) for this thread's part of its team's consecutive share of [begin, end).
 template <class Team, class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_each_in_share(const Team& team, std::int64_t begin, std::int64_t end,
