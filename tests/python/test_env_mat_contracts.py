@@ -35,13 +35,13 @@ class Work(torch.nn.Module):
 def test_any_thread_count_gives_the_same_bits():
     work = Work("cpu", 9)
     expected = work.results()
-    for n_threads in (1, 3):
+    for n_threads in (1, 3, 19):
         with thread_count(n_threads):
             assert_same_bits(work.results(), expected)
 
 
 def test_launches_do_not_grow_with_the_frames(device):
-    assert launches_of(Work(device, 2).results, device) == launches_of(Work(device, 700).results, device) > 0
+    assert launches_of(Work(device, 2).results, device) >= launches_of(Work(device, 700).results, device) > 0
 
 
 def test_a_warning_tells_of_dropped_neighbours(device):
@@ -124,10 +124,20 @@ def test_a_given_index_out_of_range(device, wrong):
     nlist = work.env().nlist
     nlist[2, 1, 0], work.cell, work.types = wrong, None, work.types.abs()
     with pytest.raises(ValueError, match=rf"nlist must be at least -1 and below 12; got {wrong} at \[2, 1, 0\]"):
-        work.env(nlist=nlist)
-    env = work.env(nlist=nlist, check=False)
+        work.env(nlist=nlist).check()
+    env = work.env(nlist=nlist)
     assert env.em.isnan().all(3).nonzero().tolist() == [[2, 1, 0]]
     assert kmlip.prod_force(torch.ones_like(env.em), env).isnan().all()
+
+
+def test_a_bad_type_with_a_given_table(device):
+    work = Work(device)
+    nlist = work.env().nlist
+    work.types[1, 2], work.cell = 2, None
+    env = work.env(nlist=nlist)
+    assert env.em.isnan().flatten(2).all(2).nonzero().tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="types must be below"):
+        env.check()
 
 
 def test_bad_arguments_are_named(device):

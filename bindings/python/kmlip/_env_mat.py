@@ -89,7 +89,8 @@ def env_mat(
         protection: Added to each distance in a denominator.
         nlist: A table of (frames, centers, slots) to use as it is, with no search. The centres are the first atoms.
         shifts: With `nlist` and a cell, the (frames, centers, slots, 3) int32 cell shifts of its entries.
-        check: Reads from the device once, to raise any fault and to warn if neighbours were dropped.
+        check: After a search, reads from the device once, to raise any fault and to warn if neighbours were dropped.
+            With `nlist` nothing is read: a fault turns results to NaN, and `check()` raises it.
     """
     blocks, n_types = _blocks_of(sel, davg, dstd)
     if truncation not in ("per_type", "nearest"):
@@ -111,12 +112,11 @@ def env_mat(
         results = ops.env_mat.default(positions, cell, *search, n_types, deriv, types, *terms)
         em, _, em_deriv, rij, table, _, dropped, flags = results
         status = flags[0]
-        fault, truncated = flags.tolist() if check else (0, 0)
     else:
         table, types = _given_table(positions, types, pbc, nlist, sum(blocks))
         results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
         em, _, em_deriv, rij, status = results
-        dropped, fault, truncated = None, check and status.item(), 0
+        dropped = None
     tensors = {
         "dropped": dropped,
         "dstd": dstd,
@@ -129,8 +129,9 @@ def env_mat(
     }
     facts = {"protection": float(protection), "rcut": float(rcut), "rcut_smth": float(rcut_smth)}
     env = EnvMat._assemble(tensors, {"n_atoms": positions.shape[1], **facts})
+    fault, truncated = flags.tolist() if check and nlist is None else (0, 0)
     if fault:
-        name_fault(positions, types, cell, pbc, n_types, rcut if nlist is None else None)
+        name_fault(positions, types, cell, pbc, n_types, rcut)
         env.check()
     if truncated:
         warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)

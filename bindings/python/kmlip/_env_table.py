@@ -33,12 +33,11 @@ class Table(NamedTuple):
 
 
 def name_fault(
-    positions: Tensor, types: Tensor, cell: Tensor | None, pbc: Periodicity | None, n_types: int, rcut: float | None
+    positions: Tensor, types: Tensor, cell: Tensor | None, pbc: Periodicity | None, n_types: int, rcut: float
 ) -> None:
     """Raises for a bad type, or for the fault that a search at `rcut` meets."""
     _expect_in_range("types", types, -ANY_TYPE, n_types)
-    if rcut is not None:
-        neighbor_list(positions.detach(), rcut, cell, pbc, species=types)
+    neighbor_list(positions.detach(), rcut, cell, pbc, species=types)
 
 
 def _expect_in_range(name: str, values: Tensor, lowest: int, bound: int) -> None:

@@ -122,9 +122,8 @@ struct Matrix : torch::autograd::Function<Matrix> {
       return variable_list(4);
     const variable_list saved = context->get_saved_variables();
     const Rows rows = Rows::saved(context, saved);
-    const Tensor status = saved[2].dim() == 0 ? saved[2] : saved[2].select(0, 0);
     auto [by_positions, by_cell] = gradient_of(
-        saved[0], gradients, rows, {rows.nlist, saved[1], status, context->saved_data["n_atoms"].toSymInt()});
+        saved[0], gradients, rows, {rows.nlist, saved[1], saved[2], context->saved_data["n_atoms"].toSymInt()});
     return {by_positions, saved[1].defined() ? by_cell : Tensor(), {}, {}};
   }
 
@@ -151,7 +150,7 @@ variable_list searched_autograd(const Tensor& positions, const OptionalTensor& c
                                         with_deriv, types, davg, dstd, rcut, rcut_smth, protection);
     rows.nlist = results[n_shared];
     if (for_cell) table.shifts = results[n_shared + 1];
-    table.status = results.back();
+    table.status = results.back().select(0, 0);
     return results;
   });
 }

@@ -32,12 +32,12 @@ template <class Scalar>
 struct TransposeLayout {
   IntegerSums<Scalar, 3> atoms;
   FrameSums frames;
-  Scalar* by_center;
+  Scalar* by_center;  // The parts of its row's sum, and later its share of the cell's gradient.
 
   TransposeLayout(Arena& arena, const EnvTable& table)
       : atoms(arena, table),
         frames(arena, table.n_frames, table.n_centers),
-        by_center(arena.take<Scalar>(9 * table.n_frames * table.n_centers)) {}
+        by_center(arena.take<Scalar>(3 * most_row_parts * table.n_frames * table.n_centers)) {}
 };
 
 template <class Scalar>
@@ -56,7 +56,7 @@ void transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, 
   if (by_cells != nullptr && entries.n_entries() > 0 && table.shifts == nullptr)
     throw std::invalid_argument("kmlip: the table has no shifts");
   const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
-  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, by_positions, produce);
+  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, produce, work.by_center, by_positions);
   if (by_cells == nullptr) return;
   launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * table.n_frames * table.n_centers,
                             SumShifted<Scalar>{entries, {table.shifts, by_rij}, work.by_center});
@@ -147,7 +147,7 @@ void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* lef
   using namespace detail;
   const TableEntries entries(table);
   const auto work = lay_out<OuterSumsLayout<Scalar>>(workspace, table);
-  sum_by_neighbor(space, entries, work.atoms, {left, right}, by_atom);
+  sum_by_neighbor(space, entries, work.atoms, {left, right}, TermsAreGiven{}, static_cast<Scalar*>(nullptr), by_atom);
   work.frames.run(space, by_atom, by_frame);
 }
 

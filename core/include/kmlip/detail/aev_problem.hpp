@@ -54,16 +54,6 @@ struct Side {
   bool reversed;
 };
 
-template <class Number>
-struct Triad {
-  Number x, y, z;
-
-  KOKKOS_FORCEINLINE_FUNCTION Number dot(const Triad& other) const { return x * other.x + y * other.y + z * other.z; }
-  KOKKOS_FORCEINLINE_FUNCTION void add_product(Number factor, const Triad& other) {
-    *this = {x + factor * other.x, y + factor * other.y, z + factor * other.z};
-  }
-};
-
 template <class Scalar>
 struct AevProblem : Aev<Scalar> {
   AevLayout<Scalar> work;
@@ -125,14 +115,10 @@ struct AevProblem : Aev<Scalar> {
   template <class Number>
   KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_of(const Candidates& around, const Side& side,
                                                       bool is_spoiled = false) const {
-    const auto row = [&](std::int64_t index) -> Triad<Number> {
-      return {load<Number>(this->geometry, 3 * index), load<Number>(this->geometry, 3 * index + 1),
-              load<Number>(this->geometry, 3 * index + 2)};
-    };
-    Triad<Number> far = row(molecule_size > 0 ? side.atom : side.item);
+    Triad<Number> far = load_row<Number>(this->geometry, molecule_size > 0 ? side.atom : side.item);
     if (is_spoiled) far.x = far.x * Kokkos::Experimental::quiet_NaN<Scalar>::value;
     if (molecule_size == 0) return side.reversed ? Triad<Number>{-far.x, -far.y, -far.z} : far;
-    const Triad<Number> near = row(around.center);
+    const Triad<Number> near = load_row<Number>(this->geometry, around.center);
     return {far.x - near.x, far.y - near.y, far.z - near.z};
   }
 

@@ -131,6 +131,21 @@ KOKKOS_FORCEINLINE_FUNCTION Number load(const Input<Scalar>& input, std::int64_t
   }
 }
 
+template <class Number>
+struct Triad {
+  Number x, y, z;
+
+  KOKKOS_FORCEINLINE_FUNCTION Number dot(const Triad& other) const { return x * other.x + y * other.y + z * other.z; }
+  KOKKOS_FORCEINLINE_FUNCTION void add_product(Number factor, const Triad& other) {
+    *this = {x + factor * other.x, y + factor * other.y, z + factor * other.z};
+  }
+};
+
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Triad<Number> load_row(const Input<Scalar>& input, std::int64_t row) {
+  return {load<Number>(input, 3 * row), load<Number>(input, 3 * row + 1), load<Number>(input, 3 * row + 2)};
+}
+
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar gradient_at(const Output<Scalar>& output, std::int64_t index) {
   return output.gradient != nullptr ? output.gradient[index] : Scalar(0);

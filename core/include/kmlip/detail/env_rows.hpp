@@ -68,12 +68,12 @@ struct EnvSlots : EnvRows<Scalar> {
 
   static bool is_aligned(const Scalar* quads) { return reinterpret_cast<std::uintptr_t>(quads) % alignof(Quad) == 0; }
 
-  // A host would copy a whole quad by way of its stack, and then stall on it.
+  // Nothing here loops over a quad: GCC would copy it by way of the stack, and a host then stalls on it.
   KOKKOS_FORCEINLINE_FUNCTION Quad read(const Scalar* quads, std::int64_t index, Scalar absent) const {
-    KOKKOS_IF_ON_DEVICE((if (aligned && quads != nullptr) return reinterpret_cast<const Quad*>(quads)[index];))
-    Quad quad;
-    for (int c = 0; c < 4; ++c) quad.lane[c] = quads != nullptr ? quads[4 * index + c] : absent;
-    return quad;
+    if (quads == nullptr) return {{absent, absent, absent, absent}};
+    KOKKOS_IF_ON_DEVICE((if (aligned) return reinterpret_cast<const Quad*>(quads)[index];))
+    const Scalar* const quad = quads + 4 * index;
+    return {{quad[0], quad[1], quad[2], quad[3]}};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void write(Scalar* quads, std::int64_t index, const Quad& quad) const {
@@ -81,10 +81,18 @@ struct EnvSlots : EnvRows<Scalar> {
       reinterpret_cast<Quad*>(quads)[index] = quad;
       return;
     }))
-    for (int c = 0; c < 4; ++c) quads[4 * index + c] = quad.lane[c];
+    Scalar* const target = quads + 4 * index;
+    target[0] = quad.lane[0];
+    target[1] = quad.lane[1];
+    target[2] = quad.lane[2];
+    target[3] = quad.lane[3];
   }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
+  KOKKOS_FORCEINLINE_FUNCTION static Quad times(const Quad& a, const Quad& b) {
+    return {{a.lane[0] * b.lane[0], a.lane[1] * b.lane[1], a.lane[2] * b.lane[2], a.lane[3] * b.lane[3]}};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t entry) const {
     run(entry, [&](int k, const Quad& slopes) { write(this->em_deriv, 3 * entry + k, slopes); });
   }
 
@@ -96,9 +104,8 @@ struct EnvSlots : EnvRows<Scalar> {
     const bool is_named = this->nlist[entry] >= 0;
     // Loaded early, so that it does not wait behind the branches below.
     const Quad incoming = read(ForValues ? nullptr : this->em.gradient, entry, 0);
-    Number vector[3];
-    for (int a = 0; a < 3; ++a) vector[a] = load<Number>(this->rij, 3 * entry + a);
-    Number square = vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2];
+    auto vector = load_row<Number>(this->rij, entry);
+    Number square = vector.dot(vector);
     if (type >= this->n_types) square = square * Kokkos::Experimental::quiet_NaN<Scalar>::value;
 
     // NaN is a fault, which shows in an empty slot too.
@@ -106,54 +113,55 @@ struct EnvSlots : EnvRows<Scalar> {
     if (type >= 0 && (is_named || Kokkos::isnan(value_of(square)))) {
       factors = SlotFactors<Number>::of(square, outer, inverse_width, margin);
     } else {
-      for (Number& component : vector) component = {};
+      vector = {};
     }
     const bool is_known = type >= 0 && type < this->n_types;
     const std::int64_t place = is_known ? entry + (type - row) * this->n_slots : 0;
-    Quad scales = read(is_known ? this->dstd : nullptr, place, 1);
-    for (Scalar& scale : scales.lane) scale = 1 / scale;
+    const Quad deviations = read(is_known ? this->dstd : nullptr, place, 1);
+    const Quad scales{{1 / deviations.lane[0], 1 / deviations.lane[1], 1 / deviations.lane[2], 1 / deviations.lane[3]}};
     if constexpr (ForValues) {
       values(entry, vector, factors, read(is_known && is_plain ? this->davg : nullptr, place, 0), scales, keep);
     } else {
-      gradient(entry, vector, factors, incoming, scales);
+      gradient(entry, vector, factors, times(incoming, scales));
     }
   }
 
   template <class Keep>
-  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Number (&vector)[3],
+  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Triad<Number>& vector,
                                           const SlotFactors<Number>& factors, const Quad& means, const Quad& scales,
                                           const Keep& keep) const {
-    Quad matrix;
-    for (int c = 0; c < 4; ++c) {
-      const Number raw = c == 0 ? factors.radial : factors.angular * vector[larger(c - 1, 0)];
-      matrix.lane[c] = (result_of(raw) - means.lane[c]) * scales.lane[c];
-    }
-    if (this->em.value != nullptr) write(this->em.value, entry, matrix);
+    const Number angular = factors.angular;
+    const Quad centred{{result_of(factors.radial) - means.lane[0], result_of(angular * vector.x) - means.lane[1],
+                        result_of(angular * vector.y) - means.lane[2], result_of(angular * vector.z) - means.lane[3]}};
+    if (this->em.value != nullptr) write(this->em.value, entry, times(centred, scales));
     if (this->switches.value != nullptr) this->switches.value[entry] = result_of(factors.weight);
     if constexpr (is_plain) {
       if (this->em_deriv == nullptr) return;
-      Quad slopes[3];
-      for (int c = 0; c < 4; ++c) {
-        const Scalar rate = c == 0 ? factors.radial_rate : factors.angular_rate * vector[larger(c - 1, 0)];
-        for (int a = 0; a < 3; ++a) {
-          const Scalar slope = rate * vector[a] + (c == a + 1 ? factors.angular : 0);
-          slopes[(3 * c + a) / 4].lane[(3 * c + a) % 4] = -slope * scales.lane[c];
-        }
-      }
-      for (int k = 0; k < 3; ++k) keep(k, slopes[k]);
+      const auto slopes_of = [&](int column, Scalar rate) -> Triad<Scalar> {
+        const auto along = [&](int axis, Scalar component) {
+          return -(rate * component + (column == axis + 1 ? angular : 0)) * scales.lane[column];
+        };
+        return {along(0, vector.x), along(1, vector.y), along(2, vector.z)};
+      };
+      const Triad<Scalar> r = slopes_of(0, factors.radial_rate);
+      const Triad<Scalar> x = slopes_of(1, factors.angular_rate * vector.x);
+      const Triad<Scalar> y = slopes_of(2, factors.angular_rate * vector.y);
+      const Triad<Scalar> z = slopes_of(3, factors.angular_rate * vector.z);
+      keep(0, Quad{{r.x, r.y, r.z, x.x}});
+      keep(1, Quad{{x.y, x.z, y.x, y.y}});
+      keep(2, Quad{{y.z, z.x, z.y, z.z}});
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Number (&vector)[3],
-                                            const SlotFactors<Number>& factors, const Quad& incoming,
-                                            const Quad& scales) const {
-    Quad weights;
-    for (int c = 0; c < 4; ++c) weights.lane[c] = incoming.lane[c] * scales.lane[c];
-    const Number along = vector[0] * weights.lane[1] + vector[1] * weights.lane[2] + vector[2] * weights.lane[3];
+  KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Triad<Number>& vector,
+                                            const SlotFactors<Number>& factors, const Quad& weights) const {
+    const Number along = vector.x * weights.lane[1] + vector.y * weights.lane[2] + vector.z * weights.lane[3];
     const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
                            factors.weight_rate * gradient_at(this->switches, entry);
-    for (int a = 0; a < 3; ++a)
-      this->rij.gradient[3 * entry + a] = result_of(stretch * vector[a] + factors.angular * weights.lane[a + 1]);
+    Scalar* const target = this->rij.gradient + 3 * entry;
+    target[0] = result_of(stretch * vector.x + factors.angular * weights.lane[1]);
+    target[1] = result_of(stretch * vector.y + factors.angular * weights.lane[2]);
+    target[2] = result_of(stretch * vector.z + factors.angular * weights.lane[3]);
   }
 };
 

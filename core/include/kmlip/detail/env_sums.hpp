@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/env_table.hpp>
+#include <kmlip/detail/pack.hpp>
 #include <kmlip/detail/term_sums.hpp>
 
 namespace kmlip::detail {
@@ -17,13 +18,14 @@ template <class Scalar, int Width>
 struct IntegerSums {
   using Form = Binary<double>;
   static constexpr int n_words = sizeof(Scalar) / 4;  // Of each sum, from the leading bits down.
-  static constexpr int stride = n_words * (Width == 3 ? 4 : Width);
+  static constexpr int stride = n_words * (Width + 1);
   static constexpr int not_finite = 2 * Form::bias + 1;
 
   std::int64_t n_atoms;
   int bits;  // Of a term in a word, which leaves room for all the slots of a frame: at least 31.
   std::int64_t* words;
   std::int32_t* exponents;  // Biased, of the largest term.
+  bool are_shared = true;   // Between threads.
 
   IntegerSums(Arena& arena, const EnvTable& table)
       : n_atoms(table.n_frames * table.n_atoms),
@@ -39,17 +41,18 @@ struct IntegerSums {
     return smaller(exponent, not_finite - 2) - Form::bias;
   }
 
-  /// A work item takes every n_atoms-th word.
-  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t item) const {
-    for (int k = 0; k < stride; ++k) words[item + k * n_atoms] = 0;
-    exponents[item] = 1;
+  KOKKOS_FORCEINLINE_FUNCTION static int exponent_of(double term) {
+    return int(Form::bits(term) >> Form::fraction_bits) & not_finite;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, const Kokkos::Array<Scalar, Width>& terms) const {
-    int largest = 0;
-    for (int k = 0; k < Width; ++k)
-      largest = larger(largest, int(Form::bits(terms[k]) >> Form::fraction_bits) & not_finite);
-    Kokkos::atomic_max(exponents + atom, largest);
+  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t atom) const {
+    for (int k = 0; k < stride / 2; ++k) reinterpret_cast<Pack<std::int64_t>*>(words + atom * stride)[k] = {};
+    exponents[atom] = 1;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, int exponent) const {
+    if (are_shared) return Kokkos::atomic_max(exponents + atom, exponent);
+    exponents[atom] = larger(exponents[atom], exponent);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t atom, int column, Scalar term) const {
@@ -57,7 +60,8 @@ struct IntegerSums {
     double rest = double(term) * two_to(-power_for(exponents[atom])) * two_to(bits - 2);
     for (int word = 0; word < n_words; ++word) {
       const auto leading = std::int64_t(rest);
-      Kokkos::atomic_add(words + atom * stride + word * (stride / n_words) + column, leading);
+      std::int64_t& sum = words[atom * stride + word * (stride / n_words) + column];
+      are_shared ? Kokkos::atomic_add(&sum, leading) : void(sum += leading);
       rest = (rest - double(leading)) * two_to(bits);
     }
   }
@@ -86,66 +90,124 @@ struct SlotTerms {
   }
 };
 
-enum class SumStep : std::uint8_t { clear, measure, add, finish };
-
-/// A work item of the last two steps takes `Columns` of a slot or an atom. For vectors, the sum over the atom's own row
-/// is subtracted.
-template <class Scalar, int Width, int Columns, SumStep Step>
-struct SumByNeighbor : TableEntries {
-  static constexpr int n_parts = Width / Columns;
-
-  IntegerSums<Scalar, Width> sums;
-  SlotTerms<Scalar, Scalar, Width> terms;
-  Scalar* results;
-
-  std::int64_t size() const {
-    if (Step == SumStep::clear) return sums.n_atoms;
-    return Step == SumStep::finish ? sums.n_atoms * n_parts
-                                   : wide_product(n_entries(), Step == SumStep::add ? n_parts : 1);
-  }
-
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const int first = int(item % n_parts) * Columns;
-    if constexpr (Step == SumStep::clear) {
-      sums.clear(item);
-    } else if constexpr (Step == SumStep::measure) {
-      Kokkos::Array<Scalar, Width> values;
-      for (int k = 0; k < Width; ++k) values[k] = terms(item, k);
-      if (is_filled(item)) sums.measure(neighbor_of(item), values);
-    } else if constexpr (Step == SumStep::add) {
-      const std::int64_t entry = item / n_parts;
-      Scalar values[Columns];
-      for (int k = 0; k < Columns; ++k) values[k] = terms(entry, first + k);
-      if (!is_filled(entry)) return;
-      const std::int64_t atom = neighbor_of(entry);
-      for (int k = 0; k < Columns; ++k) sums.add(atom, first + k, values[k]);
-    } else {
-      const auto atom = int(item / n_parts);
-      const auto own =
-          row_sums<Scalar, Columns>(Width == 3 ? row(atom / n_atoms, atom % n_atoms) : Slots{0, 0}, terms, first);
-      for (int k = 0; k < Columns; ++k)
-        results[item * Columns + k] = Scalar(sums.at(atom, first + k) - own[k]) + blank<Scalar>();
-    }
-  }
-};
-
 struct TermsAreGiven {
   KOKKOS_FUNCTION void operator()(std::int64_t /*entry*/) const {}
 };
 
+/// A GPU sums a row in interleaved parts, so that neighbouring threads read neighbouring slots.
+inline constexpr int most_row_parts = 8;
+
+/// For vectors, the sum over the atom's own row is subtracted. A work item of `add` or `finish` takes `Columns`.
 /// produce(entry) may write the terms of a slot, just before they are first read.
-template <class Space, class Scalar, int Width, class Produce = TermsAreGiven>
+template <class Scalar, int Width, int Columns, class Produce>
+struct SumByNeighbor : TableEntries {
+  static constexpr int n_groups = Width / Columns;
+  static constexpr int n_row_parts = Width != 3 ? 0 : Columns == 1 ? most_row_parts : 1;
+
+  IntegerSums<Scalar, Width> sums;
+  SlotTerms<Scalar, Scalar, Width> terms;
+  Produce produce;
+  Scalar* row_parts;  // (rows, parts, 3)
+  Scalar* results;
+
+  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t entry) const {
+    produce(entry);
+    int largest = 0;
+    for (int k = 0; k < Width; ++k) largest = larger(largest, sums.exponent_of(terms(entry, k)));
+    if (is_filled(entry)) sums.measure(neighbor_of(entry), largest);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t item) const {
+    const std::int64_t entry = item / n_groups;
+    const int first = int(item % n_groups) * Columns;
+    const Scalar leading = terms(entry, first);  // Before the branch, so that the loads overlap.
+    if (!is_filled(entry)) return;
+    const std::int64_t atom = neighbor_of(entry);
+    for (int k = 0; k < Columns; ++k) sums.add(atom, first + k, k == 0 ? leading : terms(entry, first + k));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void sum_row_part(std::int64_t item) const {
+    constexpr int step = larger(int{n_row_parts}, 1);
+    const int part = int(item / n_groups % step);
+    const auto own =
+        row_sums<Scalar, Columns>(int(item / n_groups / step), part, step, terms, int(item % n_groups) * Columns);
+    for (int k = 0; k < Columns; ++k) row_parts[item * Columns + k] = own[k];
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t item) const {
+    const auto atom = int(item / n_groups);
+    const int frame = atom / n_atoms;
+    const int center = atom - frame * n_atoms;
+    for (int k = 0; k < Columns; ++k) {
+      const int column = int(item % n_groups) * Columns + k;
+      double total = sums.at(atom, column);
+      if (center < n_centers) {
+        const Scalar* const parts = row_parts + wide_product(frame * n_centers + center, 3 * n_row_parts) + column;
+        for (int part = 0; part < n_row_parts; ++part) total -= parts[std::ptrdiff_t{3} * part];
+      }
+      results[item * Columns + k] = Scalar(total) + blank<Scalar>();
+    }
+  }
+};
+
+enum class SumStep : std::uint8_t { clear, measure, add, finish };
+
+template <class Sum, SumStep Step>
+struct StepOfSum {
+  Sum sum;
+
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_row_items() const {
+    return wide_product(sum.n_frames * sum.n_centers, Sum::n_row_parts * Sum::n_groups);
+  }
+  std::int64_t size() const {
+    if (Step == SumStep::add) return n_row_items() + wide_product(sum.n_entries(), Sum::n_groups);
+    return Step == SumStep::measure ? sum.n_entries()
+                                    : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : 1);
+  }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    if constexpr (Step == SumStep::clear) sum.sums.clear(item);
+    if constexpr (Step == SumStep::measure) sum.measure(item);
+    if constexpr (Step == SumStep::add) item < n_row_items() ? sum.sum_row_part(item) : sum.add(item - n_row_items());
+    if constexpr (Step == SumStep::finish) sum.finish(item);
+  }
+};
+
+/// A host's thread that has a frame to itself needs no atomics, and keeps the frame in its cache.
+template <class Sum>
+struct FrameOfSum {
+  Sum sum;
+
+  void operator()(std::int64_t frame) const {
+    const Sum own = sum;  // Which no store can alias.
+    const auto each = [&](std::int64_t count, const auto& step) {
+      for (std::int64_t item = frame * count; item < (frame + 1) * count; ++item) step(item);
+    };
+    const std::int64_t n_entries = wide_product(own.n_centers, own.n_slots);
+    each(own.n_atoms, [&](std::int64_t item) { own.sums.clear(item); });
+    each(n_entries, [&](std::int64_t item) { own.measure(item); });
+    each(n_entries * Sum::n_groups, [&](std::int64_t item) { own.add(item); });
+    each(wide_product(own.n_centers, Sum::n_row_parts), [&](std::int64_t item) { own.sum_row_part(item); });
+    each(wide_product(own.n_atoms, Sum::n_groups), [&](std::int64_t item) { own.finish(item); });
+  }
+};
+
+template <class Space, class Scalar, int Width, class Produce>
 void sum_by_neighbor(const Space& space, const TableEntries& entries, const IntegerSums<Scalar, Width>& sums,
-                     const SlotTerms<Scalar, Scalar, Width>& terms, Scalar* results, const Produce& produce = {}) {
-  constexpr int columns = components_per_item<Space>;
-  const SumByNeighbor<Scalar, Width, columns, SumStep::clear> clear{entries, sums, terms, results};
-  const SumByNeighbor<Scalar, Width, columns, SumStep::measure> measure{entries, sums, terms, results};
-  const SumByNeighbor<Scalar, Width, columns, SumStep::add> add{entries, sums, terms, results};
-  const SumByNeighbor<Scalar, Width, columns, SumStep::finish> finish{entries, sums, terms, results};
-  launch_range("kmlip::env_mat::clear_sums", space, clear.size(), clear);
-  launch_range("kmlip::env_mat::measure_terms", space, measure.size(), Both{produce, measure});
-  launch_range("kmlip::env_mat::add_terms", space, add.size(), add);
-  launch_range<SmallBlocks>("kmlip::env_mat::finish_sums", space, finish.size(), finish);
+                     const SlotTerms<Scalar, Scalar, Width>& terms, const Produce& produce, Scalar* row_parts,
+                     Scalar* results) {
+  using Sum = SumByNeighbor<Scalar, Width, components_per_item<Space>, Produce>;
+  Sum sum{entries, sums, terms, produce, row_parts, results};
+  if constexpr (on_host<Space>) {
+    sum.sums.are_shared = 2 * entries.n_frames < round_up(entries.n_frames, space.concurrency());
+    if (!sum.sums.are_shared)
+      return launch_range("kmlip::env_mat::sum_frame", space, entries.n_frames, FrameOfSum<Sum>{sum});
+  }
+  const auto run = [&](const char* label, const auto& step) { launch_range(label, space, step.size(), step); };
+  run("kmlip::env_mat::clear_sums", StepOfSum<Sum, SumStep::clear>{sum});
+  run("kmlip::env_mat::measure_terms", StepOfSum<Sum, SumStep::measure>{sum});
+  run("kmlip::env_mat::add_terms", StepOfSum<Sum, SumStep::add>{sum});
+  run("kmlip::env_mat::finish_sums", StepOfSum<Sum, SumStep::finish>{sum});
 }
 
 /// Adds the outer products of shifts and vectors over each centre's row. A work item is a row of that matrix.
@@ -155,8 +217,7 @@ struct SumShifted : TableEntries {
   Scalar* results;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const auto center = int(item / 3);
-    const auto sums = row_sums<Scalar, 3>(row(center / n_centers, center % n_centers), terms, 3 * int(item % 3));
+    const auto sums = row_sums<Scalar, 3>(int(item / 3), 0, 1, terms, 3 * int(item % 3));
     for (int k = 0; k < 3; ++k) results[3 * item + k] = sums[k] + blank<Scalar>();
   }
 };

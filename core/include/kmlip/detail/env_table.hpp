@@ -45,24 +45,19 @@ struct TableEntries {
     return wide_product(int(std::uint32_t(entry) / std::uint32_t(n_centers * n_slots)), n_atoms) + nlist[entry];
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Slots row(int frame, int center) const {
-    if (center >= n_centers) return {0, 0};
-    const int begin = (frame * n_centers + center) * n_slots;
-    return {begin, begin + n_slots};
-  }
-
   /// 0, or NaN after a fault.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const {
     return *status == 0 ? Scalar(0) : Kokkos::Experimental::quiet_NaN<Scalar>::value;
   }
 
-  /// Adds terms(entry, column) over some filled slots, for a few columns from `first` on.
+  /// Adds terms(entry, column) over every `step`th slot of a row from `slot` on, for a few columns from `first` on.
   template <class Scalar, int Columns, class Terms>
-  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Columns> row_sums(Slots slots, const Terms& terms,
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Columns> row_sums(int row, int slot, int step, const Terms& terms,
                                                                       int first) const {
     Kokkos::Array<Scalar, Columns> sums{};
-    add_terms(sums, slots, [&](int entry) {
+    add_terms(sums, {0, divide_up(larger(n_slots - slot, 0), step)}, [&](int turn) {
+      const int entry = row * n_slots + slot + turn * step;
       Kokkos::Array<Scalar, Columns> values;
       for (int k = 0; k < Columns; ++k) values[k] = zero_if(!is_filled(entry), terms(entry, first + k));
       return values;

@@ -45,7 +45,10 @@ struct RankInTiles : Ranking {
       }
       team.team_barrier();
       for_each_row([&](const RankedRow& row, const Staging& mine) { measure(row, mine, ranker); });
-      for_each_row([&](const RankedRow& row, const Staging& mine) { sort<2>(row, mine, ranker); });
+      for_each_row([&](const RankedRow& row, const Staging& mine) {
+        const int share = ((row.size - 1) >> ranker_bits) + 1;
+        share % 3 == 0 ? sort<3>(row, mine, ranker) : sort<2>(row, mine, ranker);
+      });
       for_each_row([&](const RankedRow& row, const Staging& mine) { settle(row, mine, ranker); });
       for_each_row([&](const RankedRow& row, const Staging& mine) { write(row, mine, ranker); });
     }

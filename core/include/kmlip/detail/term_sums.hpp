@@ -1,6 +1,7 @@
 // Adds a few columns over a range of terms, in order.
 #pragma once
 
+#include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/groups.hpp>
 #include <kmlip/detail/launch.hpp>
 
@@ -13,17 +14,18 @@ inline constexpr int components_per_item = on_host<Space> ? 3 : 1;
 /// term(k) is an array like `sums`. A GPU loads several at a time, so that their latencies overlap.
 template <class Scalar, std::size_t Width, class Term>
 KOKKOS_FORCEINLINE_FUNCTION void add_terms(Kokkos::Array<Scalar, Width>& sums, Slots range, const Term& term) {
-  const auto add = [&](const Kokkos::Array<Scalar, Width>& values) {
-    for (std::size_t k = 0; k < Width; ++k) sums[k] += values[k];
-  };
-  KOKKOS_IF_ON_HOST((for (int k = range.begin; k < range.end; ++k) add(term(k));))
+  KOKKOS_IF_ON_HOST((for (int k = range.begin; k < range.end; ++k) {
+    const Kokkos::Array<Scalar, Width> values = term(k);
+    for (std::size_t column = 0; column < Width; ++column) sums[column] += values[column];
+  }))
   KOKKOS_IF_ON_DEVICE(({
-    constexpr int in_flight = Width > 1 ? 8 : 16;
+    constexpr int in_flight = 8;
     for (int left = range.size(); left > 0; left -= in_flight) {
       Kokkos::Array<Scalar, Width> terms[in_flight];
       for (int k = 0; k < in_flight; ++k) terms[k] = term(range.end - larger(left - k, 1));
+      // A branch here would draw the loads down into it.
       for (int k = 0; k < in_flight; ++k) {
-        if (k < left) add(terms[k]);
+        for (std::size_t column = 0; column < Width; ++column) sums[column] += zero_if(k >= left, terms[k][column]);
       }
     }
   }))
