@@ -11,7 +11,6 @@ struct Schedule : DefaultSchedule {
   static constexpr int sensesum_resident = 4;
   static constexpr int featsum_resident = 3;
   static constexpr int count_resident = 3;
-  static constexpr int nearest_resident = 3;
   static constexpr int aev_thread_limit = 32;
   static constexpr int aev_resident[3] = {32, 24, 12};
 

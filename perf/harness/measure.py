@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 WARM_UP = 3
-MOST_REPEATS = 41
+MOST_REPEATS = 501
 
 Call = Callable[[], object]
 

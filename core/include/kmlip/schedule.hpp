@@ -18,7 +18,6 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int count_resident = 2;
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
-  static constexpr int nearest_resident = 2;
   static constexpr int aev_thread_limit = 64;
   static constexpr int aev_resident[3] = {4, 2, 1};  ///< For numbers of 4, 8 and 16 bytes.
   /// The pairs that a thread of the search writes at a time.

@@ -45,9 +45,10 @@ struct IntegerSums {
     return int(Form::bits(term) >> Form::fraction_bits) & not_finite;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t atom) const {
-    for (int k = 0; k < stride / 2; ++k) reinterpret_cast<Pack<std::int64_t>*>(words + atom * stride)[k] = {};
-    exponents[atom] = 1;
+  /// A work item is two words.
+  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t item) const {
+    reinterpret_cast<Pack<std::int64_t>*>(words)[item] = {};
+    if (item % (stride / 2) == 0) exponents[item / (stride / 2)] = 1;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, int exponent) const {
@@ -55,9 +56,9 @@ struct IntegerSums {
     exponents[atom] = larger(exponents[atom], exponent);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t atom, int column, Scalar term) const {
-    if (exponents[atom] == not_finite) return;
-    double rest = double(term) * two_to(-power_for(exponents[atom])) * two_to(bits - 2);
+  KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t atom, int exponent, int column, Scalar term) const {
+    if (exponent == not_finite) return;
+    double rest = double(term) * two_to(-power_for(exponent)) * two_to(bits - 2);
     for (int word = 0; word < n_words; ++word) {
       const auto leading = std::int64_t(rest);
       std::int64_t& sum = words[atom * stride + word * (stride / n_words) + column];
@@ -102,6 +103,7 @@ inline constexpr int most_row_parts = 8;
 template <class Scalar, int Width, int Columns, class Produce>
 struct SumByNeighbor : TableEntries {
   static constexpr int n_groups = Width / Columns;
+  static constexpr int n_in_flight = Columns == 1 ? 4 : 1;
   static constexpr int n_row_parts = Width != 3 ? 0 : Columns == 1 ? most_row_parts : 1;
 
   IntegerSums<Scalar, Width> sums;
@@ -117,13 +119,26 @@ struct SumByNeighbor : TableEntries {
     if (is_filled(entry)) sums.measure(neighbor_of(entry), largest);
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION int n_adders() const { return divide_up(n_entries(), n_in_flight); }
+
+  /// Takes several slots, a whole launch apart, and loads for all of them before it adds.
   KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t item) const {
-    const std::int64_t entry = item / n_groups;
     const int first = int(item % n_groups) * Columns;
-    const Scalar leading = terms(entry, first);  // Before the branch, so that the loads overlap.
-    if (!is_filled(entry)) return;
-    const std::int64_t atom = neighbor_of(entry);
-    for (int k = 0; k < Columns; ++k) sums.add(atom, first + k, k == 0 ? leading : terms(entry, first + k));
+    std::int64_t atoms[n_in_flight];
+    int exponents[n_in_flight];
+    Scalar values[n_in_flight][Columns];
+    for (int turn = 0; turn < n_in_flight; ++turn) {
+      const std::int64_t wanted = item / n_groups + wide_product(turn, n_adders());
+      const auto entry = smaller<std::int64_t>(wanted, n_entries() - 1);
+      const std::int64_t atom = neighbor_of(entry);
+      const bool counts = is_filled(entry);
+      atoms[turn] = counts && entry == wanted ? atom : -1;
+      for (int k = 0; k < Columns; ++k) values[turn][k] = terms(entry, first + k);
+    }
+    for (int turn = 0; turn < n_in_flight; ++turn) exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : sums.not_finite;
+    for (int turn = 0; turn < n_in_flight; ++turn) {
+      for (int k = 0; k < Columns; ++k) sums.add(atoms[turn], exponents[turn], first + k, values[turn][k]);
+    }
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void sum_row_part(std::int64_t item) const {
@@ -160,9 +175,9 @@ struct StepOfSum {
     return wide_product(sum.n_frames * sum.n_centers, Sum::n_row_parts * Sum::n_groups);
   }
   std::int64_t size() const {
-    if (Step == SumStep::add) return n_row_items() + wide_product(sum.n_entries(), Sum::n_groups);
+    if (Step == SumStep::add) return n_row_items() + wide_product(sum.n_adders(), Sum::n_groups);
     return Step == SumStep::measure ? sum.n_entries()
-                                    : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : 1);
+                                    : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : sum.sums.stride / 2);
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
@@ -184,7 +199,7 @@ struct FrameOfSum {
       for (std::int64_t item = frame * count; item < (frame + 1) * count; ++item) step(item);
     };
     const std::int64_t n_entries = wide_product(own.n_centers, own.n_slots);
-    each(own.n_atoms, [&](std::int64_t item) { own.sums.clear(item); });
+    each(wide_product(own.n_atoms, own.sums.stride / 2), [&](std::int64_t item) { own.sums.clear(item); });
     each(n_entries, [&](std::int64_t item) { own.measure(item); });
     each(n_entries * Sum::n_groups, [&](std::int64_t item) { own.add(item); });
     each(wide_product(own.n_centers, Sum::n_row_parts), [&](std::int64_t item) { own.sum_row_part(item); });

@@ -49,7 +49,7 @@ void select_nearest(const Space& space, Selection table, const bool* only_if, co
                 schedule.search_threads);
     const Kernel kernel{Ranking(table), capacity, smaller(5, ceil_log2(n_threads & -n_threads))};
     const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, schedule.scratch_bytes};
-    launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::nearest_resident>>(
+    launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
         "kmlip::nearest::rank", space, shape, OnlyIf<Kernel>{only_if, kernel});
     launch_range("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
   } else {

@@ -9,7 +9,7 @@ namespace kmlip::detail {
 
 template <class Schedule>
 struct RankInTiles : Ranking {
-  static constexpr int n_rows = 32;
+  static constexpr int n_rows = 16;
   static constexpr int entry_bytes = sizeof(StagedHit) + 2 * sizeof(std::int32_t);
 
   int capacity;
