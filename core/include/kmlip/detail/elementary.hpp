@@ -57,6 +57,15 @@ struct PowerOfTwoSeries {
   static constexpr double coefficient = power_of_ln2<K> / factorial<K>;
 };
 
+/// A minimax fit on [-1/2, 1/2], good to 1e-7, with two terms fewer than the series needs.
+inline constexpr double power_of_two_fit[] = {
+    1, 0.6931469776, 0.2402224208, 0.05550733746, 0.009671512967, 0.001326472737};
+
+struct PowerOfTwoFit {
+  template <int K>
+  static constexpr double coefficient = power_of_two_fit[K];
+};
+
 /// Of 2 atanh(z) / (z ln 2), in z^2.
 struct AtanhSeries {
   template <int K>
@@ -101,19 +110,18 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar exponential(Scalar x) {
 
 /// What a backend's schedule may replace with an instruction that is good to two roundings.
 struct PortableMath {
-  /// For x below 120. It may give zero far below the rounding of any sum.
+  /// For x below 120. It may give zero far below the rounding of any sum, and anything for NaN.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION static Scalar power_of_two(Scalar x) {
     KOKKOS_IF_ON_DEVICE((return Kokkos::exp2(x);))
     KOKKOS_IF_ON_HOST(({
       using Form = Binary<Scalar>;
-      constexpr auto rounder = Scalar(1.5 * Form::unit + Form::bias);
-      const bool vanishes = x < Scalar(Form::is_single ? -58 : -116);
-      x = zero_if(vanishes, x);
+      using Series = std::conditional_t<Form::is_single, PowerOfTwoFit, PowerOfTwoSeries>;
+      constexpr auto rounder = Scalar(1.5 * Form::unit);
       const Scalar rounded = x + rounder;
-      const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
-      return zero_if(vanishes, scale) * polynomial < PowerOfTwoSeries,
-             Form::is_single ? 7 : 13 > (x - (rounded - rounder));
+      const Scalar rest = polynomial < Series, Form::is_single ? 5 : 13 > (x - (rounded - rounder));
+      const Scalar power = Form::number(Form::bits(rest) + (Form::bits(rounded) << Form::fraction_bits));
+      return zero_if(x < Scalar(Form::is_single ? -58 : -116), power);
     }))
   }
 

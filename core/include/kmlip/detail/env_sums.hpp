@@ -135,7 +135,8 @@ struct SumByNeighbor : TableEntries {
       atoms[turn] = counts && entry == wanted ? atom : -1;
       for (int k = 0; k < Columns; ++k) values[turn][k] = terms(entry, first + k);
     }
-    for (int turn = 0; turn < n_in_flight; ++turn) exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : sums.not_finite;
+    for (int turn = 0; turn < n_in_flight; ++turn)
+      exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : sums.not_finite;
     for (int turn = 0; turn < n_in_flight; ++turn) {
       for (int k = 0; k < Columns; ++k) sums.add(atoms[turn], exponents[turn], first + k, values[turn][k]);
     }
@@ -176,8 +177,9 @@ struct StepOfSum {
   }
   std::int64_t size() const {
     if (Step == SumStep::add) return n_row_items() + wide_product(sum.n_adders(), Sum::n_groups);
-    return Step == SumStep::measure ? sum.n_entries()
-                                    : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : sum.sums.stride / 2);
+    return Step == SumStep::measure
+               ? sum.n_entries()
+               : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : sum.sums.stride / 2);
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {

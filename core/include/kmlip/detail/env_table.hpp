@@ -42,7 +42,8 @@ struct TableEntries {
 
   /// The atom that a filled slot names, counted through the frames.
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t neighbor_of(std::int64_t entry) const {
-    return wide_product(int(std::uint32_t(entry) / std::uint32_t(n_centers * n_slots)), n_atoms) + std::uint32_t(nlist[entry]);
+    return wide_product(int(std::uint32_t(entry) / std::uint32_t(n_centers * n_slots)), n_atoms) +
+           std::uint32_t(nlist[entry]);
   }
 
   /// 0, or NaN after a fault.
