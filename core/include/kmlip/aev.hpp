@@ -18,11 +18,10 @@ template <template <class...> class Tiled, template <class...> class OnHost, cla
           class Schedule>
 void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>& problem, const Schedule& schedule) {
   if constexpr (uses_tiles<Space, Schedule>) {
-    using Bounds =
-        Kokkos::LaunchBounds<Schedule::aev_thread_limit, Schedule::aev_resident[ceil_log2(sizeof(Number) / 4)]>;
+    using Kernel = Tiled<Scalar, Number, Schedule>;
+    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Kernel::resident>;
     const int n_threads = schedule.aev_threads;
     expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
-    using Kernel = Tiled<Scalar, Number, Schedule>;
     launch_teams<Bounds>(label, space, {problem.n_centers(), n_threads, int{sizeof(typename Kernel::Scratch)}},
                          Kernel{{problem}});
   } else {

@@ -35,7 +35,7 @@ struct TransposeLayout {
   Scalar* by_center;  // The parts of its row's sum, and later its share of the cell's gradient.
 
   TransposeLayout(Arena& arena, const EnvTable& table)
-      : atoms(arena, table),
+      : atoms(arena, table.n_frames * table.n_atoms, table.n_centers * table.n_slots),
         frames(arena, table.n_frames, table.n_centers),
         by_center(arena.take<Scalar>(3 * most_row_parts * table.n_frames * table.n_centers)) {}
 };
@@ -46,7 +46,8 @@ struct OuterSumsLayout {
   FrameSums frames;
 
   OuterSumsLayout(Arena& arena, const EnvTable& table)
-      : atoms(arena, table), frames(arena, table.n_frames, table.n_atoms) {}
+      : atoms(arena, table.n_frames * table.n_atoms, table.n_centers * table.n_slots),
+        frames(arena, table.n_frames, table.n_atoms) {}
 };
 
 template <class Space, class Scalar, class Produce>

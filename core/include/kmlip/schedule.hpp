@@ -19,7 +19,9 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
   static constexpr int aev_thread_limit = 64;
-  static constexpr int aev_resident[3] = {4, 2, 1};  ///< For numbers of 4, 8 and 16 bytes.
+  /// For float32, its second derivative, float64, and its second derivative.
+  static constexpr int aev_values_resident[4] = {4, 2, 2, 1};
+  static constexpr int aev_gradients_resident[4] = {4, 2, 2, 1};
   /// The pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 

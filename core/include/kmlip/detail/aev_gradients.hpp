@@ -10,6 +10,7 @@ namespace kmlip::detail {
 template <class Scalar, class Number, class Schedule>
 struct AevGradients : AevKernel<Scalar, Number> {
   using Tile = AevTile<Number>;
+  static constexpr int resident = Schedule::aev_gradients_resident[kind_of_number<Scalar, Number>];
   static constexpr int chunk = 64;
 
   struct Pulls {

@@ -46,6 +46,10 @@ struct StagedNeighbor {
   Number arm_slope;
 };
 
+/// Indexes the launch bounds of a schedule.
+template <class Scalar, class Number>
+inline constexpr int kind_of_number = (sizeof(Scalar) > 4 ? 2 : 0) + (sizeof(Number) > sizeof(Scalar) ? 1 : 0);
+
 /// The quotient of small whole numbers, without a division.
 KOKKOS_FORCEINLINE_FUNCTION int small_quotient(int value, float inverse_divisor) {
   return int((float(value) + 0.5F) * inverse_divisor);

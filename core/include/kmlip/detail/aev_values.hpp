@@ -21,7 +21,7 @@ struct TripleOrder {
   /// The largest k with k (k - 1) / 2 <= count.
   KOKKOS_FORCEINLINE_FUNCTION static int triangle_root(int count) {
     const auto square = float(2 * count + 1);
-    return int(square * Kokkos::rsqrt(square) + 0.5F);
+    return (int(2 * square * Kokkos::rsqrt(square)) + 1) >> 1;
   }
   KOKKOS_FORCEINLINE_FUNCTION static int triangle(int k) { return k * (k - 1) >> 1; }
 
@@ -58,6 +58,7 @@ struct TripleOrder {
 
 template <class Scalar, class Number, class Schedule>
 struct AevValues : AevKernel<Scalar, Number> {
+  static constexpr int resident = Schedule::aev_values_resident[kind_of_number<Scalar, Number>];
   /// Features are summed in blocks of 8 shifts by 4 sections, or 4 by 8.
   static constexpr int block_size = 32, n_factors = 12;
   static constexpr int chunk = round_up(int{Schedule::aev_thread_limit}, 4);

@@ -104,7 +104,8 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar exponential(Scalar x) {
     const Scalar power = rounded - rounder;
     const Scalar rest = x - power * Scalar(short_ln2) - power * Scalar(rest_of_ln2);
     const Scalar scale = Form::number(Form::bits(rounded) << Form::fraction_bits);
-    return zero_if(vanishes, scale) * polynomial < ExpSeries, Form::is_single ? 7 : 13 > (rest);
+    constexpr int degree = Form::is_single ? 7 : 13;
+    return zero_if(vanishes, scale) * polynomial<ExpSeries, degree>(rest);
   }))
 }
 
@@ -119,7 +120,8 @@ struct PortableMath {
       using Series = std::conditional_t<Form::is_single, PowerOfTwoFit, PowerOfTwoSeries>;
       constexpr auto rounder = Scalar(1.5 * Form::unit);
       const Scalar rounded = x + rounder;
-      const Scalar rest = polynomial < Series, Form::is_single ? 5 : 13 > (x - (rounded - rounder));
+      constexpr int degree = Form::is_single ? 5 : 13;
+      const Scalar rest = polynomial<Series, degree>(x - (rounded - rounder));
       const Scalar power = Form::number(Form::bits(rest) + (Form::bits(rounded) << Form::fraction_bits));
       return zero_if(x < Scalar(Form::is_single ? -58 : -116), power);
     }))
@@ -142,7 +144,8 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar binary_logarithm(Scalar x) {
   const Scalar power =
       Form::number(moved >> Form::fraction_bits | Form::bits(Scalar(Form::unit))) - Scalar(Form::unit + Form::bias);
   const Scalar z = Math::quotient(fraction - 1, fraction + 1);
-  return power + z * polynomial < AtanhSeries, Form::is_single ? 4 : 10 > (z * z);
+  constexpr int degree = Form::is_single ? 4 : 10;
+  return power + z * polynomial<AtanhSeries, degree>(z * z);
 }
 
 }  // namespace kmlip::detail

@@ -1,80 +1,14 @@
-// Sums over the slots that name an atom, over a row, and over a frame.
-//
-// A table does not list the slots that name an atom, and sorting them would take longer than all the rest. So their
-// terms are added as integers, in which any order gives the same bits. The largest term of each atom sets its scale,
-// and the integers have more bits than the terms.
+// Sums over the slots that name an atom, over a row, and over a frame. A table does not list the slots that name an
+// atom, and sorting them would take longer than all the rest, so each slot adds its term to an integer sum.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
-#include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/env_table.hpp>
-#include <kmlip/detail/pack.hpp>
+#include <kmlip/detail/integer_sums.hpp>
 #include <kmlip/detail/term_sums.hpp>
 
 namespace kmlip::detail {
-
-template <class Scalar, int Width>
-struct IntegerSums {
-  using Form = Binary<double>;
-  static constexpr int n_words = sizeof(Scalar) / 4;  // Of each sum, from the leading bits down.
-  static constexpr int stride = n_words * (Width + 1);
-  static constexpr int not_finite = 2 * Form::bias + 1;
-
-  std::int64_t n_atoms;
-  int bits;  // Of a term in a word, which leaves room for all the slots of a frame: at least 31.
-  std::int64_t* words;
-  std::int32_t* exponents;  // Biased, of the largest term.
-  bool are_shared = true;   // Between threads.
-
-  IntegerSums(Arena& arena, const EnvTable& table)
-      : n_atoms(table.n_frames * table.n_atoms),
-        bits(62 - ceil_log2(table.n_centers * table.n_slots)),
-        words(arena.take<std::int64_t>(n_atoms * stride)),
-        exponents(arena.take<std::int32_t>(n_atoms)) {}
-
-  KOKKOS_FORCEINLINE_FUNCTION static double two_to(int power) {
-    return Form::number(Form::Bits(power + Form::bias) << Form::fraction_bits);
-  }
-  /// The terms are below four times 2 to this power.
-  KOKKOS_FORCEINLINE_FUNCTION static int power_for(int exponent) {
-    return smaller(exponent, not_finite - 2) - Form::bias;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static int exponent_of(double term) {
-    return int(Form::bits(term) >> Form::fraction_bits) & not_finite;
-  }
-
-  /// A work item is two words.
-  KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t item) const {
-    reinterpret_cast<Pack<std::int64_t>*>(words)[item] = {};
-    if (item % (stride / 2) == 0) exponents[item / (stride / 2)] = 1;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, int exponent) const {
-    if (are_shared) return Kokkos::atomic_max(exponents + atom, exponent);
-    exponents[atom] = larger(exponents[atom], exponent);
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t atom, int exponent, int column, Scalar term) const {
-    if (exponent == not_finite) return;
-    double rest = double(term) * two_to(-power_for(exponent)) * two_to(bits - 2);
-    for (int word = 0; word < n_words; ++word) {
-      const auto leading = std::int64_t(rest);
-      std::int64_t& sum = words[atom * stride + word * (stride / n_words) + column];
-      are_shared ? Kokkos::atomic_add(&sum, leading) : void(sum += leading);
-      rest = (rest - double(leading)) * two_to(bits);
-    }
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION double at(std::int64_t atom, int column) const {
-    if (exponents[atom] == not_finite) return Kokkos::Experimental::quiet_NaN<double>::value;
-    double sum = 0;
-    for (int word = n_words; word-- > 0;)
-      sum = sum * two_to(-bits) + double(words[atom * stride + word * (stride / n_words) + column]);
-    return sum * two_to(2 - bits) * two_to(power_for(exponents[atom]));
-  }
-};
 
 /// The vector of a slot, or with `right` its outer product with that one.
 template <class Left, class Scalar, int Width>

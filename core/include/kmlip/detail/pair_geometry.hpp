@@ -79,7 +79,10 @@ struct PairVectorsTranspose {
     add_terms(cell, received, [&](int slot) {
       const std::int64_t pair = pairs.receivers.item(slot);
       Kokkos::Array<Scalar, 3 * Width> terms;
-      for (int k = 0; k < 3 * Width; ++k) terms[k] = part_of(pair, Scalar(shifts[3 * pair + k / Width]))[k % Width];
+      for (int row = 0; row < 3; ++row) {
+        const auto part = part_of(pair, Scalar(shifts[3 * pair + row]));
+        for (int a = 0; a < Width; ++a) terms[row * Width + a] = part[a];
+      }
       return terms;
     });
     for (int k = 0; k < 3 * Width; ++k) atom_cells[9 * atom + 3 * (k / Width) + first + k % Width] = cell[k] + blank;
