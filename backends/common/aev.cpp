@@ -28,8 +28,17 @@ void run(const Launch& launch, const AevCall& call) {
   });
 }
 
+void screen(const Launch& launch, Precision precision, std::int64_t n_atoms, const std::int64_t* species,
+            std::int64_t n_species, const void* positions, bool* is_real, void* screened) {
+  dispatch(launch, precision, [&](auto space, auto zero) {
+    using Scalar = decltype(zero);
+    screen_aev_atoms(space, n_atoms, species, n_species, static_cast<const Scalar*>(positions), is_real,
+                     static_cast<Scalar*>(screened));
+  });
+}
+
 }  // namespace
 
-KMLIP_EXPORT_TABLE AevTable kmlip_aev() { return {workspace, run}; }
+KMLIP_EXPORT_TABLE AevTable kmlip_aev() { return {workspace, run, screen}; }
 
 }  // namespace kmlip::backend

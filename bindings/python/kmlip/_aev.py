@@ -47,9 +47,9 @@ def aev_of_pairs(terms: Terms, species: Tensor, vectors: Tensor, pairs: Pairs) -
         raise ValueError(f"pairs must reach the AEV's cutoff, {terms.cutoff}; got a list for {pairs.cutoff}")
     if species.dim() not in (1, 2) or species.numel() != pairs.n_atoms:
         raise ValueError(f"species must hold the {pairs.n_atoms} atoms of the pairs; got shape {tuple(species.shape)}")
-    features, status = ops.aev.default(vectors, species.flatten(), *terms, *pairs._arguments()[:-1], pairs.half)
-    if species.dim() == 2 and pairs.n_centers == pairs.n_atoms:
-        features = features.view(*species.shape, features.shape[1])
+    if pairs.n_centers != species.numel():
+        species = species.flatten()
+    features, status = ops.aev.default(vectors, species, *terms, *pairs._arguments()[:-1], pairs.half)
     return Computed(features, status, pairs)
 
 
@@ -109,11 +109,10 @@ def _checked_search(
     n_systems: int | None,
 ) -> Pairs:
     """An atom of no species gets a position of NaN, so that the search's one read finds it too."""
-    if species.dim() == 2 and len(species) == 1 and batch is None and n_systems is None:
-        species, positions = species[0], positions[0]
-    search = search_of(positions, terms.cutoff, cell, pbc, batch, n_systems, species != -1, None, None)
-    is_unknown = (species.clamp(-1, terms.n_species - 1) != species).reshape(-1, 1)
-    search = search._replace(positions=search.positions.detach().masked_fill(is_unknown, torch.nan))
+    screened, is_real = ops._aev_screen.default(positions, species, terms.n_species)
+    if species.dim() == 2 and not (species.shape[0] == 1 and batch is None and n_systems is None):
+        screened = screened.view_as(positions)
+    search = search_of(screened, terms.cutoff, cell, pbc, batch, n_systems, None, None, None)._replace(mask=is_real)
     try:
         return pairs_of(search, search_arrays(search, False, True, None), False, True)
     except ValueError:

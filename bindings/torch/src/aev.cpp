@@ -114,19 +114,23 @@ class Problem {
       expect_shape(geometry_, {shape_[0], shape_[1], 3}, "(molecules, atoms, 3)");
       return;
     }
-    expect_dimensions(species, 1, "(atoms,)");
+    if (setting.species.dim() != 2) expect_dimensions(species, 1, "(atoms,) or (molecules, atoms)");
     const auto part = [&](int k) { return tensor_of(setting.pairs[k]); };
     TORCH_CHECK_VALUE(setting.pairs[1] && setting.pairs[2] && setting.pairs[6],
                       "second, first_offsets and status must be given with first; got None");
     pairs_ = checked(Pairs{{part(0), part(2), part(3), part(6)},
                            {part(1), part(4), part(5), part(6)},
-                           species.tensor.sym_size(0),
+                           species.tensor.sym_numel(),
                            {},
                            {}},
                      geometry_);
     if (setting.half) expect_by_second(*pairs_, "The AEV of a half list");
     expect_shape(geometry_, {n_items_of(pairs_->by_first), 3}, "(pairs, 3)");
     shape_ = {n_segments_of(pairs_->by_first), form_.n_features()};
+    if (setting.species.dim() == 1) return;
+    TORCH_CHECK_VALUE(holds(shape_[0].sym_eq(pairs_->n_atoms)),
+                      "species must have shape (atoms,) where there are ghosts; got ", setting.species.sym_sizes());
+    shape_ = {setting.species.sym_size(0), setting.species.sym_size(1), form_.n_features()};
   }
 
   Tensor new_features() const { return allocate(shape_, geometry_.tensor); }
@@ -211,6 +215,27 @@ Tensor tangent_kernel(const Tensor& geometry, const Tensor& tangent, const Optio
   Tensor result = by_features ? arrays.gradient = problem.new_gradient() : arrays.features = problem.new_features();
   problem.run(Derivative::second, arrays);
   return result;
+}
+
+// The positions and mask of a search, flat. As several torch operators this would take longer than the search.
+Two screen_kernel(const Tensor& positions, const Tensor& species, std::int64_t n_species) {
+  const Named leader{"positions", positions};
+  const backend::Precision precision = precision_of(leader);
+  expect_same_device({"species", species}, leader);
+  expect_integers({"species", species});
+  c10::SymDimVector shape(species.sym_sizes());
+  shape.emplace_back(3);
+  expect_shape(leader, shape, "of species, and 3");
+  Tensor screened = allocate({species.sym_numel(), 3}, positions);
+  Tensor is_real = allocate({species.sym_numel()}, positions, at::kBool);
+  if (!positions.is_meta()) {
+    const Target target(positions.device());
+    const std::array dense{species.to(at::kLong).contiguous(), positions.contiguous()};
+    target.table<backend::AevTable>().screen(target.launch(), precision, species.numel(),
+                                             data_of<std::int64_t>(dense[0]), n_species, data_of(dense[1]),
+                                             data_of<bool>(is_real), data_of(screened));
+  }
+  return {screened, is_real};
 }
 
 Two call_values(const Tensor& geometry, const Setting& setting) {
@@ -307,6 +332,10 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   define("aev(Tensor geometry, " KMLIP_AEV_SCHEMA ") -> (Tensor features, Tensor status)");
   define("_aev_gradient(Tensor geometry, Tensor by_features, " KMLIP_AEV_SCHEMA ") -> Tensor");
   define("_aev_tangent(Tensor geometry, Tensor tangent, Tensor? by_features, " KMLIP_AEV_SCHEMA ") -> Tensor");
+  define("_aev_screen(Tensor positions, Tensor species, int n_species) -> (Tensor positions, Tensor mask)");
+  register_kernel(library, "_aev_screen", TORCH_FN(screen_kernel));
+  register_autocast(library, "_aev_screen");
+  library.impl("_aev_screen", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
   register_differentiable(library, "aev", TORCH_FN(values_kernel), TORCH_FN(values_autograd));
   register_differentiable(library, "_aev_gradient", TORCH_FN(gradient_kernel), TORCH_FN(gradient_autograd));
   register_differentiable(library, "_aev_tangent", TORCH_FN(tangent_kernel), TORCH_FN(tangent_autograd));

@@ -46,6 +46,15 @@ void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative d
 
 }  // namespace detail
 
+/// Writes the mask and positions for a search. An atom of an unknown species gets NaN, so that the search faults on it.
+template <class Space, class Scalar>
+void screen_aev_atoms(const Space& space, std::int64_t n_atoms, const std::int64_t* species, std::int64_t n_species,
+                      const Scalar* positions, bool* is_real, Scalar* screened) {
+  detail::expect_size("the number of atoms", n_atoms);
+  detail::launch_range("kmlip::aev::screen", space, 3 * n_atoms,
+                       detail::ScreenAtoms<Scalar>{species, n_species, positions, is_real, screened});
+}
+
 template <class Scalar>
 std::int64_t aev_of_pairs_workspace(const Aev<Scalar>& arrays, std::int64_t n_pairs, bool half) {
   return detail::bytes_of<detail::AevLayout<Scalar>>(arrays, half ? n_pairs : 0);

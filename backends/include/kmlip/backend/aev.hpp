@@ -22,6 +22,8 @@ struct AevTable {
 
   std::int64_t (*workspace)(const AevCall&);
   void (*run)(const Launch&, const AevCall&);
+  void (*screen)(const Launch&, Precision, std::int64_t n_atoms, const std::int64_t* species, std::int64_t n_species,
+                 const void* positions, bool* is_real, void* screened);
 };
 
 }  // namespace kmlip::backend

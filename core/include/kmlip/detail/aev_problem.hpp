@@ -188,6 +188,21 @@ struct PrepareAev : AevProblem<Scalar> {
   }
 };
 
+template <class Scalar>
+struct ScreenAtoms {
+  const std::int64_t* species;
+  std::int64_t n_species;
+  const Scalar* positions;
+  bool* is_real;
+  Scalar* screened;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int64_t kind = species[item / 3];
+    screened[item] = kind < -1 || kind >= n_species ? Kokkos::Experimental::quiet_NaN<Scalar>::value : positions[item];
+    if (item % 3 == 0) is_real[item / 3] = kind != -1;
+  }
+};
+
 /// Joins the sides of each pair, or in a molecule those of each atom. A work item is a pair, or an atom's component.
 template <class Scalar>
 struct FinishAevGradients : AevProblem<Scalar> {
