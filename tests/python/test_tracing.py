@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
 from support import Everything, assert_all_close, random_crystals, run_python
@@ -59,6 +60,31 @@ PUBLIC_OPERATORS = sorted(
 @pytest.mark.parametrize("name", PUBLIC_OPERATORS)
 def test_opcheck(device, name):
     assert set(torch.library.opcheck(getattr(ops, name).default, arguments_of(name, device)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("family", ["hipnn", "aev", "env_mat"])
+def test_a_traced_gradient_keeps_its_own_derivative(device, family):
+    positions, cell, _ = random_crystals([6], device=device)
+    types = torch.arange(6, device=device) % 2
+    hipnn = kmlip.nn.Hipnn([1, 2], cutoff=3.0, n_features=4, n_sensitivities=3, tensor_order=2).to(positions)
+    aev = kmlip.nn.AEV.ani1x(2).to(positions)
+
+    def values_of(x, box):
+        if family == "env_mat":
+            return kmlip.env_mat(x[None], types[None], box, rcut=3, rcut_smth=1, sel=[9, 9], check=False).em
+        if family == "aev":
+            return aev(types, x, box, max_pairs=900)
+        pairs = kmlip.neighbor_list(x, 3.0, box, max_pairs=400)
+        return hipnn(types + 1, x, box, pairs=pairs, forces=False).energy
+
+    def gradients_of(*inputs):
+        return torch.autograd.grad(values_of(*inputs).square().sum(), inputs, create_graph=True)
+
+    def second_of(function):
+        return torch.autograd.grad(sum(gradient.square().sum() for gradient in function(*inputs)), inputs)
+
+    inputs = (positions.requires_grad_(), cell.requires_grad_())
+    assert_all_close(second_of(make_fx(gradients_of)(*inputs)), second_of(gradients_of))
 
 
 class Layer(torch.nn.Module):

@@ -28,11 +28,6 @@ ops = torch.ops.kmlip
 torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
 
 
-def is_traced() -> bool:
-    """make_fx detaches any result that an operator saves for its backward, so traced code must rely on none."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
-
-
 class BuildInfo(TypedDict):
     version: str
     torch: str

@@ -2,6 +2,8 @@
 // so each is one operator, and its plain gradient one more.
 #include "env_mat.hpp"
 
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -106,11 +108,13 @@ struct Matrix : torch::autograd::Function<Matrix> {
   /// gradient.
   using Compute = std::function<variable_list(Rows&, Table&)>;
 
-  static variable_list forward(AutogradContext* context, const Tensor& positions, const OptionalTensor& /*cell*/,
-                               Rows rows, const Compute& compute) {
+  static variable_list forward(AutogradContext* context, const Tensor& positions, const OptionalTensor& cell, Rows rows,
+                               const Compute& compute) {
     Table table{};
     variable_list results = compute(rows, table);
-    rows.save(context, {results[rij], table.shifts, table.status});
+    const bool is_traced = c10::impl::TorchDispatchModeTLS::any_modes_set();
+    rows.save(context, {results[rij], table.shifts, table.status, is_traced ? positions : Tensor(),
+                        is_traced && table.shifts.defined() ? tensor_of(cell) : Tensor()});
     context->saved_data["n_atoms"] = positions.sym_size(1);
     return results;
   }
@@ -122,8 +126,14 @@ struct Matrix : torch::autograd::Function<Matrix> {
       return variable_list(4);
     const variable_list saved = context->get_saved_variables();
     const Rows rows = Rows::saved(context, saved);
-    auto [by_positions, by_cell] = gradient_of(
-        saved[0], gradients, rows, {rows.nlist, saved[1], saved[2], context->saved_data["n_atoms"].toSymInt()});
+    const Table table{rows.nlist, saved[1], saved[2], context->saved_data["n_atoms"].toSymInt()};
+    Tensor vectors = saved[0];
+    if (saved[3].defined() && at::GradMode::is_enabled()) {
+      // make_fx records a saved result as detached, so it gets its history back from the inputs.
+      const Tensor linear = std::get<0>(call_map(EnvMap::vectors, saved[3], optional_of(saved[4]), table));
+      vectors = vectors.detach().add(linear.sub(linear.detach()));
+    }
+    auto [by_positions, by_cell] = gradient_of(vectors, gradients, rows, table);
     return {by_positions, saved[1].defined() ? by_cell : Tensor(), {}, {}};
   }
 
