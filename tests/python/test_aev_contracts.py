@@ -220,3 +220,27 @@ def test_a_side_stream_and_a_graph_follow_the_atoms(gpu, route):
     species[0, 1] = 0
     graph.replay()
     assert_same_bits(results, step())
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_hessian_vector_product_by_either_route(device, periodic):
+    aev = kmlip.nn.AEV.ani1x().to(device, torch.float64)
+    species, positions = torch.tensor([[0, 1, 1, 3]], device=device), 3 * torch.rand(1, 4, 3).to(device, torch.float64)
+    cell = 6 * torch.eye(3).to(positions) if periodic else None
+    arguments = (lambda x: aev(species, x, cell).square().sum(), positions, torch.randn_like(positions))
+    torch.testing.assert_close(torch.autograd.functional.hvp(*arguments), torch.autograd.functional.vhp(*arguments))
+
+
+@pytest.mark.parametrize("wrong", [-2, 9])
+def test_an_unknown_species_spoils_its_neighbours_where_nothing_is_read(device, wrong):
+    aev, species = kmlip.nn.AEV.ani1x().to(device), torch.tensor([wrong, 0, 1], device=device)
+    assert aev(species, torch.rand(3, 3, device=device), max_pairs=9).isnan().any(1).all()
+    with pytest.raises(ValueError, match="max_pairs must not be negative"):
+        aev(species[None], torch.rand(1, 3, 3, device=device), max_pairs=-1)
+
+
+def test_constants_keep_the_precision_of_their_dtype():
+    radial = {"radial_cutoff": 5, "radial_eta": 19.7, "radial_shifts": [0.1]}
+    angular = {"angular_cutoff": 3, "angular_eta": 1, "zeta": 1, "angular_shifts": [1], "sections": [1]}
+    aev = kmlip.nn.AEV(1, **radial, **angular, dtype=torch.float64)
+    assert (aev.radial_eta.item(), aev.radial_shifts.item()) == (19.7, 0.1)

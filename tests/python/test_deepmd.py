@@ -101,6 +101,17 @@ def test_its_models_predict_and_train_alike(kind, width):
     assert launches_of(run, DEVICE) == 0
 
 
+def test_protection_keeps_atoms_in_one_place_finite():
+    positions, types, cell = random_frames(1, 8, 2, device=DEVICE)
+    positions[0, 1] = positions[0, 0]
+    config = model_config("protected")
+    del config["descriptor"]["exclude_types"]
+    model = get_model(config)
+    expected = model(positions, types.abs(), cell)["force"]
+    kmlip.interop.deepmd.enable()
+    assert_close(model(positions, types.abs(), cell)["force"], expected, 1e-9)
+
+
 def test_a_scripted_model_is_free_of_kmlip():
     kmlip.interop.deepmd.enable()
     model, inputs = get_model(model_config("se_e2_a")), random_frames(1, 8, 2, device=DEVICE)

@@ -83,6 +83,12 @@ def test_inductor_and_export_take_the_whole_graph(device):
     assert_all_close(program(work.positions, work.cell), work(work.positions, work.cell))
 
 
+def test_a_hessian_vector_product_by_either_route(device):
+    work = Work(device)
+    arguments = (lambda x: work.env(x).em.square().sum(), work.positions, torch.randn_like(work.positions))
+    assert_all_close(torch.autograd.functional.hvp(*arguments), torch.autograd.functional.vhp(*arguments))
+
+
 def test_what_has_no_derivative_raises(device):
     work = Work(device)
     env = work.env(work.positions.requires_grad_(), deriv=True)
@@ -152,6 +158,7 @@ def test_bad_arguments_are_named(device):
         (lambda: work.env(rcut_smth=4), "rcut_smth must be finite and below rcut"),
         (lambda: work.env(protection=-1), "protection must be"),
         (lambda: work.env(sel=[12, 11]), r"davg must have shape .* \(2, 23, 4\)"),
+        (lambda: work.env(sel=24, davg=torch.tensor(1.0)), r"davg must have shape .* \(1, 24, 4\)"),
         (lambda: work.env(sel=[1.5, 2]), "sel must be a whole number"),
         (lambda: work.env(sel=[], **bare), "sel must hold from 1 to 255"),
         (lambda: work.env(sel=[4, -1], **bare), "each number of sel must be"),

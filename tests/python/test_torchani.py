@@ -136,3 +136,19 @@ def test_other_modules_and_bad_species_are_refused():
     computer = accelerate(torchani.AEVComputer.like_1x())
     with pytest.raises(ValueError, match="species must be from 0 to 3"):
         computer(torch.tensor([[0, 4]]), torch.rand(1, 2, 3))
+
+
+def test_a_neighbour_list_of_the_users_own_still_decides(device):
+    class WithoutTheFirstAtom(torchani.neighbors.AllPairs):
+        def forward(self, *arguments):
+            indices, distances, vectors = super().forward(*arguments)
+            kept = (indices != 0).all(0)
+            return torchani.neighbors.Neighbors(indices[:, kept], distances[kept], vectors[kept])
+
+    computer = torchani.AEVComputer.like_1x(neighborlist=WithoutTheFirstAtom()).to(device)
+    arguments = (torch.tensor([[0, 1, 2]], device=device), 2 * torch.rand(1, 3, 3, device=device))
+    expected = computer(*arguments)
+    with pytest.warns(UserWarning, match="WithoutTheFirstAtom"):
+        kmlip.interop.torchani.accelerate(computer)
+    assert not expected[0, 0].any()
+    torch.testing.assert_close(computer(*arguments), expected)

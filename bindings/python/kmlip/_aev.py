@@ -76,6 +76,8 @@ def aev_of_systems(
         raise TypeError(f"species must be int32 or int64; got {species.dtype}")
     if species.device != positions.device:
         raise ValueError(f"species must be on the device of positions, {positions.device}; got {species.device}")
+    if max_pairs is not None and max_pairs < 0:
+        raise ValueError(f"max_pairs must not be negative; got {max_pairs}")
     is_plain = species.dim() == 2 and cell is None and pbc is None and batch is None
     if is_plain and species.shape[1] <= _MOST_ATOMS_WITHOUT_SEARCH and n_systems in (None, species.shape[0]):
         features, status = ops.aev.default(positions, species, *terms)
@@ -84,7 +86,7 @@ def aev_of_systems(
         pairs = _checked_search(terms, species, positions, cell, pbc, batch, n_systems)
         return aev_of_pairs(terms, species, pair_vectors(positions, pairs, cell), pairs)
     else:
-        search = search_of(positions, terms.cutoff, cell, pbc, batch, n_systems, None, species, None)
+        search = search_of(positions, terms.cutoff, cell, pbc, batch, n_systems, species != -1, None, None)
         pairs = pairs_of(search, search_arrays(search, False, True, max_pairs), False, True)
         computed = aev_of_pairs(terms, species, pair_vectors(positions, pairs, cell), pairs)
     return computed if max_pairs is not None else checked(computed, terms, species, positions)

@@ -163,7 +163,8 @@ def _blocks_of(sel: Sequence[int] | int, davg: Tensor | None, dstd: Tensor | Non
         if table is None:
             continue
         expect_type(name, table, Tensor)
-        n_types = len(table) if n_types == ANY_TYPE and table.dim() else n_types
+        if n_types == ANY_TYPE:
+            n_types = len(table) if table.dim() else 1
         if table.shape != (n_types, sum(blocks), 4):
             shape = f"(types, slots, 4) = ({n_types}, {sum(blocks)}, 4)"
             raise ValueError(f"{name} must have shape {shape}; got {tuple(table.shape)}")

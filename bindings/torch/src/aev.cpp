@@ -288,16 +288,25 @@ struct AevGradient : torch::autograd::Function<AevGradient> {
   }
 };
 
+/// Linear in the tangent, so its derivative for that is no higher one. A Hessian-vector product may ask for it.
 struct AevTangent : torch::autograd::Function<AevTangent> {
-  static Tensor forward(AutogradContext* /*context*/, const Tensor& geometry, const Tensor& tangent,
+  static Tensor forward(AutogradContext* context, const Tensor& geometry, const Tensor& tangent,
                         const OptionalTensor& by_features, const Setting& setting) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    setting.save(context, {geometry, tensor_of(by_features)});
     return call_tangent(geometry, tangent, by_features, setting);
   }
 
-  static variable_list backward(AutogradContext* /*context*/, const variable_list& /*gradients*/) {
-    TORCH_CHECK(false,
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    variable_list results(4);
+    if (!gradients[0].defined()) return results;
+    const variable_list saved = context->get_saved_variables();
+    TORCH_CHECK(!context->needs_input_grad(0) && !(saved[1].defined() && context->needs_input_grad(2)),
                 "kmlip::aev has two derivatives, which serve force training and Hessians; a third was asked for");
+    const Setting setting = Setting::saved(context, at::TensorList(saved).slice(2));
+    results[1] = saved[1].defined() ? call_tangent(saved[0], gradients[0], saved[1], setting)
+                                    : call_gradient(saved[0], gradients[0], setting);
+    return results;
   }
 };
 

@@ -113,8 +113,9 @@ struct RowDerivative : torch::autograd::Function<RowDerivative> {
       std::ranges::transform(found, results.begin(), if_real);
       return results;
     }
-    // The change of a value is a first derivative, and so has one more.
-    TORCH_CHECK(!if_real(gradients[0]).defined(),
+    // The change of a value is a first derivative, and so has one more. That of the gradient is linear in the tangent.
+    const Tensor by_change = if_real(gradients[0]);
+    TORCH_CHECK(!by_change.defined() || !(needs[0] || needs[1] || needs[2]),
                 "kmlip::env_mat has two derivatives, which serve force training and Hessians; a third was asked for");
     const auto for_rij = [&](const Tensor& tangent) {
       return std::get<0>(
@@ -122,6 +123,8 @@ struct RowDerivative : torch::autograd::Function<RowDerivative> {
     };
     if (needs[0]) results[0] = for_rij(saved[3]);
     if (needs[3]) results[3] = for_rij({});
+    if (needs[3] && by_change.defined())
+      results[3] = results[3].add(std::get<0>(call_derivative(saved[0], saved[1], saved[2], by_change, {true}, rows)));
     return results;
   }
 };

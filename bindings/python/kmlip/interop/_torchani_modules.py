@@ -48,6 +48,11 @@ def _terms_of(computer: Any) -> Terms | None:
     return Terms(*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn))
 
 
+def _is_known(search: Any) -> bool:
+    """Whether it surely gives the pairs that kmlip's own search does."""
+    return is_plain(search, *_LISTS, *SWAPS.values())
+
+
 def _expect_both_or_neither(cell: Tensor | None, pbc: Tensor | None) -> None:
     if (cell is None) != (pbc is None):
         raise ValueError("cell and pbc must be given together; got only one of them")
@@ -72,7 +77,7 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
         # noqa: RET505: TorchScript skips only a branch.
         terms = _terms_of(self)
-        if terms is None or coords is None or isinstance(elem_idxs, tuple):
+        if terms is None or coords is None or isinstance(elem_idxs, tuple) or not _is_known(self.neighborlist):
             return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
         _expect_both_or_neither(cell, pbc)
         return aev_of_systems(terms, elem_idxs, coords, cell, pbc).features

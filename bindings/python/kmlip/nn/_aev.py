@@ -19,8 +19,8 @@ Numbers = Sequence[float] | Tensor
 _CONSTANTS = Terms._fields[:6]
 
 
-def _constant(name: str, values: Numbers | float, *, single: bool = False) -> Tensor:
-    constant = torch.as_tensor(values, dtype=torch.get_default_dtype()).detach().flatten().clone()
+def _constant(name: str, values: Numbers | float, dtype: torch.dtype | None, *, single: bool = False) -> Tensor:
+    constant = torch.as_tensor(values, dtype=dtype or torch.get_default_dtype()).detach().flatten().clone()
     if single and not (len(constant) == 1 and 0 <= constant.item() < math.inf):
         raise ValueError(f"{name} must be one finite number, not negative; got {constant.tolist()}")
     if len(constant) == 0 or not constant.isfinite().all():
@@ -41,6 +41,7 @@ class AEV(nn.Module):
         angular_eta, angular_shifts: Those of the Gaussians in the mean distance of two neighbours.
         zeta, sections: The sharpness and the centres, in radians, of the peaks in the angle between them.
         cutoff_function: "cosine" or "smooth".
+        dtype: That of the constants, by default torch's. They are rounded to it.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class AEV(nn.Module):
         angular_shifts: Numbers,
         sections: Numbers,
         cutoff_function: CutoffFunction = "cosine",
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         expect_count("n_species", n_species)
@@ -65,12 +67,12 @@ class AEV(nn.Module):
         if cutoff_function not in ("cosine", "smooth"):
             raise ValueError(f"cutoff_function must be 'cosine' or 'smooth'; got {cutoff_function!r}")
         self._form = (n_species, float(radial_cutoff), float(angular_cutoff), cutoff_function == "smooth")
-        self.register_buffer("radial_eta", _constant("radial_eta", radial_eta, single=True))
-        self.register_buffer("radial_shifts", _constant("radial_shifts", radial_shifts))
-        self.register_buffer("angular_eta", _constant("angular_eta", angular_eta, single=True))
-        self.register_buffer("zeta", _constant("zeta", zeta, single=True))
-        self.register_buffer("angular_shifts", _constant("angular_shifts", angular_shifts))
-        self.register_buffer("sections", _constant("sections", sections))
+        self.register_buffer("radial_eta", _constant("radial_eta", radial_eta, dtype, single=True))
+        self.register_buffer("radial_shifts", _constant("radial_shifts", radial_shifts, dtype))
+        self.register_buffer("angular_eta", _constant("angular_eta", angular_eta, dtype, single=True))
+        self.register_buffer("zeta", _constant("zeta", zeta, dtype, single=True))
+        self.register_buffer("angular_shifts", _constant("angular_shifts", angular_shifts, dtype))
+        self.register_buffer("sections", _constant("sections", sections, dtype))
         self._last: tuple[Tensor, ...] = ()
 
     @classmethod

@@ -22,18 +22,6 @@ struct Sloped {
   Number value, slope;
 };
 
-template <class Number>
-struct Length {
-  Number value, inverse;  // The inverse of 0 is 0, which gives coincident atoms TorchANI's finite gradients.
-
-  KOKKOS_FORCEINLINE_FUNCTION static Length of_square(Number square) {
-    const auto length = Kokkos::sqrt(value_of(square));
-    const auto inverse = zero_if(length == 0, 1 / length);
-    const Number value = chained(square, length, inverse / 2);
-    return {value, chained(value, inverse, -inverse * inverse)};
-  }
-};
-
 template <class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Sloped<Number> envelope_of(CutoffFunction function, Number length, Scalar inverse_cutoff) {
   const Number x = length * inverse_cutoff;

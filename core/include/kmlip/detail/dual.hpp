@@ -132,6 +132,18 @@ KOKKOS_FORCEINLINE_FUNCTION Number load(const Input<Scalar>& input, std::int64_t
 }
 
 template <class Number>
+struct Length {
+  Number value, inverse;  // The inverse of 0 is 0, which gives coincident atoms the finite gradients of torch's norm.
+
+  KOKKOS_FORCEINLINE_FUNCTION static Length of_square(Number square) {
+    const auto length = Kokkos::sqrt(value_of(square));
+    const auto inverse = zero_if(length == 0, 1 / length);
+    const Number value = chained(square, length, inverse / 2);
+    return {value, chained(value, inverse, -inverse * inverse)};
+  }
+};
+
+template <class Number>
 struct Triad {
   Number x, y, z;
 

@@ -20,14 +20,14 @@ struct SlotFactors {
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION static SlotFactors of(Number square, Scalar rcut, Scalar inverse_width,
                                                     Scalar protection) {
-    const Number length = root(square);
+    const auto [length, guarded_inverse] = Length<Number>::of_square(square);
     Number rise = (-length + rcut) * inverse_width;
     if (value_of(rise) <= 0 || value_of(rise) >= 1) rise = Number{} + Scalar(value_of(rise) > 0 ? 1 : 0);
     const Number weight = rise * rise * rise * ((rise * Scalar(6) + Scalar(-15)) * rise + Scalar(10));
     const Number bump = rise * (-rise + Scalar(1));
     const Number weight_slope = bump * bump * (-30 * inverse_width);
     const Number damped = reciprocal(length + protection);
-    const Number inverse = protection == 0 ? damped : reciprocal(length);
+    const Number inverse = protection == 0 ? damped : guarded_inverse;
     const Number radial = weight * damped;
     const Number angular = radial * damped;
     const Number radial_slope = weight_slope * damped - angular;
