@@ -20,7 +20,8 @@ struct SlotTerms {
     if constexpr (Width == 3) {
       return left[3 * entry + column];
     } else {
-      return Scalar(left[3 * entry + column / 3]) * right[3 * entry + column % 3];
+      const Left factor = left[3 * entry + column / 3];
+      return Scalar(factor) * right[3 * entry + column % 3];
     }
   }
 };
