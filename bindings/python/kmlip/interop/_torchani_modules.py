@@ -75,7 +75,7 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
-        # noqa: RET505: TorchScript skips only a branch.
+        # noqa: RET505  # TorchScript skips only a branch.
         terms = _terms_of(self)
         if terms is None or coords is None or isinstance(elem_idxs, tuple) or not _is_known(self.neighborlist):
             return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
