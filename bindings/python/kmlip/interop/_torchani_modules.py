@@ -75,7 +75,6 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
-        # noqa: RET505  # TorchScript skips only a branch.
         terms = _terms_of(self)
         if terms is None or coords is None or isinstance(elem_idxs, tuple) or not _is_known(self.neighborlist):
             return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
@@ -86,15 +85,14 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_from_neighbors(elem_idxs, coords, neighbors)  # type: ignore[no-any-return]
-        else:  # noqa: RET505
-            terms = _terms_of(self)
-            if terms is None:
-                return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
-            first, second = neighbors.indices
-            pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
-            # Its vectors are minus ours, which changes no length and no angle.
-            computed = aev_of_pairs(terms, elem_idxs, neighbors.diff_vectors, pairs)
-            return checked(computed, terms, elem_idxs, coords).features
+        terms = _terms_of(self)
+        if terms is None:
+            return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
+        first, second = neighbors.indices
+        pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
+        # Its vectors are minus ours, which changes no length and no angle.
+        computed = aev_of_pairs(terms, elem_idxs, neighbors.diff_vectors, pairs)
+        return checked(computed, terms, elem_idxs, coords).features
 
 
 class _Search(Swapped):
@@ -103,13 +101,12 @@ class _Search(Swapped):
     ) -> Neighbors:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
-        else:  # noqa: RET505
-            if cutoff == math.inf:  # Every pair is wanted, so there is nothing to search for.
-                return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
-            _expect_both_or_neither(cell, pbc)
-            pairs = neighbor_list(coords, cutoff, cell, pbc, half=True, mask=species != -1)
-            vectors = -pair_vectors(coords, pairs, cell)
-            return Neighbors(torch.stack([pairs.first, pairs.second]), vectors.norm(dim=1), vectors)
+        if cutoff == math.inf:  # Every pair is wanted, so there is nothing to search for.
+            return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
+        _expect_both_or_neither(cell, pbc)
+        pairs = neighbor_list(coords, cutoff, cell, pbc, half=True, mask=species != -1)
+        vectors = -pair_vectors(coords, pairs, cell)
+        return Neighbors(torch.stack([pairs.first, pairs.second]), vectors.norm(dim=1), vectors)
 
 
 def _accelerated(kind: Any) -> type:
