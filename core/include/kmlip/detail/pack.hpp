@@ -33,14 +33,18 @@ struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
 // A host's loop is vectorised only if the lambdas in it are inlined, however large their function has grown.
 #define KMLIP_INLINE __attribute__((always_inline))
 
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
+#define KMLIP_GCC_PRAGMA(text) _Pragma(text)
+#else
+#define KMLIP_GCC_PRAGMA(text)
+#endif
+
 /// Calls action(lane) for each lane; no lane may read what another writes. Unrolled, a host's loop would no longer be
 /// vectorised.
 template <int Lanes, class Action>
 KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
-#pragma GCC ivdep
-#pragma GCC unroll 1
-#endif
+  KMLIP_GCC_PRAGMA("GCC ivdep")
+  KMLIP_GCC_PRAGMA("GCC unroll 1")
   for (int lane = 0; lane < Lanes; ++lane) action(lane);
 }
 

@@ -44,6 +44,8 @@ struct RowPart {
       for (int k = 0; k < in_flight; ++k) {
         loaded[k] = *reinterpret_cast<const Unit*>(source(int(done) + smaller(k, count - 1 - int(done))) + column);
       }
+      // Left a loop, this becomes a masked load whose lanes GCC 12 mixes up (its bug 114375).
+      KMLIP_GCC_PRAGMA("GCC unroll 32")
       for (int k = 0; k < in_flight; ++k) {
         if (k < count - int(done)) total.add(loaded[k]);
       }
