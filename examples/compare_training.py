@@ -8,13 +8,13 @@ import time
 from collections.abc import Sequence
 
 import hippynn
-from torch import Tensor
+from torch.optim import Adam
 
 import train_hipnn
-from common.frames import DataError, Frame
+from common.frames import DataError, Frame, Predict
 from common.hippynn_twin import hippynn_twin
 from common.options import count, frames_of, settings_of
-from common.training import Predict, Settings, evaluate, training_steps
+from common.training import Settings, adam_for, evaluate, training_steps
 
 _WARM_UP_STEPS = 5
 
@@ -22,19 +22,18 @@ _WARM_UP_STEPS = 5
 def timed_run(
     side: str, options: argparse.Namespace, frames: tuple[Sequence[Frame], Sequence[Frame]], settings: Settings
 ) -> float:
-    def fresh() -> tuple[Predict, list[Tensor]]:
+    def fresh() -> tuple[Predict, Adam]:
         model = train_hipnn.make_model(options, frames[0], settings)
-        return (
-            hippynn_twin(model, options)
-            if side == "hippynn"
-            else (train_hipnn.predictor_of(model), [*model.parameters()])
-        )
+        if side == "hippynn":
+            predict, parameters = hippynn_twin(model, options)
+            return predict, adam_for(parameters)
+        return train_hipnn.predictor_of(model), adam_for(model.parameters())
 
     settings = settings._replace(captured_cutoff=None) if side == "hippynn" else settings
     list(training_steps(*fresh(), frames[0], settings._replace(steps=_WARM_UP_STEPS)))  # Keeps compilation out.
-    predict, parameters = fresh()
+    predict, optimizer = fresh()
     start = time.perf_counter()
-    *_, (loss, _) = training_steps(predict, parameters, frames[0], settings)
+    *_, (loss, _) = training_steps(predict, optimizer, frames[0], settings)
     loss.item()
     seconds = time.perf_counter() - start
     errors = evaluate(predict, frames[1], settings)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 import kmlip
-from common.frames import Batch, DataError, Frame, elements_of, fit_reference_energies
+from common.frames import Batch, DataError, Frame, Predict, elements_of, fit_reference_energies
 from common.options import count, number, parser_for, positive
 from common.program import Recipe
-from common.training import Predict, Settings
+from common.training import Settings
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -1,7 +1,7 @@
 """Labelled frames, their batches, and what is fitted to them before training."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -35,6 +35,9 @@ class Batch(NamedTuple):
     energy: Tensor  # Always float64.
     forces: Tensor
     pairs: kmlip.Pairs | None = None  # Where the search has been done. The batch may then be padded.
+
+
+Predict = Callable[[Batch], tuple[Tensor, Tensor]]  # Energies and forces.
 
 
 def collate(frames: Sequence[Frame], dtype: torch.dtype, device: torch.device, with_cells: bool = False) -> Batch:

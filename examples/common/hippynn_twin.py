@@ -9,8 +9,7 @@ from hippynn.networks.hipnn import Hipnn, HipnnQuad, HipnnVec
 from torch import Tensor
 
 import kmlip
-from common.frames import Batch
-from common.training import Predict
+from common.frames import Batch, Predict
 
 
 def hippynn_twin(model: kmlip.nn.Hipnn, options: argparse.Namespace) -> tuple[Predict, list[Tensor]]:

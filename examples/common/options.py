@@ -13,6 +13,7 @@ from ase.data import chemical_symbols
 import kmlip
 from common.demo_data import demo_frames
 from common.frames import DataError, Frame, elements_of, hold_out
+from common.ranks import local_rank
 from common.reading import read_frames
 from common.training import Settings
 
@@ -50,8 +51,9 @@ def parser_for(description: str | None, *, capturable: bool = True) -> argparse.
     add("--energy-key", default="energy", metavar="KEY", help="default: %(default)s")
     add("--force-key", default="forces", metavar="KEY", help="default: %(default)s")
     add("--output", type=Path, metavar="FOLDER", help="default: a new folder in runs/")
+    add("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
     add("--steps", type=count, metavar="N", help=f"default: {_STEPS}, or {_DEMO_STEPS} without a file")
-    add("--batch-size", type=count, default=20, metavar="FRAMES", help="default: %(default)s")
+    add("--batch-size", type=count, default=20, metavar="FRAMES", help="over all ranks (default: %(default)s)")
     add("--learning-rate", type=positive, default=3e-3, metavar="RATE", help="at its peak (default: %(default)s)")
     add(
         "--energy-weight",
@@ -73,11 +75,16 @@ def device_of(options: argparse.Namespace) -> torch.device:
     has_gpu = bool(kmlip.build_info()["device_backend"]) and torch.cuda.is_available()
     if options.device == "cuda" and not has_gpu:
         raise DataError("--device cuda needs a GPU, and kmlip built for it")
-    return torch.device(options.device or ("cuda" if has_gpu else "cpu"))
+    if options.device == "cpu" or not has_gpu:
+        return torch.device("cpu")
+    if (local_rank() or 0) >= torch.cuda.device_count():
+        raise DataError(f"each rank needs a GPU of its own, and this node shows {torch.cuda.device_count()}")
+    return torch.device("cuda", local_rank())
 
 
 def settings_of(options: argparse.Namespace) -> Settings:
     device = device_of(options)
+    captures = device.type == "cuda" and not options.eager and local_rank() is None
     return Settings(
         steps=options.steps or (_STEPS if options.files else _DEMO_STEPS),
         batch_size=options.batch_size,
@@ -86,7 +93,7 @@ def settings_of(options: argparse.Namespace) -> Settings:
         seed=options.seed,
         dtype=torch.float64 if options.float64 else torch.float32,
         device=device,
-        captured_cutoff=options.cutoff if device.type == "cuda" and not options.eager else None,
+        captured_cutoff=options.cutoff if captures else None,
     )
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import kmlip
 from common.frames import Batch
+from common.storage import load_saved, save_whole
 
 _VERSION = 1
 
@@ -51,15 +52,11 @@ class Potential(nn.Module):
 
     def save(self, path: Path) -> None:
         state = {"weights": self.state_dict(), "reference_energies": self.reference_energies}
-        partial = path.with_suffix(".partial")
-        torch.save({"format": type(self).__name__, "version": _VERSION, "arguments": self._arguments, **state}, partial)
-        partial.replace(path)
+        save_whole(path, type(self).__name__, _VERSION, {"arguments": self._arguments, **state})
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-        if (stored.get("format"), stored.get("version")) != (cls.__name__, _VERSION):
-            raise ValueError(f"{path} is not a saved {cls.__name__} of format {_VERSION}")
+        stored = load_saved(path, cls.__name__, _VERSION)
         model = cls(**stored["arguments"])
         model.load_state_dict(stored["weights"], assign=True)
         model.reference_energies = stored["reference_energies"]

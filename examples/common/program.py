@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from ase.data import chemical_symbols
 
-from common.frames import DataError, Frame
+from common.checkpoint import Checkpoint, expect_no_unfinished_run
+from common.frames import DataError, Frame, Predict
 from common.options import frames_of, output_folder, settings_of
-from common.training import Predict, Settings, plot_learning_curve, train
+from common.ranks import is_shared, joined, n_ranks, own_rank
+from common.training import Settings, adam_for, plot_learning_curve, train
 
 
 class Recipe(NamedTuple):
@@ -29,20 +31,42 @@ class Recipe(NamedTuple):
             parser.exit(130, "interrupted\n")
 
     def run(self, options: argparse.Namespace) -> None:
+        if options.resume and options.output is None:
+            raise DataError("--resume needs --output, the folder of the run")
         settings = settings_of(options)
-        train_frames, test_frames = frames_of(options)
-        model = self.make_model(options, train_frames, settings)
-        folder = output_folder(options, self.name)
-        references = zip(model.elements.tolist(), model.reference_energies.tolist(), strict=True)
-        print(f"{len(train_frames)} training and {len(test_frames)} test frames, on {settings.device}")
-        print("Reference energies:", ", ".join(f"{chemical_symbols[z]} {energy:.4f} eV" for z, energy in references))
+        options.steps = settings.steps
+        with joined(settings.device):
+            self._train(options, settings)
 
-        reports = []
-        for report in train(self.predictor_of(model), list(model.parameters()), train_frames, test_frames, settings):
-            # At every report, so that an interrupted run leaves its model.
+    def _train(self, options: argparse.Namespace, settings: Settings) -> None:
+        frames = train_frames, test_frames = frames_of(options)
+        if (batch_size := min(settings.batch_size, len(train_frames))) < n_ranks():
+            raise DataError(f"a batch needs a frame for each of the {n_ranks()} ranks; it has {batch_size}")
+        model = self.make_model(options, train_frames, settings)
+        optimizer = adam_for(model.parameters())
+        checkpoint = Checkpoint(options, frames, model, optimizer)
+        reports = checkpoint.restore(options.output) if options.resume else []
+        n_done = reports[-1].step if reports else 0
+        if not is_shared(n_done, settings.device):
+            raise DataError(f"the ranks see different checkpoints; {options.output} must be a folder that they share")
+        folder = output_folder(options, self.name) if own_rank() == 0 else None
+        if folder and not options.resume:
+            expect_no_unfinished_run(folder)
+
+        references = zip(model.elements.tolist(), model.reference_energies.tolist(), strict=True)
+        where = f"{settings.device}" if n_ranks() == 1 else f"{settings.device.type} in {n_ranks()} ranks"
+        print(f"{len(train_frames)} training and {len(test_frames)} test frames, on {where}")
+        print("Reference energies:", ", ".join(f"{chemical_symbols[z]} {energy:.4f} eV" for z, energy in references))
+        if options.resume:
+            print(f"Resuming after step {n_done}" if n_done else f"{options.output} holds no checkpoint: starting anew")
+
+        for report in train(self.predictor_of(model), optimizer, train_frames, test_frames, settings, n_done):
             reports.append(report)
-            model.save(folder / "model.pt")
-        plot_learning_curve(reports, folder / "learning_curve.png")
-        errors = reports[-1].test
-        print(f"Test RMSE: energy {errors.energy_per_atom:.2f} meV/atom, force {errors.force:.1f} meV/Å")
-        print(f"Saved {folder / 'model.pt'} and {folder / 'learning_curve.png'}")
+            if folder:
+                model.save(folder / "model.pt")
+                checkpoint.save(folder, reports)
+        if folder:
+            plot_learning_curve(reports, folder / "learning_curve.png")
+            errors = reports[-1].test
+            print(f"Test RMSE: energy {errors.energy_per_atom:.2f} meV/atom, force {errors.force:.1f} meV/Å")
+            print(f"Saved {folder / 'model.pt'} and {folder / 'learning_curve.png'}")

@@ -1,7 +1,8 @@
 """Trains a potential on energies and forces, and reports its errors."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 import kmlip
-from common.frames import Batch, DataError, Frame, collate, shuffled_batches
-
-Predict = Callable[[Batch], tuple[Tensor, Tensor]]  # Energies and forces.
+from common.frames import Batch, DataError, Frame, Predict, collate, shuffled_batches
+from common.ranks import own_rank, own_share, summed, with_shared_gradients
 
 _N_REPORTS = 20
 _WARM_UP_SHARE = 0.02
@@ -60,16 +60,17 @@ def _errors_of(squares: Tensor) -> Errors:
 
 @torch.no_grad()
 def evaluate(predict: Predict, frames: Sequence[Frame], settings: Settings) -> Errors:
+    frames = own_share(frames)
     parts = (frames[start : start + settings.batch_size] for start in range(0, len(frames), settings.batch_size))
     squares = [squared_errors(predict, collate(part, settings.dtype, settings.device)) for part in parts]
-    return _errors_of(torch.stack(squares).sum(0))
+    return _errors_of(summed(sum(squares, torch.zeros(2, 2, dtype=torch.float64, device=settings.device))))
 
 
 def _stepper(
     predict: Predict, optimizer: torch.optim.Adam, periodic: bool, settings: Settings
 ) -> Callable[[Sequence[Frame]], list[Tensor]]:
     def loss_of(batch: Batch) -> tuple[Tensor, Tensor]:
-        squares = squared_errors(predict, batch)
+        squares = summed(squared_errors(predict, batch))
         # The root has no derivative at 0, which is the force error of isolated atoms.
         energy_error, force_error = (squares[0] / squares[1] + 1e-12).sqrt()
         return settings.energy_weight * energy_error + force_error, squares
@@ -98,8 +99,12 @@ def _stepper(
     return captured
 
 
+def adam_for(parameters: Iterable[Tensor]) -> torch.optim.Adam:
+    return torch.optim.Adam(parameters, fused=True)
+
+
 def training_steps(
-    predict: Predict, parameters: Sequence[Tensor], frames: Sequence[Frame], settings: Settings
+    predict: Predict, optimizer: torch.optim.Adam, frames: Sequence[Frame], settings: Settings, n_done: int = 0
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Takes Adam steps with a warm-up and a cosine decay. Yields each loss and its squared errors."""
 
@@ -107,29 +112,31 @@ def training_steps(
         warmed = min((step + 1) / (_WARM_UP_SHARE * settings.steps), 1)
         return warmed * (1 + math.cos(math.pi * step / settings.steps)) / 2
 
-    optimizer = torch.optim.Adam(parameters, settings.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate_at)
-    batches = shuffled_batches(frames, settings.batch_size, settings.seed)
-    step = _stepper(predict, optimizer, any(frame.pbc.any() for frame in frames), settings)
-    for _ in range(settings.steps):
-        loss, squares = step(next(batches))
-        schedule.step()
+    (group,) = optimizer.param_groups
+    predict = with_shared_gradients(predict, group["params"])
+    take_step = _stepper(predict, optimizer, any(frame.pbc.any() for frame in frames), settings)
+    batches = enumerate(shuffled_batches(frames, settings.batch_size, settings.seed))
+    for step, batch in itertools.islice(batches, n_done, settings.steps):
+        group["lr"] = settings.learning_rate * rate_at(step)
+        loss, squares = take_step(own_share(batch))
         yield loss, squares
 
 
 def train(
     predict: Predict,
-    parameters: Sequence[Tensor],
+    optimizer: torch.optim.Adam,
     train_frames: Sequence[Frame],
     test_frames: Sequence[Frame],
     settings: Settings,
+    n_done: int,
 ) -> Iterator[Report]:
     """Shows progress, and yields a report at intervals and after the last step."""
     print(f"{'step':>7} {'training RMSE':>32}   {'test RMSE':>32}", flush=True)
-    steps = training_steps(predict, parameters, train_frames, settings)
+    steps = training_steps(predict, optimizer, train_frames, settings, n_done)
+    progress = tqdm(steps, initial=n_done, total=settings.steps, leave=False, disable=True if own_rank() else None)
     interval = math.ceil(settings.steps / _N_REPORTS)
     recent = []
-    for step, (_, squares) in enumerate(tqdm(steps, total=settings.steps, leave=False, disable=None), start=1):
+    for step, (_, squares) in enumerate(progress, start=n_done + 1):
         recent.append(squares)
         if step % interval and step < settings.steps:
             continue

@@ -1,6 +1,7 @@
 """Plain references, and inputs that several test files share."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -52,8 +53,17 @@ def assert_close(actual, expected, tolerance=None):
 
 
 def run_python(code, **environment):
-    command = [sys.executable, "-c", code]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, env=os.environ | environment)
+    """In a new process that imports what this one does."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, env=environment)
+
+
+def in_new_process(function, *arguments, **environment):
+    """What a function of a test file returns there, by way of JSON."""
+    call = f"{function.__module__}.{function.__name__}(*{arguments!r})"
+    result = run_python(f"import json, {function.__module__}; print(json.dumps({call}))", **environment)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
 
 
 def random_indices(n_atoms, n_pairs, device="cpu"):

@@ -10,7 +10,7 @@ import train_deep_pot
 from common.demo_data import demo_frames
 from common.frames import collate, hold_out
 from common.options import settings_of
-from common.training import training_steps
+from common.training import adam_for, training_steps
 
 EXAMPLES = {"ani": (train_ani, train_ani.Ani), "deep-pot": (train_deep_pot, train_deep_pot.DeepPot)}
 CPU = torch.device("cpu")
@@ -50,6 +50,6 @@ def test_captured_ani_steps_follow_the_eager_ones(device):
     def losses(captured_cutoff):
         settings = settings_of(options)._replace(captured_cutoff=captured_cutoff)
         model = train_ani.make_model(options, frames, settings)
-        return [float(loss) for loss, _ in training_steps(model, list(model.parameters()), frames, settings)]
+        return [float(loss) for loss, _ in training_steps(model, adam_for(model.parameters()), frames, settings)]
 
     assert losses(options.cutoff) == pytest.approx(losses(None), rel=1e-6)

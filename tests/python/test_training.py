@@ -14,7 +14,7 @@ from common.demo_data import demo_frames
 from common.frames import DataError, collate, elements_of, fit_reference_energies, hold_out, shuffled_batches
 from common.options import settings_of
 from common.reading import frame_of, read_frames
-from common.training import training_steps
+from common.training import adam_for, training_steps
 
 SMALL = ["--features=8", "--sensitivities=4", "--atom-layers=1", "--steps=3"]
 
@@ -104,10 +104,10 @@ def assert_same_losses_as_hippynn(frames, batch_size, device, order=0):
     options = train_hipnn.make_parser().parse_args([*arguments, "--device=cpu"])
     settings = settings_of(options)
     model = train_hipnn.make_model(options, frames, settings)
-    twin = hippynn_twin(model, options)
-    theirs = [float(loss) for loss, _ in training_steps(*twin, frames, settings)]
+    twin, parameters = hippynn_twin(model, options)
+    theirs = [float(loss) for loss, _ in training_steps(twin, adam_for(parameters), frames, settings)]
     predict = train_hipnn.predictor_of(model.to(device))
-    steps = training_steps(predict, list(model.parameters()), frames, settings._replace(device=device))
+    steps = training_steps(predict, adam_for(model.parameters()), frames, settings._replace(device=device))
     assert [float(loss) for loss, _ in steps] == pytest.approx(theirs, rel=0, abs=1e-8)
     assert theirs[-1] < theirs[0]
 
@@ -125,7 +125,7 @@ def test_captured_steps_follow_the_eager_ones_over_mixed_frames(device):
     def losses(captured_cutoff):
         settings = settings_of(options)._replace(captured_cutoff=captured_cutoff)
         model = train_hipnn.make_model(options, frames, settings)
-        steps = training_steps(train_hipnn.predictor_of(model), list(model.parameters()), frames, settings)
+        steps = training_steps(train_hipnn.predictor_of(model), adam_for(model.parameters()), frames, settings)
         return [float(loss) for loss, _ in steps]
 
     assert losses(options.cutoff) == pytest.approx(losses(None), rel=1e-6)

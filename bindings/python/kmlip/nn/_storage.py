@@ -20,6 +20,8 @@ def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any
     try:
         with partial.open("wb") as file:
             torch.save({"format": kind, "version": _VERSION, "arguments": arguments, "state": state}, file)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,0 +1,82 @@
+"""What a run needs to go on from its last report as if it had never stopped."""
+
+import argparse
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from common.frames import DataError, Frame
+from common.storage import load_saved, save_whole
+from common.training import Errors, Report
+
+_FORMAT, _VERSION = "checkpoint", 1
+_FILE = "checkpoint.pt"
+# These may change between the parts of a run. The frames that some of them lead to may not.
+_FREE_OPTIONS = {"files", "test", "hold_out", "energy_key", "force_key", "output", "resume", "device", "eager"}
+
+
+def _digest_of(frames: Sequence[Frame]) -> str:
+    digest = hashlib.sha256()
+    for frame in frames:
+        for field in frame:
+            digest.update(field.numpy().tobytes())
+    return digest.hexdigest()
+
+
+class Checkpoint:
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        frames: tuple[Sequence[Frame], Sequence[Frame]],
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+    ) -> None:
+        self._options = {name: value for name, value in vars(options).items() if name not in _FREE_OPTIONS}
+        self._frames = [_digest_of(part) for part in frames]
+        self._model, self._optimizer = model, optimizer
+
+    def save(self, folder: Path, reports: Sequence[Report]) -> None:
+        contents = {
+            "model": type(self._model).__name__,
+            "options": self._options,
+            "frames": self._frames,
+            "reports": [[report.step, [*report.train], [*report.test]] for report in reports],
+            "weights": self._model.state_dict(),
+            "moments": self._optimizer.state_dict()["state"],
+        }
+        save_whole(folder / _FILE, _FORMAT, _VERSION, contents)
+
+    def restore(self, folder: Path) -> list[Report]:
+        """Returns the reports so far: none where the folder has no checkpoint."""
+        if not (folder / _FILE).exists():
+            return []
+        stored = _read(folder)
+        if stored["model"] != type(self._model).__name__:
+            raise DataError(f"the run in {folder} trains another kind of model, {stored['model']}")
+        for name, value in stored["options"].items():
+            if self._options[name] != value:
+                flag = "--" + name.replace("_", "-")
+                raise DataError(f"the run in {folder} began with {flag} {value}; got {self._options[name]}")
+        if stored["frames"] != self._frames:
+            raise DataError(f"the run in {folder} began with other training or test frames")
+        self._model.load_state_dict(stored["weights"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": stored["moments"]})
+        return [Report(step, Errors(*train), Errors(*test)) for step, train, test in stored["reports"]]
+
+
+def expect_no_unfinished_run(folder: Path) -> None:
+    if (folder / _FILE).exists():
+        stored = _read(folder)
+        if stored["reports"][-1][0] < stored["options"]["steps"]:
+            raise DataError(f"{folder} holds an unfinished run; add --resume, or name another --output")
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    try:
+        return load_saved(folder / _FILE, _FORMAT, _VERSION)
+    except (ValueError, OSError) as error:
+        raise DataError(str(error)) from error

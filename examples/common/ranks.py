@@ -1,0 +1,81 @@
+"""The processes of a run under torchrun. Alone, a process is rank 0 of 1."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from common.frames import Batch, Predict
+
+Item = TypeVar("Item")
+
+
+def n_ranks() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def own_rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def local_rank() -> int | None:
+    """The number of this process on its node, under torchrun."""
+    return int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else None
+
+
+@contextlib.contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Joins the other ranks, if torchrun started this process. Only the first prints."""
+    if local_rank() is None:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    with contextlib.redirect_stdout(io.StringIO()) if own_rank() else contextlib.nullcontext():
+        yield
+    # Not after an error, when it would wait for ranks that are waiting for this one.
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def own_share(items: Sequence[Item]) -> Sequence[Item]:
+    return items[own_rank() :: n_ranks()]
+
+
+def summed(values: Tensor) -> Tensor:
+    """The sum over the ranks. Its gradient is scaled so that DistributedDataParallel's mean is the whole gradient."""
+    if not distributed.is_initialized():
+        return values
+    total = values.detach().clone()
+    distributed.all_reduce(total)
+    return total + n_ranks() * (values - values.detach())
+
+
+def is_shared(value: int, device: torch.device) -> bool:
+    """Whether every rank has the same value."""
+    extremes = torch.tensor([value, -value], device=device)
+    if distributed.is_initialized():
+        distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
+    return int(extremes.sum()) == 0
+
+
+class _Predictor(nn.Module):
+    def __init__(self, predict: Predict, parameters: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.predict = partial(predict)  # Not a submodule, whose buffers would be sent round at every step.
+        self.weights = nn.ParameterList(parameters)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.predict(batch)
+
+
+def with_shared_gradients(predict: Predict, parameters: Sequence[Tensor]) -> Predict:
+    if not distributed.is_initialized():
+        return predict
+    return nn.parallel.DistributedDataParallel(_Predictor(predict, parameters))
