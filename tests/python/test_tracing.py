@@ -128,6 +128,16 @@ def test_compiled_code_still_refuses_a_bad_index(device):
         compiled(sense, features, indices, indices + 1)
 
 
+def test_a_traced_search_follows_its_pbc(device):
+    positions, cell, _ = random_crystals([6], device=device)
+
+    def count_of(pbc):
+        return kmlip.neighbor_list(positions, 3.0, cell, pbc, max_pairs=400).count
+
+    periodic = torch.ones(3, dtype=torch.bool, device=device)
+    assert make_fx(count_of)(periodic)(~periodic) == count_of(~periodic) < count_of(periodic)
+
+
 class Springs(torch.nn.Module):
     def forward(self, positions, cell):
         pairs = kmlip.neighbor_list(positions, 2.0, cell, max_pairs=8)

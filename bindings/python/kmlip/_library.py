@@ -6,7 +6,7 @@ from typing import TypedDict
 import torch
 
 _FOLDER = Path(__file__).parent / "_lib"
-_REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall <kmlip's source folder>"
+_REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir <kmlip's source>"
 
 
 def _load() -> str:
@@ -26,6 +26,11 @@ def _load() -> str:
 _TORCH_VERSION = _load()
 ops = torch.ops.kmlip
 torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
+
+
+def is_traced() -> bool:
+    """Whether torch.compile, torch.export or make_fx is recording, and would make a constant of what is read."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
 class BuildInfo(TypedDict):

@@ -50,7 +50,8 @@ def nearest_neighbors(
     differentiated = torch.is_grad_enabled() and (positions.requires_grad or (cell is not None and cell.requires_grad))
     values = search
     if differentiated:
-        values = search._replace(positions=search.positions.detach(), cell=None if cell is None else cell.detach())
+        # Not _replace, whose result torch.compile cannot carry over the read below.
+        values = Search(search.positions.detach(), cutoff, None if cell is None else cell.detach(), *search[3:])
     indices, shifts, vectors, table_species, dropped, flags = ops.nearest_neighbors.default(
         *values, k, None if species is None else species.flatten()
     )

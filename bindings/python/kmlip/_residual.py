@@ -5,7 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from kmlip._library import ops
+from kmlip._library import is_traced, ops
 
 
 def is_plain(module: Any, *kinds: type) -> bool:
@@ -21,16 +21,12 @@ def _is_affine(module: Any) -> bool:
     return is_plain(module, nn.Linear) and module.bias is not None
 
 
-def _is_traced() -> bool:
-    """make_fx records a saved result as detached, which would cut the fused layer's second derivative."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
-
-
 def residual(base_layer: Any, res_layer: Any, adjust_layer: Any, inputs: tuple[Any, ...]) -> Tensor:
     """res_layer(softplus(base_layer(*inputs))) + adjust_layer(inputs[0]), where the last may be None."""
     features = inputs[0]
-    # A compiler fuses for itself, and autocast must see the single products.
-    as_written = _is_traced() or torch.is_autocast_enabled(features.device.type)
+    # A compiler fuses for itself, make_fx would cut the fused layer's second derivative by recording a saved result
+    # as detached, and autocast must see the single products.
+    as_written = is_traced() or torch.is_autocast_enabled(features.device.type)
     as_written = as_written or features.dim() != 2 or not _is_affine(res_layer)
     if not as_written and adjust_layer is None and _is_affine(base_layer):
         source, bias = base_layer.weight, base_layer.bias

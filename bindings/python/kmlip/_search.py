@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kmlip._library import is_traced
 from kmlip._record import expect_type
 
 Periodicity = bool | Sequence[bool] | Sequence[Sequence[bool]] | Tensor
@@ -83,7 +84,7 @@ def periodicity_of(pbc: Periodicity, device: torch.device) -> tuple[Tensor | Non
         return None, (bool(pbc[0]), bool(pbc[1]), bool(pbc[2]))
     flags = pbc if isinstance(pbc, Tensor) else torch.tensor(pbc, device="cpu").bool()
     flags = flags.expand(3) if flags.dim() == 0 else flags
-    if not flags.is_cpu or torch.compiler.is_compiling() or flags.dtype != torch.bool or flags.shape[-1] != 3:
+    if not flags.is_cpu or is_traced() or flags.dtype != torch.bool or flags.shape[-1] != 3:
         return flags.to(device), _EVERY_AXIS
     if flags.dim() == 1:
         return None, tuple(flags.tolist())

@@ -151,7 +151,7 @@ variable_list searched_autograd(const Tensor& positions, const OptionalTensor& c
                                 std::int64_t n_types, bool with_deriv, const Tensor& types, const OptionalTensor& davg,
                                 const OptionalTensor& dstd, double rcut, double rcut_smth, double protection) {
   static const auto handle = find_operator<decltype(searched_kernel)>("env_mat");
-  const bool for_cell = is_differentiated(tensor_of(cell));
+  const bool for_cell = cell && cell->requires_grad() && at::GradMode::is_enabled();
   TORCH_CHECK_VALUE(with_shifts || !for_cell, "with_shifts must be true where cell requires a gradient; got false");
   const Tensor nlist;
   return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Table& table) {

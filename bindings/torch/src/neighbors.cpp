@@ -161,8 +161,6 @@ Tensor check_skin_kernel(KMLIP_SEARCH_PARAMETERS, double skin, const Tensor& old
 auto nearest_kernel(KMLIP_SEARCH_PARAMETERS,
                     c10::SymInt k,  // NOLINT(performance-unnecessary-value-param): torch's signature.
                     const OptionalTensor& given_species) {
-  TORCH_CHECK(!is_differentiated(positions) && !is_differentiated(tensor_of(cell)),
-              "This operator has no derivative. Detach its arguments, or call kmlip.nearest_neighbors.");
   const Search search = KMLIP_SEARCH_FROM_PARAMETERS;
   const c10::SymInt& n_rows = search.n_centers;
   expect_within_limit("k", k);
@@ -194,6 +192,16 @@ auto nearest_kernel(KMLIP_SEARCH_PARAMETERS,
   return std::make_tuple(indices, shifts, vectors, species, dropped, flags);
 }
 
+/// On the Autograd key, because further down torch.func has unwrapped its tensors.
+void refuse_derivatives(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size())) {
+    TORCH_CHECK(!argument.isTensor() || !is_differentiated(argument.toTensor()), handle.schema().name(),
+                " has no derivative. kmlip.nearest_neighbors has them in reverse mode, outside vmap.");
+  }
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+}
+
 }  // namespace
 
 Pairs neighbor_list(const Tensor& positions, double cutoff, const OptionalTensor& cell, const OptionalTensor& pbc,
@@ -216,7 +224,9 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   const auto define = [&](const std::string& name, const std::string& rest, std::vector<at::Tag> tags = {}) {
     tags.push_back(at::Tag::pt2_compliant_tag);
     library.def((name + "(" KMLIP_SEARCH_SCHEMA ", " + rest).c_str(), std::as_const(tags));
-    library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+    auto autograd = name == "nearest_neighbors" ? torch::CppFunction::makeFromBoxedFunction<refuse_derivatives>()
+                                                : torch::CppFunction::makeFallthrough();
+    library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
     register_autocast(library, name.c_str());
   };
   const std::string list = List::schema;

@@ -54,7 +54,7 @@ def predict(
     atom_forces = system_stress = None
     with torch.set_grad_enabled(keep_graph or forces or stress):
         if (forces or stress) and not positions.requires_grad:
-            positions = positions.detach().requires_grad_()
+            positions = positions.view_as(positions).requires_grad_()  # detach() would drop a forward-mode tangent.
         vectors = pair_vectors(positions, pairs, cell)
         atom_energies = atom_energies_of(vectors)
         if forces or stress:
