@@ -4,7 +4,7 @@ target_include_directories(kmlip_backend_interface INTERFACE include "${PROJECT_
 
 # The schedule and flags of this backend, which the tests and the benchmark share.
 add_library(kmlip_tuned INTERFACE)
-target_include_directories(kmlip_tuned INTERFACE ${KMLIP_LIBRARY})
+target_include_directories(kmlip_tuned INTERFACE ${KMLIP_LIBRARY} "${CMAKE_CURRENT_BINARY_DIR}/tiles")
 target_link_libraries(kmlip_tuned INTERFACE kmlip::core)
 if(KMLIP_LIBRARY STREQUAL "host")
   set(kind host)
@@ -22,6 +22,8 @@ else()
     set(architecture ${Kokkos_ARCH})
   endif()
 endif()
+include(KmlipTiles)
+kmlip_write_tile_table("${CMAKE_CURRENT_BINARY_DIR}/tiles/tile_table.hpp" ${KMLIP_LIBRARY} ${kind} "${KMLIP_TILES_FILE}")
 target_compile_definitions(
   kmlip_tuned INTERFACE KMLIP_BACKEND_NAME="${KMLIP_BACKEND}" KMLIP_ARCHITECTURE="${architecture}"
                         KMLIP_KOKKOS_RELEASE="${Kokkos_VERSION}" KMLIP_VERSION="${PROJECT_VERSION}")

@@ -5,7 +5,8 @@ if(KMLIP_DEVICE_LIBRARY STREQUAL "none")
 endif()
 include(ExternalProject)
 
-set(device_options -DKMLIP_BACKEND=${KMLIP_DEVICE_LIBRARY} -DKMLIP_GPU_ARCH=${device_arch})
+set(device_options -DKMLIP_BACKEND=${KMLIP_DEVICE_LIBRARY} -DKMLIP_GPU_ARCH=${device_arch}
+                   "-DKMLIP_TILES=${KMLIP_TILES_FILE}")
 foreach(setting CMAKE_BUILD_TYPE CMAKE_CXX_FLAGS KMLIP_CACHE_DIR KMLIP_KOKKOS_SOURCE Python_EXECUTABLE)
   list(APPEND device_options "-D${setting}=${${setting}}")
 endforeach()

@@ -1,7 +1,7 @@
 #include <kmlip/aev.hpp>
 #include <kmlip/backend/aev.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -21,9 +21,9 @@ void run(const Launch& launch, const AevCall& call) {
     const auto arrays = typed<decltype(zero)>(call.arrays);
     const auto bytes = wrap<Space>(call.workspace);
     if (call.pairs) {
-      aev_of_pairs(space, arrays, wrap<Space>(*call.pairs), call.half, call.derivative, bytes, Schedule{});
+      aev_of_pairs(space, arrays, wrap<Space>(*call.pairs), call.half, call.derivative, bytes, schedule());
     } else {
-      aev_of_molecules(space, arrays, call.molecule_size, call.derivative, bytes, Schedule{});
+      aev_of_molecules(space, arrays, call.molecule_size, call.derivative, bytes, schedule());
     }
   });
 }

@@ -1,7 +1,7 @@
 #include <kmlip/backend/env_mat.hpp>
 #include <kmlip/env_mat.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -9,13 +9,13 @@ namespace {
 
 std::int64_t neighbors_workspace(Precision precision, const EnvSearch<void>& search) {
   return with_scalar(precision, [&](auto zero) {
-    return env_neighbors_workspace<Kokkos::DefaultExecutionSpace>(typed<decltype(zero)>(search), Schedule{});
+    return env_neighbors_workspace<Kokkos::DefaultExecutionSpace>(typed<decltype(zero)>(search), schedule());
   });
 }
 
 void neighbors(const Launch& launch, Precision precision, const EnvSearch<void>& search, Bytes workspace) {
   dispatch(launch, precision, [&](auto space, auto zero) {
-    env_neighbors(space, typed<decltype(zero)>(search), wrap<decltype(space)>(workspace), Schedule{});
+    env_neighbors(space, typed<decltype(zero)>(search), wrap<decltype(space)>(workspace), schedule());
   });
 }
 
@@ -46,7 +46,7 @@ void map(const Launch& launch, const EnvMapCall& call, Bytes workspace) {
 
 void rows(const Launch& launch, Precision precision, const EnvRows<void>& arrays, Derivative derivative) {
   dispatch(launch, precision,
-           [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, Schedule{}); });
+           [&](auto space, auto zero) { env_rows(space, typed<decltype(zero)>(arrays), derivative, schedule()); });
 }
 
 void rows_of_table(const Launch& launch, Precision precision, const EnvTable& table, const void* positions,
@@ -54,7 +54,7 @@ void rows_of_table(const Launch& launch, Precision precision, const EnvTable& ta
   dispatch(launch, precision, [&](auto space, auto zero) {
     using Scalar = decltype(zero);
     env_rows_of_table(space, table, static_cast<const Scalar*>(positions), static_cast<const Scalar*>(cells), n_types,
-                      static_cast<Scalar*>(rij), typed<Scalar>(arrays), Schedule{});
+                      static_cast<Scalar*>(rij), typed<Scalar>(arrays), schedule());
   });
 }
 

@@ -1,7 +1,7 @@
 #include <kmlip/backend/interaction.hpp>
 #include <kmlip/interaction.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -49,7 +49,7 @@ void run(const Launch& launch, const PointwiseCall& call) {
     const auto bytes = wrap<decltype(space)>(call.workspace);
     switch (call.function) {
       case Pointwise::pair_geometry:
-        return pair_geometry(space, typed.geometry(), call.derivative, bytes, Schedule{});
+        return pair_geometry(space, typed.geometry(), call.derivative, bytes, schedule());
       case Pointwise::tensor_norms:
         return tensor_norms(space, typed.norms(), call.derivative, bytes);
       case Pointwise::tensor_invariants:

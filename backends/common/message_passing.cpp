@@ -2,7 +2,7 @@
 #include <kmlip/message_passing.hpp>
 #include <kmlip/segment_products.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -27,11 +27,11 @@ void sum(const Launch& launch, const SumCall& call) {
     const auto pairs = wrap<Space>(call.pairs);
     switch (call.sum) {
       case Sum::env:
-        return envsum(space, sense, features, pairs, env, Schedule{});
+        return envsum(space, sense, features, pairs, env, schedule());
       case Sum::sense:
-        return sensesum(space, env, features, pairs, sense, Schedule{});
+        return sensesum(space, env, features, pairs, sense, schedule());
       case Sum::features:
-        return featsum(space, env, sense, pairs, features, wrap<Space>(call.workspace), Schedule{});
+        return featsum(space, env, sense, pairs, features, wrap<Space>(call.workspace), schedule());
     }
   });
 }
@@ -44,9 +44,9 @@ void segment_product(const Launch& launch, const SumCall& call) {
     const auto blocks = wrap<Space, Scalar***>(call.env, sizes.n_segments, call.n_sensitivities, call.n_features);
     const auto weights = wrap<Space, Scalar**>(call.sense, sizes.n_items, call.n_sensitivities);
     const auto rows = wrap<Space, Scalar**>(call.features, sizes.n_items, call.n_features);
-    if (call.sum == Sum::env) segment_outer(space, weights, rows, wrap<Space>(sizes), blocks, Schedule{});
-    if (call.sum == Sum::sense) segment_dot(space, blocks, rows, wrap<Space>(sizes), weights, Schedule{});
-    if (call.sum == Sum::features) segment_mix(space, blocks, weights, wrap<Space>(sizes), rows, Schedule{});
+    if (call.sum == Sum::env) segment_outer(space, weights, rows, wrap<Space>(sizes), blocks, schedule());
+    if (call.sum == Sum::sense) segment_dot(space, blocks, rows, wrap<Space>(sizes), weights, schedule());
+    if (call.sum == Sum::features) segment_mix(space, blocks, weights, wrap<Space>(sizes), rows, schedule());
   });
 }
 

@@ -1,7 +1,7 @@
 #include <kmlip/backend/neighbors.hpp>
 #include <kmlip/neighbors.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -20,7 +20,7 @@ Systems<Space, Scalar> systems_of(const SystemsData& data) {
 
 std::int64_t workspace_for(const SystemsData& data, const SearchOptions& options) {
   return with_scalar(data.precision, [&](auto zero) {
-    return search_workspace(systems_of<Kokkos::DefaultExecutionSpace, decltype(zero)>(data), options, Schedule{});
+    return search_workspace(systems_of<Kokkos::DefaultExecutionSpace, decltype(zero)>(data), options, schedule());
   });
 }
 
@@ -28,7 +28,7 @@ void count(const Launch& launch, const SearchCall& call) {
   dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     count_neighbors(space, systems_of<Space, decltype(zero)>(call.systems), call.options,
-                    View<Space, SearchSummary>(call.summary), wrap<Space>(call.workspace), Schedule{});
+                    View<Space, SearchSummary>(call.summary), wrap<Space>(call.workspace), schedule());
   });
 }
 
@@ -47,7 +47,7 @@ void write(const Launch& launch, const SearchCall& call, const NeighborsData& da
                                        View<Space, std::int32_t>(data.status)};
     write_neighbors(space, systems_of<Space, decltype(zero)>(call.systems), call.options,
                     View<Space, SearchSummary>(call.summary), output, wrap<Space>(call.workspace),
-                    wrap<Space>(data.workspace), Schedule{});
+                    wrap<Space>(data.workspace), schedule());
   });
 }
 
@@ -65,7 +65,7 @@ void nearest(const Launch& launch, const SearchCall& call, const NearestData& da
     write_nearest(space, systems_of<Space, Scalar>(call.systems), call.options,
                   View<Space, SearchSummary>(call.summary),
                   wrap<Space, const std::int64_t*>(data.atom_species, call.systems.n_atoms), output,
-                  wrap<Space>(call.workspace), wrap<Space>(data.workspace), Schedule{});
+                  wrap<Space>(call.workspace), wrap<Space>(data.workspace), schedule());
   });
 }
 

@@ -1,7 +1,7 @@
 #include <kmlip/backend/segments.hpp>
 #include <kmlip/segments.hpp>
 
-#include "schedule.hpp"
+#include "tiles.hpp"
 #include "wrap.hpp"
 
 namespace kmlip::backend {
@@ -13,7 +13,7 @@ void group(const Space& space, const GroupCall& call) {
       wrap<Space, std::int64_t*>(call.ids, call.n_items), wrap<Space, std::int32_t*>(call.offsets, call.n_segments + 1),
       wrap<Space, std::int32_t*>(call.order, call.n_items), View<Space, std::int32_t>(call.status)};
   group_ids(space, wrap<Space, const Id*>(call.given_ids, call.n_items), View<Space, const std::int64_t>(call.count),
-            output, wrap<Space>(call.workspace), Schedule{});
+            output, wrap<Space>(call.workspace), schedule());
 }
 
 void run_group_ids(const Launch& launch, const GroupCall& call) {
@@ -28,7 +28,7 @@ void run_gather_rows(const Launch& launch, const RowsCall& call) {
     using Scalar = decltype(zero);
     gather_rows(space, wrap<Space, const Scalar**>(call.values, call.segments.n_segments, call.n_columns),
                 wrap<Space>(call.segments), wrap<Space, Scalar**>(call.output, call.segments.n_items, call.n_columns),
-                Schedule{});
+                schedule());
   });
 }
 
@@ -45,7 +45,7 @@ void run_segment_sum(const Launch& launch, const RowsCall& call) {
     segment_sum(space, wrap<Space, const Scalar**>(call.values, call.segments.n_items, call.n_columns),
                 wrap<Space>(call.segments),
                 wrap<Space, Scalar**>(call.output, call.segments.n_segments, call.n_columns),
-                wrap<Space>(call.workspace), Schedule{});
+                wrap<Space>(call.workspace), schedule());
   });
 }
 

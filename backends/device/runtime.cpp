@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lifetime.hpp"
+#include "tiles.hpp"
 
 namespace kmlip::backend {
 namespace {
@@ -30,7 +31,7 @@ void check_architecture(int device) {
   if (!native::runs_on(device)) {
     const std::string card = native::architecture_of(device);
     throw std::runtime_error("kmlip was built for " KMLIP_ARCHITECTURE " but GPU " + std::to_string(device) + " is " +
-                             card + ". Install it again with KMLIP_GPU_ARCH=" + card + " in the environment.");
+                             card + ". Build it again: KMLIP_GPU_ARCH=" + card + " " + rebuild_command);
   }
   cache().checked_devices.insert(device);
 }
@@ -75,7 +76,8 @@ KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
           KMLIP_KOKKOS_RELEASE,
           []() -> const char* { return nullptr; },
           [](const Launch& launch) { return native::is_capturing(launch.stream); },
-          [] { return detail::launch_count.load(); }};
+          [] { return detail::launch_count.load(); },
+          tile_size};
 }
 
 }  // namespace kmlip::backend

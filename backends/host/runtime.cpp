@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lifetime.hpp"
+#include "tiles.hpp"
 
 #ifdef KOKKOS_ENABLE_OPENMP
 #include <omp.h>
@@ -81,7 +82,8 @@ KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
           KMLIP_KOKKOS_RELEASE,
           missing_instructions,
           [](const Launch& /*launch*/) { return false; },
-          [] { return detail::launch_count.load(); }};
+          [] { return detail::launch_count.load(); },
+          tile_size};
 }
 
 }  // namespace kmlip::backend

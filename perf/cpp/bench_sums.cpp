@@ -11,7 +11,7 @@
 #include "kokkos_kernels_envsum.hpp"
 #include "measure.hpp"
 #include "report.hpp"
-#include "schedule.hpp"
+#include "tile_table.hpp"
 #include "workloads.hpp"
 
 namespace kmlip::perf {
@@ -47,7 +47,7 @@ template <class Scalar>
 void run_case(const Case& sizes, Report& report) {
   const Workload<Scalar> work(sizes);
   const Pairs<Space> pairs = work.grouped.pairs();
-  const backend::Schedule schedule;
+  const backend::Schedule schedule = backend::built_schedule();
 
   // `prepare` allocates what an implementation needs, and returns the call that is timed.
   const auto measure = [&](const char* kernel, const char* implementation, Output output, std::size_t size,

@@ -33,12 +33,12 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize()
 
 
-def time_of(call: Call, device: torch.device) -> Timing:
+def time_of(call: Call, device: torch.device, budget_ms: float = 500) -> Timing:
     """Wall time to the end of the work, after warm-up. Slow calls are repeated less often."""
     for _ in range(WARM_UP):
         call()
     times: list[float] = []
-    while len(times) < (5 if sum(times) < 3000 else 3) or (len(times) < MOST_REPEATS and sum(times) < 500):
+    while len(times) < (5 if sum(times) < 3000 else 3) or (len(times) < MOST_REPEATS and sum(times) < budget_ms):
         synchronize(device)
         start = time.perf_counter()
         call()

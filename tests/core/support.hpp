@@ -12,7 +12,7 @@
 
 #include "arrays.hpp"
 #include "events.hpp"
-#include "schedule.hpp"
+#include "tile_table.hpp"
 
 namespace kmlip::testing {
 
@@ -22,7 +22,7 @@ using Indices = std::vector<std::int64_t>;
 /// The backend's own schedule.
 struct Tuned {
   static Space space() { return {}; }
-  static backend::Schedule schedule() { return {}; }
+  static backend::Schedule schedule() { return backend::built_schedule(); }
 };
 
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)

@@ -32,8 +32,9 @@ void* open_library(const std::string& name) {
   TORCH_CHECK(runtime != nullptr, path, " is not a kmlip library");
   const char* missing = runtime().missing_instructions();
   TORCH_CHECK(missing == nullptr, "kmlip was built for ", missing,
-              ", which this CPU lacks. Install it again on this machine, or ",
-              "with KMLIP_HOST_ARCH naming the oldest CPU that will run it.");
+              ", which this CPU lacks. Build it again here, or with KMLIP_HOST_ARCH naming the oldest CPU that will "
+              "run it: ",
+              backend::rebuild_command);
   return library;
 }
 
@@ -44,8 +45,9 @@ void* library_for(bool on_gpu) {
   }
   TORCH_CHECK(
       std::string_view(KMLIP_DEVICE_LIBRARY) != "none",
-      "kmlip was built for the CPU alone but got a GPU tensor. Install it again where the GPU and its compiler are "
-      "visible, or with KMLIP_GPU_ARCH set, such as KMLIP_GPU_ARCH=sm_90 pip install --no-build-isolation .");
+      "kmlip was built for the CPU alone but got a GPU tensor. Build it again where the GPU and its compiler are "
+      "visible, or with KMLIP_GPU_ARCH set to such as sm_90 or gfx90a: ",
+      backend::rebuild_command);
   static void* const gpu = open_library(KMLIP_DEVICE_LIBRARY);
   return gpu;
 }

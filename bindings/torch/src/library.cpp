@@ -1,6 +1,7 @@
 // What belongs to no family: autocast, and the facts of the build.
+#include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backends.hpp"
@@ -34,6 +35,12 @@ std::vector<std::string> build_facts() {
 
 std::int64_t launch_count(c10::Device device) { return table_for<backend::Runtime>(device).launch_count(); }
 
+/// For perf/tune.py, while no call is running. Returns the size as it was.
+std::int64_t exchange_tile_size(c10::Device device, const std::string& name, std::optional<std::int64_t> size) {
+  int* current = table_for<backend::Runtime>(device).tile_size(name.c_str());
+  return std::exchange(*current, static_cast<int>(size.value_or(*current)));
+}
+
 }  // namespace
 
 void register_autocast(torch::Library& library, const char* name) {
@@ -45,6 +52,7 @@ void register_autocast(torch::Library& library, const char* name) {
 TORCH_LIBRARY(kmlip, library) {
   library.def("_build_facts() -> str[]", build_facts);
   library.def("_launch_count(Device device) -> int", launch_count);
+  library.def("_exchange_tile_size(Device device, str name, int? size) -> int", exchange_tile_size);
 }
 
 }  // namespace kmlip::ops

@@ -27,7 +27,7 @@ void run_envsum(const Space& space, const SumProblem<Scalar>& problem, const Sch
   if constexpr (uses_tiles<Space, Schedule>) {
     envsum_tiles(space, problem, schedule);
   } else {
-    launch_simd<EnvsumSimd>("kmlip::envsum::simd", space, problem);
+    launch_simd<EnvsumSimd>("kmlip::envsum::simd", space, problem, schedule.envsum_vectors);
   }
 }
 
@@ -74,7 +74,7 @@ void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<
   if constexpr (detail::uses_tiles<Space, Schedule>) {
     detail::featsum_tiles(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);
   } else {
-    detail::launch_simd<detail::FeatsumSimd>("kmlip::featsum::simd", space, problem);
+    detail::launch_simd<detail::FeatsumSimd>("kmlip::featsum::simd", space, problem, schedule.featsum_vectors);
   }
 }
 

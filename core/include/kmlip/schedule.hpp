@@ -41,6 +41,9 @@ struct DefaultSchedule : detail::PortableMath {
   int featsum_packs = 32;
   int env_threads = 128;
   int aev_threads = 64;  ///< For one atom.
+  /// On a CPU, the most SIMD vectors across a tile. The number of registers caps them too.
+  int envsum_vectors = 5;
+  int featsum_vectors = 5;
 
   /// Tells the compiler that a pointer leads to scratch, which it cannot see through Kokkos.
   template <class Type>

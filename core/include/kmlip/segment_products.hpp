@@ -34,7 +34,7 @@ void segment_mix(const Space& space, Argument<Space, const Scalar***> blocks, Ar
   if constexpr (detail::uses_tiles<Space, Schedule>) {
     detail::pair_rows_tiles(space, problem, rows.data(), schedule);
   } else {
-    detail::launch_simd<detail::PairRowsSimd>("kmlip::segment_mix::simd", space, problem);
+    detail::launch_simd<detail::PairRowsSimd>("kmlip::segment_mix::simd", space, problem, schedule.featsum_vectors);
   }
 }
 

@@ -7,6 +7,9 @@
 
 namespace kmlip::backend {
 
+inline constexpr const char* rebuild_command =
+    "pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir <kmlip's source>";
+
 /// Where a call runs: on a stream of a device, or on a number of threads.
 struct Launch {
   void* stream;
@@ -46,6 +49,7 @@ struct Runtime {
   const char* (*missing_instructions)();
   bool (*is_capturing)(const Launch&);
   std::int64_t (*launch_count)();
+  int* (*tile_size)(const char* name);
 };
 
 }  // namespace kmlip::backend

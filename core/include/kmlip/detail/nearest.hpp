@@ -51,7 +51,8 @@ void select_nearest(const Space& space, Selection table, const bool* only_if, co
     const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, schedule.scratch_bytes};
     launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
         "kmlip::nearest::rank", space, shape, OnlyIf<Kernel>{only_if, kernel});
-    launch_range("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
+    // Without bounds, an AMD card would leave it too few registers.
+    launch_range<SmallBlocks>("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
   } else {
     table.longest_ranked = Ranking::longest_row;
     launch_cohorts("kmlip::nearest::rank", space, only_if, RankFromWindows<16>{Ranking(table)});

@@ -40,9 +40,13 @@ struct Simd {
 
   int n_vectors;
   int last_start;
+  int step;  // The vectors of a tile.
   Mask last_lanes{};
 
-  explicit Simd(int width) : n_vectors(divide_up(width, Lanes)), last_start(width - Lanes) {
+  explicit Simd(int width, int most_vectors = tile_vectors)
+      : n_vectors(divide_up(width, Lanes)),
+        last_start(width - Lanes),
+        step(even_block(n_vectors, smaller(most_vectors, tile_vectors))) {
     for (int lane = 0; lane < Lanes; ++lane) last_lanes[lane] = lane >= n_vectors * Lanes - width ? -1 : 0;
   }
 
@@ -87,7 +91,6 @@ struct Simd {
   /// `factor` must also take the rows from n_rows to tile_rows.
   template <bool Add, class Factor, class Source, class Target>
   void combine_rows(int n_rows, int depth, const Factor& factor, const Source& source, const Target& target) const {
-    const int step = even_block(n_vectors, tile_vectors);
     for (int first = 0; first < n_vectors; first += step) {
       combine_tile<Add, tile_vectors>(first, smaller(step, n_vectors - first), n_rows, depth, factor, source, target);
     }

@@ -68,11 +68,12 @@ void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots sender
 template <class Scalar, int Lanes>
 struct EnvsumSimd {
   SumProblem<Scalar> problem;
+  int most_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
     using Rows = Simd<Scalar, Lanes>;
-    const Rows simd(problem.n_features);
+    const Rows simd(problem.n_features, most_vectors);
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.receivers);
     for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
@@ -173,6 +174,7 @@ void mix_rows(const SumProblem<Scalar>& problem, const Rows& simd, int receiver,
 template <class Scalar, int Lanes>
 struct PairRowsSimd {
   SumProblem<Scalar> problem;
+  int most_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
@@ -184,7 +186,7 @@ struct PairRowsSimd {
       return;
     }
     problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), 0, 1);
-    const Simd<Scalar, Lanes> simd(problem.n_features);
+    const Simd<Scalar, Lanes> simd(problem.n_features, most_vectors);
     const Slots mine = share_of(team, problem.receivers);
     for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
       mix_rows<false>(problem, simd, receiver, {0, problem.receivers.n_items}, *scratch_of<PairOffsets>(team));
@@ -197,10 +199,11 @@ struct PairRowsSimd {
 template <class Scalar, int Lanes>
 struct FeatsumSimd {
   SumProblem<Scalar> problem;
+  int most_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
-    const Simd<Scalar, Lanes> simd(problem.n_features);
+    const Simd<Scalar, Lanes> simd(problem.n_features, most_vectors);
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.senders);
     std::fill_n(problem.output + problem.features_offset(mine.begin), problem.features_offset(larger(mine.size(), 0)),
@@ -223,17 +226,17 @@ struct FeatsumSimd {
 };
 
 /// Runs a kernel with the widest vectors that a row of features can fill.
-template <template <class, int> class Kernel, class Space, class Scalar>
-void launch_simd(const char* label, const Space& space, const SumProblem<Scalar>& problem) {
+template <template <class, int> class Kernel, class Space, class Scalar, class... Sizes>
+void launch_simd(const char* label, const Space& space, const SumProblem<Scalar>& problem, Sizes... sizes) {
   constexpr int wide = simd_bytes / int{sizeof(Scalar)};
   constexpr int narrow = 16 / int{sizeof(Scalar)};
   const TeamShape shape{space.concurrency(), 1, sizeof(PairOffsets)};
   if (problem.n_features >= wide) {
-    launch_teams(label, space, shape, Kernel<Scalar, wide>{problem});
+    launch_teams(label, space, shape, Kernel<Scalar, wide>{problem, sizes...});
   } else if (problem.n_features >= narrow) {
-    launch_teams(label, space, shape, Kernel<Scalar, narrow>{problem});
+    launch_teams(label, space, shape, Kernel<Scalar, narrow>{problem, sizes...});
   } else {
-    launch_teams(label, space, shape, Kernel<Scalar, 1>{problem});
+    launch_teams(label, space, shape, Kernel<Scalar, 1>{problem, sizes...});
   }
 }
 

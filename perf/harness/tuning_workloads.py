@@ -1,0 +1,58 @@
+"""The calls by which perf/tune.py judges each family's tile sizes. They need no data."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+import kmlip
+from harness.structures import CUTOFF, Structures, fcc
+from harness.sums_workloads import Case, Workload
+
+Call = Callable[[], Sequence[Tensor]]
+
+
+def _sum(kernel: str, case: Case, device: torch.device) -> Call:
+    work = Workload.of(case, None, device)
+    pairs = kmlip.Pairs(work.first, work.second, len(work.env))
+    return lambda: [getattr(kmlip, kernel)(*work.inputs(kernel), pairs)]
+
+
+def _grouping(crystal: Structures) -> Call:
+    ids = kmlip.neighbor_list(crystal.positions, CUTOFF, crystal.cell).second
+    return lambda: [kmlip.Segments(ids, len(crystal.positions), check=False).order]
+
+
+def _search(crystal: Structures) -> Call:
+    def call() -> list[Tensor]:
+        pairs = kmlip.neighbor_list(crystal.positions, CUTOFF, crystal.cell)
+        return [pairs.second, pairs.by_second.order]
+
+    return call
+
+
+def _nearest(crystal: Structures) -> Call:
+    return lambda: kmlip.nearest_neighbors(crystal.positions, CUTOFF, 32, crystal.cell, check=False)[:3]
+
+
+def _env(crystal: Structures) -> Call:
+    positions = crystal.positions[None]
+    types = positions.new_zeros(positions.shape[:2], dtype=torch.int64)
+
+    def call() -> list[Tensor]:
+        env = kmlip.env_mat(positions, types, crystal.cell, rcut=CUTOFF, rcut_smth=1, sel=[48], deriv=True, check=False)
+        return [part for part in (env.em, env.em_deriv) if part is not None]
+
+    return call
+
+
+@functools.lru_cache(1)
+def workloads_of(family: str, device: torch.device) -> list[Call]:
+    """`family` is the first word of a size's name."""
+    if family.endswith("sum"):
+        scale = 1 if device.type == "cpu" else 20
+        cases = [Case(50 * scale, 20, 80), Case(50 * scale, 20, 128), Case(25 * scale, 100, 128)]
+        return [_sum(family, case, device) for case in (*cases, Case(25 * scale, 20, 64, torch.float64))]
+    call_of = {"grouping": _grouping, "search": _search, "nearest": _nearest, "env": _env}[family]
+    return [call_of(fcc(repeats).to(device, torch.float32)) for repeats in (15, 35)]
