@@ -1,12 +1,16 @@
 import importlib.metadata
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import kmlip
-from support import run_python
+from kmlip._self_check import CHECKS
+from support import DEVICES, run_python
 
 
 def test_import_needs_no_peer_and_exits_cleanly():
@@ -27,6 +31,37 @@ def test_build_info():
     info = kmlip.build_info()
     assert info["version"] == importlib.metadata.version("kmlip")
     assert (info["device_backend"] is None) == (info["device_architecture"] is None)
+
+
+def test_the_self_check_passes_on_every_device():
+    output = subprocess.check_output([sys.executable, "-m", "kmlip"], text=True)
+    assert f"torch                {torch.__version__}\n" in output
+    assert output.count("environment matrix are right") == 1 + torch.cuda.device_count() * ("cuda" in DEVICES)
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_each_self_check_notices_a_small_error(name):
+    class SlightlyWrong(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+            results = operator(*arguments, **(keywords or {}))
+            scale = 1.001 if operator.namespace == "kmlip" else None
+            return tree_map_only(torch.Tensor, lambda x: scale * x if scale and x.is_floating_point() else x, results)
+
+    with SlightlyWrong(), pytest.raises(ArithmeticError):
+        CHECKS[name](torch.device("cpu"), torch.float32)
+
+
+def test_a_failed_self_check_is_named_and_sets_the_exit_code():
+    result = run_python("import kmlip, runpy; kmlip.env_mat = None; runpy.run_module('kmlip', run_name='__main__')")
+    assert result.returncode == 1
+    assert "FAILED: environment matrix in torch.float32" in result.stdout
+
+
+def test_a_gpu_tensor_on_a_build_for_the_cpu_names_the_cure():
+    if kmlip.build_info()["device_backend"] or not torch.cuda.is_available():
+        pytest.skip("needs a GPU, and a build without it")
+    with pytest.raises(RuntimeError, match=r"built for the CPU alone.* pip install"):
+        kmlip.neighbor_list(torch.zeros(2, 3, device="cuda"), 1.0)
 
 
 @pytest.mark.parametrize("library", sorted(Path(kmlip.__file__).parent.glob("_lib/*.so")), ids=lambda path: path.name)
