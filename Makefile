@@ -1,4 +1,4 @@
-# `make demo` trains a model and `make test` runs every test. Both first set up what they need in .venv.
+# `make demo` trains a model and `make test` runs the tests. Both first set up what they need in .venv.
 PYTHON ?= python3
 TORCH ?= torch==2.11.0
 BIN := $(CURDIR)/.venv/bin
@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python
 export PATH := $(BIN):$(PATH)
 export CMAKE_GENERATOR := Ninja
 
-.PHONY: demo test install
+.PHONY: demo test test-slow install
 
 demo: install
 	$(INSTALL) -r pyproject.toml --extra examples
@@ -20,6 +20,11 @@ test: install
 	gpu=$$(python -c 'import kmlip, torch; print(torch.cuda.is_available() and kmlip.build_info()["device_backend"] or "")') && \
 	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu && ctest --preset $$gpu; fi
 	python -m pytest
+
+# What is too slow or too large for CI.
+test-slow: install
+	$(INSTALL) -r pyproject.toml --extra test
+	python -m pytest -m slow
 
 install: .venv/ready
 	$(BIN)/python -m pip install --no-build-isolation --no-deps --force-reinstall --verbose .

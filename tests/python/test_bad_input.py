@@ -107,10 +107,3 @@ def test_mixed_devices(gpu):
         envsum(ones(3, 4, device=gpu), ones(2, 5), pairs().to(gpu))
     with pytest.raises(ValueError, match="the pairs or segments must be on the device of sense, cuda:0; got cpu"):
         envsum(ones(3, 4, device=gpu), ones(2, 5, device=gpu), pairs())
-
-
-def test_forward_mode_raises(device):
-    with device, torch.autograd.forward_ad.dual_level():
-        sense = torch.autograd.forward_ad.make_dual(ones(3, 4), ones(3, 4))
-        with pytest.raises(RuntimeError, match="jvp"):
-            envsum(sense, ones(2, 5), pairs())

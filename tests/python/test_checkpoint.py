@@ -108,7 +108,9 @@ def test_another_run_is_refused_and_nothing_is_lost(monkeypatch, capsys, tmp_pat
     before = (tmp_path / "run/checkpoint.pt").read_bytes()
     assert "run holds an unfinished run; add --resume" in failure_of(capsys, train_hipnn, arguments)
     assert "began with --steps 8; got 9" in failure_of(capsys, train_hipnn, [*arguments, "--resume", "--steps=9"])
-    assert "another kind of model" in failure_of(capsys, train_ani, arguments_for(train_ani, "--output=run", "--resume"))
+    assert "another kind of model" in failure_of(
+        capsys, train_ani, arguments_for(train_ani, "--output=run", "--resume")
+    )
     assert "--resume needs --output" in failure_of(capsys, train_hipnn, ["--resume"])
     write_frames("frames.xyz", stretch=1.1)
     assert "other training or test frames" in failure_of(capsys, train_hipnn, [*arguments, "--resume"])

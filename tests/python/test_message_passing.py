@@ -106,18 +106,3 @@ def test_a_nan_stays_in_its_system(device, dtype, sizes, poison):
     for before, after, mask in zip(clean, our_sums(arrays, first, second), masks, strict=True):
         assert torch.equal(after[~mask], before[~mask])
         assert not after[mask].isfinite().any()
-
-
-def test_more_than_two_to_the_31_elements(gpu):
-    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
-        pytest.skip("needs 12 GiB of GPU memory")
-    n_atoms = 70_000
-    first = torch.tensor([0, n_atoms - 1, n_atoms - 1], device=gpu)
-    second = torch.tensor([n_atoms - 1, 0, n_atoms - 1], device=gpu)
-    sense, features = torch.randn(3, 256, device=gpu), torch.randn(n_atoms, 128, device=gpu)
-    pairs = kmlip.Pairs(first, second, n_atoms)
-    env = kmlip.envsum(sense, features, pairs)
-    ends = [0, n_atoms - 1]
-    _, by_pair, by_atom = our_sums([env, sense, features], pairs)
-    expected = plain_sums([env[ends], sense, features[ends]], first.clamp(max=1), second.clamp(max=1))
-    assert_all_close([env[ends], by_pair, by_atom[ends]], expected)

@@ -1,0 +1,183 @@
+"""Small programs that between them run every operator. Each contract is tested on all of them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+import kmlip
+from kmlip._interaction import tensor_invariants
+
+CUTOFF = 3.0
+_MOST_NEIGHBOURS = 40
+
+
+class Scene(NamedTuple):
+    positions: Tensor  # (frames, atoms, 3)
+    cell: Tensor
+    features: Tensor  # (frames, atoms, 9)
+    species: Tensor
+
+    @classmethod
+    def random(cls, device, n_frames=3, n_atoms=10, dtype=torch.float32):
+        cell = 2 * max(n_atoms, 8) ** (1 / 3) * (torch.eye(3) + 0.1 * torch.rand(n_frames, 3, 3))
+        values = torch.rand(n_frames, n_atoms, 3) @ cell, cell, torch.randn(n_frames, n_atoms, 9)
+        return cls(*(value.to(device, dtype) for value in values), torch.randint(2, (n_frames, n_atoms)).to(device))
+
+    def copy_(self, other):
+        for mine, theirs in zip(self, other, strict=True):
+            mine.copy_(theirs)
+
+
+class Case(nn.Module):
+    """With `reads=False` a case takes the forms that read nothing from the device."""
+
+    n_reads = 1  # With `reads=True`.
+
+    def __init__(self, reads=True):
+        super().__init__()
+        self.reads = reads
+
+    def capacity(self, species):
+        return None if self.reads else _MOST_NEIGHBOURS * species.numel()
+
+    def search(self, positions, cell, species, **options):
+        pairs = kmlip.neighbor_list(positions, CUTOFF, cell, max_pairs=self.capacity(species), **options)
+        return pairs, kmlip.pair_vectors(positions, pairs, cell)
+
+
+class Rows(Case):
+    def forward(self, positions, cell, features, species):
+        segments = kmlip.Segments(species.flatten(), 2, check=self.reads)
+        return kmlip.gather_rows(kmlip.segment_sum(features.flatten(0, 1), segments).square(), segments)
+
+
+class Sums(Case):
+    def forward(self, positions, cell, features, species):
+        atoms = torch.arange(species.numel(), device=species.device)
+        pairs = kmlip.Pairs(atoms.flip(0) // 3, atoms * species.flatten(), species.numel(), check=self.reads)
+        features = features.flatten(0, 1)
+        env = kmlip.envsum(positions.flatten(0, 1), features, pairs)
+        return kmlip.featsum(env, kmlip.sensesum(env, features, pairs), pairs) / 1000
+
+
+class FullList(Case):
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species)
+        return kmlip.segment_sum(vectors.square(), pairs.by_first)
+
+
+class HalfList(Case):
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species, half=True, pbc=(True, False, True))
+        return kmlip.segment_sum(vectors.square(), pairs.by_second)
+
+
+class Nearest(Case):
+    def forward(self, positions, cell, features, species):
+        table = kmlip.nearest_neighbors(positions, CUTOFF, _MOST_NEIGHBOURS, cell, species=species, check=self.reads)
+        return table.vectors.square() * table.species.unsqueeze(2)
+
+
+class Verlet(Case):
+    n_reads = 3  # The first search, the flag and the second search.
+
+    def forward(self, positions, cell, features, species):
+        verlet = kmlip.VerletList(CUTOFF - 0.5, 0.5, max_pairs=self.capacity(species))
+        verlet(2 * positions.detach(), 2 * cell.detach())
+        pairs = verlet(positions, cell)
+        return kmlip.segment_sum(kmlip.pair_vectors(positions, pairs, cell).square(), pairs.by_first)
+
+
+class Interaction(Case):
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species)
+        weighted = features.flatten(0, 1).unflatten(1, (3, 3))
+        return kmlip.tensor_interaction(vectors, vectors.square(), weighted, pairs) / 100
+
+
+class Invariants(Case):
+    n_reads = 0
+
+    def forward(self, positions, cell, features, species):
+        return tensor_invariants(features.flatten(0, 1).unsqueeze(2), 3)
+
+
+class Network(Case):
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        sizes = {"n_features": 18, "n_sensitivities": 3, "n_atom_layers": 1}
+        self.model = kmlip.nn.Hipnn([1, 2], cutoff=CUTOFF, tensor_order=2, **sizes)
+
+    def forward(self, positions, cell, features, species):
+        pairs = kmlip.neighbor_list(positions, CUTOFF, cell, max_pairs=self.capacity(species))
+        out = self.model(species.flatten() + 1, positions.flatten(0, 1), cell, pairs=pairs, forces=False)
+        return out.energy.to(positions.dtype)
+
+
+class PeriodicAev(Case):
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        radial = {"radial_cutoff": CUTOFF, "radial_eta": 4, "radial_shifts": [1, 1.5, 2]}
+        angular = {"angular_cutoff": 2.5, "angular_eta": 2, "zeta": 3.5, "angular_shifts": [1, 2], "sections": [1, 2]}
+        self.aev = kmlip.nn.AEV(2, **radial, **angular)
+
+    def forward(self, positions, cell, features, species):
+        return self.aev(species, positions, cell, max_pairs=self.capacity(species))
+
+
+class MoleculeAev(PeriodicAev):
+    def forward(self, positions, cell, features, species):
+        return super().forward(positions, None, features, species)
+
+
+class Matrix(Case):
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        self.register_buffer("davg", torch.randn(2, 60, 4))
+        self.register_buffer("dstd", 1 + torch.rand(2, 60, 4))
+
+    def env(self, positions, cell, species, **options):
+        terms = {"rcut": CUTOFF, "rcut_smth": 1.0, "davg": self.davg, "dstd": self.dstd, "protection": 0.5}
+        return kmlip.env_mat(positions, species, cell, sel=[30, 30], check=self.reads, **terms, **options)
+
+    def forward(self, positions, cell, features, species):
+        return self.env(positions, cell, species).em
+
+
+class MatrixOfTable(Matrix):
+    n_reads = 0
+
+    def forward(self, positions, cell, features, species):
+        table, shifts, _ = torch.ops.kmlip._env_table(positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2)
+        return self.env(positions, cell, species, nlist=table, shifts=shifts).em
+
+
+class ForceAndVirial(Matrix):
+    def forward(self, positions, cell, features, species):
+        env = self.env(positions.detach(), cell.detach(), species, deriv=True)
+        net_deriv = env.em_deriv[..., 0] * features[..., None, :4].square()
+        return torch.cat([kmlip.prod_force(net_deriv, env), kmlip.prod_virial(net_deriv, env)[1].flatten(2)], 2)
+
+
+SEARCHES = [FullList, HalfList, Nearest, Verlet]
+DESCRIPTORS = [PeriodicAev, MoleculeAev, Matrix, MatrixOfTable, ForceAndVirial]
+CASES = [Rows, Sums, *SEARCHES, Interaction, Invariants, Network, *DESCRIPTORS]
+
+
+def results_of(function, scene, order=2):
+    """The output and its derivatives. Each is its own weight for the next, so no reduction of torch's takes part."""
+    inputs = [tensor.detach().requires_grad_() for tensor in scene[:3]]
+    latest = [function(*inputs, scene.species)]
+    results = list(latest)
+
+    def gradients_of(outputs, **options):
+        gradients = torch.autograd.grad(outputs, inputs, outputs, allow_unused=True, **options)
+        return [gradient for gradient in gradients if gradient is not None]
+
+    if order > 0:
+        results += gradients_of(latest, retain_graph=order > 1)  # With no graph, some operators take a shorter way.
+    if order > 1:
+        latest = gradients_of(latest, create_graph=True)
+        results += latest + gradients_of(latest)
+    return [result.detach() for result in results]

@@ -1,0 +1,24 @@
+"""The other files here prove nothing about an operator that no case runs."""
+
+import torch
+
+from cases import CASES, Scene, results_of
+
+WITHOUT_KERNELS = {"kmlip::_build_facts", "kmlip::_exchange_tile_size", "kmlip::_launch_count"}
+
+
+def test_the_cases_run_every_operator():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        for kind in CASES:
+            for reads in (True, False):
+                results_of(kind(reads), Scene.random("cpu"))
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("kmlip::")}
+    assert registered - {event.name for event in profile.events()} == WITHOUT_KERNELS
+
+
+def test_every_result_is_finite_and_follows_the_scene(case, scene, device):
+    results, others = results_of(case, scene), results_of(case, Scene.random(device))
+    assert len(results) >= 3
+    for result, other in zip(results, others, strict=True):
+        assert result.isfinite().all()
+        assert not torch.equal(result, other)

@@ -1,0 +1,55 @@
+"""Work runs on as many threads as torch has, in torch's own OpenMP runtime."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import kmlip
+from cases import CASES, Scene, results_of
+from support import in_new_process
+
+pytestmark = pytest.mark.skipif(kmlip.build_info()["host_backend"] != "openmp", reason="needs the OpenMP backend")
+
+
+def n_running():
+    return len(list(Path("/proc/self/task").iterdir()))
+
+
+def threads_as_torch_changes(counts):
+    """For each count: the threads that a search has added, those after every case, and what torch then says."""
+    torch.set_num_threads(1)
+    jobs = [(kind(), Scene.random("cpu")) for kind in CASES]
+    results_of(*jobs[0])  # Autograd starts a thread for each GPU.
+    seen, in_pool = [], 1
+    for count in counts:
+        torch.set_num_threads(count)
+        others = n_running() - in_pool
+        kmlip.neighbor_list(torch.zeros(2, 3), 1.0)
+        after_search = n_running() - others
+        for job in jobs:
+            results_of(*job)
+        in_pool = n_running() - others
+        seen.append([after_search, in_pool, torch.get_num_threads()])
+    return seen
+
+
+def test_set_num_threads_is_followed_and_left_as_it_is():
+    assert in_new_process(threads_as_torch_changes, [1, 2]) == [[1, 1, 1], [2, 2, 2]]
+
+
+def threads_of_a_first_call(count):
+    torch.set_num_threads(count)
+    before = n_running()
+    kmlip.neighbor_list(torch.zeros(2, 3), 1.0)
+    return [n_running() - before + 1, torch.get_num_threads()]
+
+
+def test_starting_kokkos_keeps_the_count():
+    assert in_new_process(threads_of_a_first_call, 5, KOKKOS_NUM_THREADS="3") == [5, 5]
+
+
+def test_one_openmp_runtime_is_loaded():
+    kmlip.neighbor_list(torch.zeros(2, 3), 1.0)
+    assert len(set(re.findall(r"\S*/lib[gi]?omp\S*", Path("/proc/self/maps").read_text()))) == 1
