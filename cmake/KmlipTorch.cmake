@@ -1,6 +1,6 @@
-# Finds the torch of the Python interpreter, and decides which GPU library goes with it. Torch's own CMake
-# package is not used: for a CUDA torch it demands a toolkit and changes the flags, even for a host-only build.
+# Finds the torch of the Python interpreter, and decides which GPU library goes with it.
 include(KmlipGpu)
+include(KmlipLibtorch)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 
 execute_process(
@@ -20,9 +20,7 @@ if(NOT torch_abi)
   message(FATAL_ERROR "kmlip needs a torch built with the C++11 ABI of libstdc++, as the official ones are")
 endif()
 
-add_library(kmlip_libtorch INTERFACE IMPORTED)
-target_include_directories(kmlip_libtorch INTERFACE "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include")
-target_link_libraries(kmlip_libtorch INTERFACE "${torch_root}/lib/libtorch_cpu.so" "${torch_root}/lib/libc10.so")
+kmlip_import_libtorch("${torch_root}")
 
 set(KMLIP_DEVICE_LIBRARY ${KMLIP_DEVICE})
 if(KMLIP_DEVICE STREQUAL "auto")

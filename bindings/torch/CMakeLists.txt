@@ -10,6 +10,9 @@ target_compile_definitions(kmlip_torch PRIVATE KMLIP_VERSION="${PROJECT_VERSION}
                                                KMLIP_DEVICE_ARCH="${device_arch}")
 target_include_directories(kmlip_torch PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
                                               "$<INSTALL_INTERFACE:include>")
-target_link_libraries(kmlip_torch PUBLIC "$<BUILD_INTERFACE:kmlip_libtorch>"
+target_link_libraries(kmlip_torch PUBLIC kmlip::libtorch
                       PRIVATE "$<BUILD_INTERFACE:kmlip_backend_interface>" ${CMAKE_DL_LIBS})
+# A program that only runs an exported model names no symbol of this library, and still needs its operators.
+target_link_options(kmlip_torch INTERFACE
+                    "$<INSTALL_INTERFACE:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:kmlip::torch>,--pop-state>")
 add_dependencies(kmlip_torch kmlip_backend)

@@ -4,6 +4,7 @@
 #include <KokkosSparse_CrsMatrix.hpp>
 #include <KokkosSparse_spmv.hpp>
 #include <algorithm>
+#include <kmlip/sparse.hpp>
 #include <numeric>
 #include <utility>
 
@@ -124,6 +125,13 @@ void BatchedEnvsum<Scalar>::operator()(View<Space, const Scalar**> sense, View<S
         TeamVectorGemm<Team, Trans::Transpose, Trans::NoTranspose, Algo::Gemm::Unblocked>::invoke(team, Scalar(1), a, b,
                                                                                                   Scalar(0), c);
       });
+}
+
+std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, View<Space, const double*> values,
+                                             View<Space, const double*> features, View<Space, double*> product) {
+  const auto matrix = sparse_matrix(pairs, values, std::int64_t(features.size()));
+  KokkosSparse::spmv("N", 1.0, matrix, features, 0.0, product);
+  return {matrix.graph.row_map.data(), matrix.graph.entries.data(), matrix.values.data()};
 }
 
 template class SparseEnvsum<float>;

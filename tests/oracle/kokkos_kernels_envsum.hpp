@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
+#include <array>
 #include <cstdint>
 #include <kmlip/views.hpp>
 #include <vector>
@@ -43,5 +44,9 @@ class BatchedEnvsum {
   SortedPairs pairs_;
   Array<Scalar**> sense_rows_, feature_rows_;
 };
+
+/// KokkosSparse's product of kmlip::sparse_matrix and the features. Returns the arrays that the matrix holds.
+std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, View<Space, const double*> values,
+                                             View<Space, const double*> features, View<Space, double*> product);
 
 }  // namespace kmlip::oracle

@@ -9,6 +9,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "kmlip finds faults by their NaN and relies on the order of its sums: compile it without -ffast-math or -Ofast"
+#endif
+
 namespace kmlip {
 
 /// The one view type: contiguous, row-major and unmanaged.

@@ -1,0 +1,46 @@
+// A pair list as a KokkosSparse graph or matrix, with no copy. Only this header needs Kokkos Kernels.
+//
+// Row a holds the pairs whose `first` is a, and a pair's column is its `second`. A column is repeated where an atom
+// has several images in reach, and the columns of a row are in no order. The result borrows the list's arrays.
+#pragma once
+
+#include <KokkosSparse_CrsMatrix.hpp>
+#include <cstdint>
+#include <kmlip/detail/arguments.hpp>
+#include <kmlip/views.hpp>
+#include <stdexcept>
+#include <utility>
+
+namespace kmlip {
+
+template <class Space, class Scalar>
+using SparseMatrix =
+    KokkosSparse::CrsMatrix<const Scalar, const std::int64_t, Kokkos::Device<Space, typename Space::memory_space>,
+                            Kokkos::MemoryTraits<Kokkos::Unmanaged>, const std::int32_t>;
+
+template <class Space>
+using SparseGraph = typename SparseMatrix<Space, double>::staticcrsgraph_type;
+
+/// The pairs must be sorted by `first`, as a search leaves them, and have no fault. Padding belongs to no row.
+template <class Space>
+SparseGraph<Space> sparse_graph(const Pairs<Space>& pairs) {
+  if (pairs.by_first.order.size() > 0) {
+    throw std::invalid_argument("kmlip: a sparse graph needs pairs that are sorted by first, with an empty order");
+  }
+  detail::expect_shape("second", pairs.by_second.ids, pairs.by_first.n_items());
+  using Graph = SparseGraph<Space>;
+  return Graph(typename Graph::entries_type(pairs.by_second.ids.data(), pairs.by_second.ids.size()),
+               typename Graph::row_map_type(pairs.by_first.offsets.data(), pairs.by_first.offsets.size()));
+}
+
+/// The (centers, n_atoms) matrix with a value for each pair. Its product with features is envsum for one sensitivity.
+template <class Space, class Scalar>
+SparseMatrix<Space, Scalar> sparse_matrix(const Pairs<Space>& pairs, View<Space, const Scalar*> values,
+                                          std::int64_t n_atoms) {
+  detail::expect_shape("values", values, pairs.by_first.n_items());
+  using Matrix = SparseMatrix<Space, Scalar>;
+  return Matrix("kmlip::pairs", n_atoms, typename Matrix::values_type(values.data(), values.size()),
+                sparse_graph(pairs));
+}
+
+}  // namespace kmlip
