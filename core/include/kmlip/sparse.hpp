@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <kmlip/detail/arguments.hpp>
 #include <kmlip/views.hpp>
+#include <optional>
 #include <stdexcept>
-#include <utility>
 
 namespace kmlip {
 
@@ -21,26 +21,29 @@ using SparseMatrix =
 template <class Space>
 using SparseGraph = typename SparseMatrix<Space, double>::staticcrsgraph_type;
 
-/// The pairs must be sorted by `first`, as a search leaves them, and have no fault. Padding belongs to no row.
+/// The pairs must be sorted by `first`, as a search leaves them, and have no fault. For a list with padding,
+/// `count` must be the number of its real pairs.
 template <class Space>
-SparseGraph<Space> sparse_graph(const Pairs<Space>& pairs) {
+SparseGraph<Space> sparse_graph(const Pairs<Space>& pairs, std::optional<std::int64_t> count = {}) {
   if (pairs.by_first.order.size() > 0) {
     throw std::invalid_argument("kmlip: a sparse graph needs pairs that are sorted by first, with an empty order");
   }
   detail::expect_shape("second", pairs.by_second.ids, pairs.by_first.n_items());
+  const std::int64_t n_entries = count.value_or(pairs.by_first.n_items());
+  detail::expect_size("count", n_entries, pairs.by_first.n_items());
   using Graph = SparseGraph<Space>;
-  return Graph(typename Graph::entries_type(pairs.by_second.ids.data(), pairs.by_second.ids.size()),
+  return Graph(typename Graph::entries_type(pairs.by_second.ids.data(), n_entries),
                typename Graph::row_map_type(pairs.by_first.offsets.data(), pairs.by_first.offsets.size()));
 }
 
 /// The (centers, n_atoms) matrix with a value for each pair. Its product with features is envsum for one sensitivity.
 template <class Space, class Scalar>
 SparseMatrix<Space, Scalar> sparse_matrix(const Pairs<Space>& pairs, View<Space, const Scalar*> values,
-                                          std::int64_t n_atoms) {
+                                          std::int64_t n_atoms, std::optional<std::int64_t> count = {}) {
   detail::expect_shape("values", values, pairs.by_first.n_items());
+  const SparseGraph<Space> graph = sparse_graph(pairs, count);
   using Matrix = SparseMatrix<Space, Scalar>;
-  return Matrix("kmlip::pairs", n_atoms, typename Matrix::values_type(values.data(), values.size()),
-                sparse_graph(pairs));
+  return Matrix("kmlip::pairs", n_atoms, typename Matrix::values_type(values.data(), graph.entries.size()), graph);
 }
 
 }  // namespace kmlip

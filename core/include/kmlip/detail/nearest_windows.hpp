@@ -37,7 +37,7 @@ struct RankFromWindows : Ranking {
     alignas(16) std::int32_t keys[2][longest_row];
     for (int k = 0; k < cohort.size; ++k) {
       if (staged[k].size == 0) continue;
-      const Staging mine{hits[k], keys[0], keys[1]};
+      const RankedHits mine{hits[k], keys[0], keys[1]};
       constexpr Ranker alone{0, 1};
       measure(staged[k], mine, alone);
       sort<simd_bytes / 2>(staged[k], mine, alone);

@@ -17,12 +17,12 @@ struct alignas(16) RankedRow {
   int start;
 };
 
-struct Staging {
+struct RankedHits {
   StagedHit* hits;
   std::int32_t* keys;  // In the end, the places of the hits in their order.
   std::int32_t* sorted_keys;
 
-  KOKKOS_FORCEINLINE_FUNCTION Staging of(const RankedRow& row) const {
+  KOKKOS_FORCEINLINE_FUNCTION RankedHits of(const RankedRow& row) const {
     return {hits + row.start, keys + row.start, sorted_keys + row.start};
   }
 };
@@ -53,13 +53,13 @@ struct Ranking : Selection {
     return {center, work.bins[slot].system, is_ranked(center.index) ? n_neighbors(center.index) : 0, 0, 0};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_at(const RankedRow& row, const Staging& mine, int key) const {
+  KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_at(const RankedRow& row, const RankedHits& mine, int key) const {
     const StagedHit hit = mine.hits[key & (longest_row - 1)];
     const int shift[3] = {hit.shift(0), hit.shift(1), hit.shift(2)};
     return neighbor_of(row.center, work.identities[hit.slot], shift);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const Staging& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
     for (int k = ranker.rank; k < round_up(row.size, key_lanes); k += ranker.count) {
       const Neighbor neighbor = neighbor_at(row, mine, smaller(k, row.size - 1));
       const double level = candidate(grid_of(row.system), row.center.index, neighbor).square * levels_per_square;
@@ -70,7 +70,7 @@ struct Ranking : Selection {
 
   /// A ranker places `Own` keys at a time.
   template <int Own>
-  KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const Staging& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += Own * ranker.count) {
       std::int32_t keys[Own];
       unsigned ranks[Own] = {};
@@ -86,7 +86,7 @@ struct Ranking : Selection {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void settle(const RankedRow& row, const Staging& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void settle(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += ranker.count) {
       const int key = mine.sorted_keys[k];
       const auto ties = [&](int other) { return (mine.sorted_keys[other] ^ key) >> place_bits == 0; };
@@ -105,7 +105,7 @@ struct Ranking : Selection {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const Staging& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
     const int atom = row.center.index;
     int n_dropped = 0;
     Slots found{0, 0};
