@@ -2,8 +2,14 @@
 
 # A setting that the environment can give too, which is how pip users pass it.
 macro(kmlip_setting name default help)
+  # pip keeps its build folder, where a variable of an earlier install must not linger.
+  if(DEFINED ${name}_FROM_ENVIRONMENT AND "${${name}}" STREQUAL "${${name}_FROM_ENVIRONMENT}")
+    unset(${name} CACHE)
+  endif()
+  unset(${name}_FROM_ENVIRONMENT CACHE)
   if(DEFINED ENV{${name}} AND SKBUILD)
     set(${name} "$ENV{${name}}" CACHE STRING "${help}" FORCE)
+    set(${name}_FROM_ENVIRONMENT "$ENV{${name}}" CACHE INTERNAL "")
   elseif(DEFINED ENV{${name}})
     set(${name} "$ENV{${name}}" CACHE STRING "${help}")
   else()

@@ -79,7 +79,7 @@ def device_of(options: argparse.Namespace) -> torch.device:
         return torch.device("cpu")
     if (local_rank() or 0) >= torch.cuda.device_count():
         raise DataError(f"each rank needs a GPU of its own, and this node shows {torch.cuda.device_count()}")
-    return torch.device("cuda", local_rank())
+    return torch.device("cuda", local_rank() or 0)
 
 
 def settings_of(options: argparse.Namespace) -> Settings:

@@ -54,5 +54,6 @@ def workloads_of(family: str, device: torch.device) -> list[Call]:
         scale = 1 if device.type == "cpu" else 20
         cases = [Case(50 * scale, 20, 80), Case(50 * scale, 20, 128), Case(25 * scale, 100, 128)]
         return [_sum(family, case, device) for case in (*cases, Case(25 * scale, 20, 64, torch.float64))]
-    call_of = {"grouping": _grouping, "search": _search, "nearest": _nearest, "env": _env}[family]
-    return [call_of(fcc(repeats).to(device, torch.float32)) for repeats in (15, 35)]
+    # The search's threads are also the most that the k nearest take.
+    kinds = {"grouping": [_grouping], "search": [_search, _nearest], "nearest": [_nearest], "env": [_env]}[family]
+    return [kind(fcc(repeats).to(device, torch.float32)) for kind in kinds for repeats in (15, 35)]

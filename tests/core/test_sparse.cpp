@@ -26,11 +26,11 @@ TEST_CASE("KokkosSparse multiplies by a pair list in place") {
   Pairs<Space> pairs = grouped.pairs();
   const auto uploaded = upload(values);
   const auto product = poisoned<double>(n_centers);
-  CHECK_THROWS_AS(multiply_in_place(pairs, uploaded, upload(features), product), std::invalid_argument);
+  CHECK_THROWS_AS(multiply_in_place(pairs, count, uploaded, upload(features), product), std::invalid_argument);
 
   pairs.by_first.order = {};
   const std::array<const void*, 3> own{pairs.by_first.offsets.data(), pairs.by_second.ids.data(), uploaded.data()};
-  CHECK(multiply_in_place(pairs, uploaded, upload(features), product) == own);
+  CHECK(multiply_in_place(pairs, count, uploaded, upload(features), product) == own);
   CHECK(expected.mismatches(download(product)) == 0);
 }
 

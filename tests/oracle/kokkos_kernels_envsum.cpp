@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <kmlip/sparse.hpp>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 namespace kmlip::oracle {
@@ -127,9 +128,10 @@ void BatchedEnvsum<Scalar>::operator()(View<Space, const Scalar**> sense, View<S
       });
 }
 
-std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, View<Space, const double*> values,
+std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, int count, View<Space, const double*> values,
                                              View<Space, const double*> features, View<Space, double*> product) {
-  const auto matrix = sparse_matrix(pairs, values, std::int64_t(features.size()));
+  const auto matrix = sparse_matrix(pairs, values, std::int64_t(features.size()), count);
+  if (matrix.nnz() != count) throw std::logic_error("the matrix holds padding");
   KokkosSparse::spmv("N", 1.0, matrix, features, 0.0, product);
   return {matrix.graph.row_map.data(), matrix.graph.entries.data(), matrix.values.data()};
 }

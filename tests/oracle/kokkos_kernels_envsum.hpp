@@ -46,7 +46,7 @@ class BatchedEnvsum {
 };
 
 /// KokkosSparse's product of kmlip::sparse_matrix and the features. Returns the arrays that the matrix holds.
-std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, View<Space, const double*> values,
+std::array<const void*, 3> multiply_in_place(const Pairs<Space>& pairs, int count, View<Space, const double*> values,
                                              View<Space, const double*> features, View<Space, double*> product);
 
 }  // namespace kmlip::oracle

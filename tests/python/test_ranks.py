@@ -25,10 +25,14 @@ SMALL = {
 COMMON = ["--float64", "--batch-size=3"]  # Two ranks get unequal shares.
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, n_ranks=2):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo"}
-    command += ["--nproc-per-node=2", *map(str, arguments)]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+    command += [f"--nproc-per-node={n_ranks}", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
 
 
@@ -54,12 +58,11 @@ def test_two_ranks_give_the_gradients_of_the_whole_batch(tmp_path):
 
 
 def test_the_example_trains_the_same_model_and_speaks_once(device, tmp_path):
-    if device.type == "cuda" and torch.cuda.device_count() < 2:
-        pytest.skip("needs two GPUs")
+    n_ranks = 2 if device.type == "cpu" else min(2, torch.cuda.device_count())
     arguments = [*SMALL[train_hipnn], *COMMON, "--steps=4", f"--device={device.type}", "--eager"]
-    result = torchrun(train_hipnn.__file__, *arguments, f"--output={tmp_path}/two")
+    result = torchrun(train_hipnn.__file__, *arguments, f"--output={tmp_path}/two", n_ranks=n_ranks)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("in 2 ranks") == result.stdout.count("Test RMSE") == 1
+    assert (result.stdout.count("in 2 ranks"), result.stdout.count("Test RMSE")) == (n_ranks - 1, 1)
     train_hipnn.main([*arguments, f"--output={tmp_path}/one"])
     one, two = (list(kmlip.nn.Hipnn.load(tmp_path / name / "model.pt").parameters()) for name in ("one", "two"))
     torch.testing.assert_close(two, one, rtol=0, atol=1e-8)

@@ -15,13 +15,13 @@ _MOST_NEIGHBOURS = 40
 class Scene(NamedTuple):
     positions: Tensor  # (frames, atoms, 3)
     cell: Tensor
-    features: Tensor  # (frames, atoms, 9)
+    features: Tensor  # (frames, atoms, 12): rows of whole packs, which aligned arrays are read in
     species: Tensor
 
     @classmethod
     def random(cls, device, n_frames=3, n_atoms=10, dtype=torch.float32):
         cell = 2 * max(n_atoms, 8) ** (1 / 3) * (torch.eye(3) + 0.1 * torch.rand(n_frames, 3, 3))
-        values = torch.rand(n_frames, n_atoms, 3) @ cell, cell, torch.randn(n_frames, n_atoms, 9)
+        values = torch.rand(n_frames, n_atoms, 3) @ cell, cell, torch.randn(n_frames, n_atoms, 12)
         return cls(*(value.to(device, dtype) for value in values), torch.randint(2, (n_frames, n_atoms)).to(device))
 
     def copy_(self, other):
@@ -92,7 +92,7 @@ class Verlet(Case):
 class Interaction(Case):
     def forward(self, positions, cell, features, species):
         pairs, vectors = self.search(positions, cell, species)
-        weighted = features.flatten(0, 1).unflatten(1, (3, 3))
+        weighted = features.flatten(0, 1).unflatten(1, (3, 4))
         return kmlip.tensor_interaction(vectors, vectors.square(), weighted, pairs) / 100
 
 
@@ -100,13 +100,13 @@ class Invariants(Case):
     n_reads = 0
 
     def forward(self, positions, cell, features, species):
-        return tensor_invariants(features.flatten(0, 1).unsqueeze(2), 3)
+        return tensor_invariants(features.flatten(0, 1)[:, :9, None], 3)
 
 
 class Network(Case):
     def __init__(self, reads=True):
         super().__init__(reads)
-        sizes = {"n_features": 18, "n_sensitivities": 3, "n_atom_layers": 1}
+        sizes = {"n_features": 20, "n_sensitivities": 4, "n_atom_layers": 1}
         self.model = kmlip.nn.Hipnn([1, 2], cutoff=CUTOFF, tensor_order=2, **sizes)
 
     def forward(self, positions, cell, features, species):
@@ -118,9 +118,9 @@ class Network(Case):
 class PeriodicAev(Case):
     def __init__(self, reads=True):
         super().__init__(reads)
-        radial = {"radial_cutoff": CUTOFF, "radial_eta": 4, "radial_shifts": [1, 1.5, 2]}
-        angular = {"angular_cutoff": 2.5, "angular_eta": 2, "zeta": 3.5, "angular_shifts": [1, 2], "sections": [1, 2]}
-        self.aev = kmlip.nn.AEV(2, **radial, **angular)
+        radial = {"radial_cutoff": CUTOFF, "radial_eta": 4, "radial_shifts": [1, 1.5, 2, 2.5]}
+        angular = {"angular_cutoff": 2.5, "angular_eta": 2, "zeta": 3.5, "angular_shifts": [1, 2]}
+        self.aev = kmlip.nn.AEV(2, **radial, **angular, sections=[0.5, 1, 2, 2.5])
 
     def forward(self, positions, cell, features, species):
         return self.aev(species, positions, cell, max_pairs=self.capacity(species))

@@ -94,8 +94,10 @@ def test_a_program_with_its_own_kokkos(installed, version, backend, tmp_path):
     assert_embedded_atoms_are_right(folder / "embedded_atoms")
     assert_python_works_beside(kokkos, tmp_path)
 
-    header = ["c++", "-std=c++20", "-fopenmp", "-E", f"-I{kokkos}/include", f"-I{installed}/include", "-xc++", "-"]
-    assert "without -ffast-math" in attempt(*header, "-Ofast", stdin="#include <kmlip/aev.hpp>").stderr
+    compile_input = ["c++", "-std=c++20", "-fopenmp", f"-I{kokkos}/include", f"-I{installed}/include", "-xc++", "-"]
+    assert "without -ffast-math" in attempt(*compile_input, "-E", "-Ofast", stdin="#include <kmlip/aev.hpp>").stderr
+    headers = [path.name for path in (CHECKOUT / "core/include/kmlip").glob("*.hpp") if path.name != "sparse.hpp"]
+    run(*compile_input, "-fsyntax-only", stdin="".join(f"#include <kmlip/{name}>\n" for name in headers))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,5 +1,6 @@
 """Each way to install the Python package, into an environment of its own outside the checkout."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -10,9 +11,9 @@ import pytest
 import torch
 
 import kmlip
-from building import CHECKOUT, attempt, run
+from building import CHECKOUT, attempt, run, setting_of
 
-OWN_TORCH = f"torch=={torch.__version__}"
+OWN_TORCH = f"torch=={importlib.metadata.version('torch')}"
 BUILD_TOOLS = ["pip", "scikit-build-core", "cmake", "ninja"]
 PIP_INSTALL = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
 
@@ -66,6 +67,20 @@ def wheel(tmp_path_factory):
 
 def test_a_wheel(wheel, tmp_path):
     Environment(tmp_path, OWN_TORCH, wheel).assert_it_trains()
+
+
+def test_a_variable_of_an_earlier_install_does_not_linger(tmp_path):
+    options = CHECKOUT / "cmake/KmlipOptions.cmake"
+    (tmp_path / "CMakeLists.txt").write_text(
+        f'cmake_minimum_required(VERSION 3.25)\nproject(a NONE)\ninclude("{options}")'
+    )
+
+    def tiles_after(*defines, **variables):
+        run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-DSKBUILD=2", *defines, **variables)
+        return setting_of(tmp_path / "build", "KMLIP_TILES")
+
+    assert [tiles_after(KMLIP_TILES="a"), tiles_after()] == ["a", ""]
+    assert [tiles_after(KMLIP_TILES="a"), tiles_after("-DKMLIP_TILES=b")] == ["a", "b"]
 
 
 @pytest.mark.slow
