@@ -149,6 +149,7 @@ def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
 
 
 def test_the_environment_matrix_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    pytest.importorskip("deepmd")
     import bench_env_mat
     from harness import env_mat_targets
 

@@ -83,6 +83,8 @@ def test_hessians(device, kind):
 @pytest.mark.parametrize("options", [{"stress_kind": "scaling"}, {"stress_kind": "fdotr"}, {"jit": True}], ids=str)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_its_ase_calculator(device, options):
+    if options.get("jit") and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     atoms = molecule("CH3CONH2", cell=[5.5, 6, 5], pbc=True)
     ours, theirs = (model.ase(**options) for model in models_of(device))
     for name in ("get_potential_energy", "get_forces", "get_stress"):

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -117,10 +118,13 @@ def test_the_newest_torch(wheel, tmp_path):
     newest.install(wheel)
     assert f"but this is torch {version}. Build it again: pip install" in newest.attempt("-c", "import kmlip").stderr
     newest.install(git_url())
-    newest.add("hippynn==0.1.3", "torchani==2.9.0", "matscipy", "numba", "vesin==0.7.0", f"torch=={version}")
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    # DeePMD-kit's wheel is compiled for one torch, and hippynn needs TorchScript, which torch has dropped.
+    peers = [peer for peer in project["optional-dependencies"]["peers"] if not peer.startswith(("deepmd", "hippynn"))]
+    (tmp_path / "override.txt").write_text(f"torch=={version.split('+')[0]}")  # TorchANI asks for an older one.
+    newest.add(*peers, "--override", tmp_path / "override.txt")
     newest.assert_it_trains()
-    # DeePMD-kit's wheel is compiled for one torch.
-    left_out = [f"--ignore={Path(__file__).parent}", "-k", "not deepmd and not bench_env_mat"]
+    left_out = [f"--ignore={path}" for path in (Path(__file__).parent, CHECKOUT / "tests/python/test_deepmd.py")]
     newest.run("-m", "pytest", CHECKOUT / "tests/python", *left_out, PYTEST_ADDOPTS="")
 
 
