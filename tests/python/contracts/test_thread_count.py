@@ -50,6 +50,10 @@ def test_starting_kokkos_keeps_the_count():
     assert in_new_process(threads_of_a_first_call, 5, KOKKOS_NUM_THREADS="3") == [5, 5]
 
 
-def test_one_openmp_runtime_is_loaded():
+def openmp_runtimes():
     kmlip.neighbor_list(torch.zeros(2, 3), 1.0)
-    assert len(set(re.findall(r"\S*/lib[gi]?omp\S*", Path("/proc/self/maps").read_text()))) == 1
+    return sorted(set(re.findall(r"\S*/lib[gi]?omp\S*", Path("/proc/self/maps").read_text())))
+
+
+def test_one_openmp_runtime_is_loaded():
+    assert len(in_new_process(openmp_runtimes)) == 1  # In this process, peers have brought their own.
