@@ -26,9 +26,9 @@ class Work(torch.nn.Module):
         env = self.env(positions, cell, check=False)
         return env.em, kmlip.prod_force(env.em, env), *kmlip.prod_virial(env.em, env)
 
-    def results(self):
+    def results(self, function=None):
         inputs = [tensor.detach().requires_grad_() for tensor in (self.positions, self.cell)]
-        outputs = self(*inputs)
+        outputs = (self if function is None else function)(*inputs)
         return [tensor.detach() for tensor in (*outputs, *torch.autograd.grad(outputs, inputs, outputs))]
 
 
@@ -54,6 +54,13 @@ def test_one_cell_serves_every_frame(device):
     results = [work.env(cell=cell).em for cell in (shared, shared.repeat(3, 1, 1))]
     assert torch.equal(*results)
     assert torch.equal(*(torch.autograd.grad(result.sum(), shared)[0] for result in results))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_inductor_keeps_the_gradients(device):
+    torch.compiler.reset()
+    work = Work(device)
+    assert_all_close(work.results(torch.compile(work, fullgraph=True)), work.results())
 
 
 def test_a_hessian_vector_product_by_either_route(device):

@@ -33,6 +33,12 @@ def test_one_crowded_atom_among_isolated_ones(device, dtype):
     assert_all_close(our_sums(arrays, first, second), plain_sums(arrays, first, second))
 
 
+def test_forward_mode_raises(device):
+    _, sense, features = random_arrays(2, 3, 4, 5, device=device)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
+        kmlip.envsum(torch.autograd.forward_ad.make_dual(sense, sense), features, *random_indices(2, 3, device))
+
+
 def test_ghosts_send_but_do_not_receive(device, dtype):
     first, second = random_indices(4, 50, device)[0], random_indices(9, 50, device)[0]
     arrays = random_arrays(9, 50, 5, 6, dtype, device, n_centers=4)

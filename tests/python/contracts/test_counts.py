@@ -57,13 +57,22 @@ def test_the_launches_of_a_search_are_the_same_for_10_and_1000_systems(device, o
     assert launches_for(Scene.random(device, 10, 6)) == launches_for(Scene.random(device, 1000, 6)) > 0
 
 
-@pytest.mark.parametrize("reads", [True, False])
-def test_reads_from_the_device(gpu, kind, reads):
-    case, scene = kind(reads).to(gpu), Scene.random(gpu)
-    results_of(case, scene)
+def reads_once_warm(action):
+    action()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        results_of(case, scene)
+        action()
     names = [event.name for event in profile.events()]
     assert "cudaLaunchKernel" in names
     assert "cudaMalloc" not in names
-    assert names.count("cudaStreamSynchronize") == (case.n_reads if reads else 0)
+    return names.count("cudaStreamSynchronize")
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_reads_from_the_device(gpu, kind, reads):
+    case, scene = kind(reads).to(gpu), Scene.random(gpu)
+    assert reads_once_warm(lambda: results_of(case, scene)) == (case.n_reads if reads else 0)
+
+
+def test_a_verlet_step_with_no_search_reads_once(gpu):
+    verlet, scene = kmlip.VerletList(3.0, 0.5), Scene.random(gpu)
+    assert reads_once_warm(lambda: verlet(scene.positions, scene.cell)) == 1
