@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-import kmlip
 from harness import measure
 from harness.results import markdown_table
 from harness.tuning_workloads import Call, workloads_of
@@ -75,7 +74,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("table", type=Path, help="the JSON file to write or to add to")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default the CPU, and the GPU if kmlip has one")
     options = parser.parse_args(arguments)
-    gpu_library = kmlip.build_info()["device_backend"] if torch.cuda.is_available() else None
+    gpu_library = measure.gpu_library()
     libraries = {"cpu": "host", **({"cuda": gpu_library} if gpu_library else {})}
     if options.device and options.device not in libraries:
         parser.error("--device cuda needs a GPU, and kmlip built for it")

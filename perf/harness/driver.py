@@ -105,7 +105,7 @@ def parse(benchmark: Benchmark, arguments: list[str] | None) -> argparse.Namespa
     add("--no-peers", action="store_true", help="time kmlip alone")
     options = parser.parse_args(arguments)
 
-    has_gpu = bool(kmlip.build_info()["device_backend"]) and torch.cuda.is_available()
+    has_gpu = measure.gpu_library() is not None
     options.device = torch.device(options.device or ("cuda" if has_gpu else "cpu"))
     if options.device.type == "cuda" and not has_gpu:
         parser.error("--device cuda needs a GPU, and kmlip built for it")

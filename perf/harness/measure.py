@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import torch
 
+import kmlip
+
 WARM_UP = 3
 MOST_REPEATS = 501
 
@@ -26,6 +28,11 @@ def checked_error(what: str, actual: torch.Tensor, expected: torch.Tensor, toler
     if not error < tolerance:
         raise RuntimeError(f"{what} is wrong: its relative error is {error}")
     return error
+
+
+def gpu_library() -> str | None:
+    """The name of kmlip's GPU library, where it has one and a GPU is visible."""
+    return kmlip.build_info()["device_backend"] if torch.cuda.is_available() else None
 
 
 def synchronize(device: torch.device) -> None:
@@ -48,8 +55,8 @@ def time_of(call: Call, device: torch.device, budget_ms: float = 500) -> Timing:
     return Timing(median, high - low)
 
 
-def _status_mib(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def host_bytes(field: str, file: str = "/proc/self/status") -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(file).read_text())[0])
 
 
 def peak_mib(call: Call, device: torch.device) -> float | None:
@@ -63,9 +70,9 @@ def peak_mib(call: Call, device: torch.device) -> float | None:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return None
-    resident = _status_mib("VmRSS")
+    resident = host_bytes("VmRSS")
     call()
-    return max(_status_mib("VmHWM") - resident, 0)
+    return max(host_bytes("VmHWM") - resident, 0) / 2**20
 
 
 def launches(call: Call, device: torch.device) -> int | None:

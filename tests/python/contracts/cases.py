@@ -160,9 +160,22 @@ class ForceAndVirial(Matrix):
         return torch.cat([kmlip.prod_force(net_deriv, env), kmlip.prod_virial(net_deriv, env)[1].flatten(2)], 2)
 
 
-SEARCHES = [FullList, HalfList, Nearest, Verlet]
-DESCRIPTORS = [PeriodicAev, MoleculeAev, Matrix, MatrixOfTable, ForceAndVirial]
-CASES = [Rows, Sums, *SEARCHES, Interaction, Invariants, Network, *DESCRIPTORS]
+CASES = [
+    Rows,
+    Sums,
+    FullList,
+    HalfList,
+    Nearest,
+    Verlet,
+    Interaction,
+    Invariants,
+    Network,
+    PeriodicAev,
+    MoleculeAev,
+    Matrix,
+    MatrixOfTable,
+    ForceAndVirial,
+]
 
 
 def results_of(function, scene, order=2):

@@ -45,11 +45,12 @@ SLOPES = {
 }
 
 
-def or_none(action):
+def unless_it_raises(action):
+    """The result in a list, or no result."""
     try:
         return [action()]
     except (RuntimeError, NotImplementedError):
-        return None
+        return []
 
 
 @pytest.mark.parametrize("route", SLOPES)
@@ -62,7 +63,7 @@ def test_a_slope(case, device, route):
         return case(*floats, scene.species).square().sum() + sum(value.sum() for value in floats)
 
     expected = along(torch.autograd.functional.jacobian(total, values), tangents)
-    for slope in or_none(lambda: SLOPES[route](total, values, tangents)) or []:
+    for slope in unless_it_raises(lambda: SLOPES[route](total, values, tangents)):
         assert_close(slope, expected, 1e-10)
 
 
@@ -76,11 +77,11 @@ def test_a_slope_of_forces(device, route):
         return forces.square().sum() + cell.sum() + features.sum()
 
     expected = along(torch.autograd.functional.jacobian(total, values), tangents)
-    for slope in or_none(lambda: SLOPES[route](total, values, tangents)) or []:
+    for slope in unless_it_raises(lambda: SLOPES[route](total, values, tangents)):
         assert_close(slope, expected, 1e-10)
 
 
 def test_vmap(case, device):
     scenes = [Scene.random(device) for _ in range(2)]
-    for results in or_none(lambda: torch.func.vmap(case)(*map(torch.stack, zip(*scenes, strict=True)))) or []:
+    for results in unless_it_raises(lambda: torch.func.vmap(case)(*map(torch.stack, zip(*scenes, strict=True)))):
         assert_close(results, torch.stack([case(*scene) for scene in scenes]))

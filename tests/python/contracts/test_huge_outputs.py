@@ -1,12 +1,10 @@
 """Arrays of more than 2³¹ elements. Each is copies of one small system, so its last copy must equal its first."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
 import kmlip
+from harness.measure import host_bytes
 from support import assert_close
 
 pytestmark = pytest.mark.slow
@@ -19,7 +17,7 @@ def expect_room(device, gib):
         torch.cuda.empty_cache()
         free = torch.cuda.mem_get_info()[0]
     else:
-        free = 1024 * int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1])
+        free = host_bytes("MemAvailable", "/proc/meminfo")
     if free < gib * 2**30:
         pytest.skip(f"needs {gib} GiB")
 

@@ -1,8 +1,5 @@
 """A long training run has no NaN, and its memory stays flat."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -10,13 +7,14 @@ import train_hipnn
 from common.demo_data import demo_frames
 from common.options import settings_of
 from common.training import adam_for, training_steps
+from harness.measure import host_bytes
 
 N_STEPS = 10_000
 MIB = 2**20
 
 
 def memory_in_use(device):
-    resident = 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    resident = host_bytes("VmRSS")
     if device.type == "cpu":
         return torch.tensor([resident])
     free, total = torch.cuda.mem_get_info()

@@ -1,14 +1,13 @@
 """Running out of memory raises, and a smaller call then works."""
 
 import contextlib
-import re
 import resource
-from pathlib import Path
 
 import pytest
 import torch
 
 from cases import CASES, Scene, results_of
+from harness.measure import host_bytes
 from support import assert_same_bits, in_new_process
 
 MIB = 1 << 20
@@ -17,7 +16,7 @@ MIB = 1 << 20
 @contextlib.contextmanager
 def memory_to_spare(device, n_bytes):
     if device == "cpu":
-        used = 1024 * int(re.search(r"VmSize:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+        used = host_bytes("VmSize")
         before = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (used + n_bytes, before[1]))
         try:
