@@ -75,6 +75,31 @@ def test_a_bad_batch_leaves_the_weights_and_the_next_one_works(device):
     assert not all(map(torch.equal, model.parameters(), before))
 
 
+@pytest.mark.parametrize("stage", ["padding", "search", "loss"])
+def test_a_batch_that_fails_while_the_capacities_grow_leaves_nothing_behind(device, stage):
+    model, lengths = make_model(device), []
+
+    def loss_of(batch, pairs):
+        lengths.append(len(batch["numbers"]))
+        if lengths[-1] > 20:
+            raise torch.OutOfMemoryError
+        return loss_function(model)(batch, pairs)
+
+    step = kmlip.nn.CapturedStep(loss_of, torch.optim.Adam(model.parameters(), fused=True), model.cutoff)
+    step(*make_batch((5, 6)))
+    per_atom, per_system = make_batch((15, 16))
+    if stage == "padding":
+        per_system["cell"] = per_system["cell"][:, 0]
+    elif stage == "search":
+        per_atom["positions"][3] = torch.nan
+    with pytest.raises((IndexError, ValueError, torch.OutOfMemoryError)):
+        step(per_atom, per_system)
+    per_atom, per_system = make_batch((4, 5))
+    expected = loss_function(model)({name: tensor.to(device) for name, tensor in (per_atom | per_system).items()})
+    assert_close(step(per_atom, per_system)[0], expected, 1e-10)
+    assert lengths[-1] == 10
+
+
 def test_what_cannot_be_captured_is_refused():
     model = make_model("cpu")
     with pytest.raises(ValueError, match="fused=True"):

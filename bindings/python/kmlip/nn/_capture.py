@@ -8,9 +8,7 @@ from torch import Tensor
 
 from kmlip._neighbors import neighbor_list
 from kmlip._pairs import Pairs
-from kmlip.nn._padding import PaddedBatch
-
-_HEADROOM = 1.1
+from kmlip.nn._padding import HEADROOM, PaddedBatch
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
 
@@ -35,12 +33,10 @@ class CapturedStep:
             )
         self._loss_of, self._optimizer, self._cutoff = loss_of, optimizer, cutoff
         self._device: torch.device = optimizer.param_groups[0]["params"][0].device
-        self._batch = PaddedBatch(self._device)
-        self._max_pairs = 0
         self._rates: dict[int, Tensor] = {}
-        self._graph: torch.cuda.CUDAGraph | None = None
         self._recorded: list[object] = []
         self._results: tuple[Pairs, Tensor, list[Tensor]]
+        self._start_afresh()
 
     def __call__(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> list[Tensor]:
         """Returns what `loss_of` does, detached. A loss that is not finite takes no step.
@@ -49,21 +45,31 @@ class CapturedStep:
             per_atom: `numbers`, `positions`, `batch` and any labels, on any device.
             per_system: Any labels, and `cell` and `pbc` where systems are periodic. At least one tensor.
         """
-        if self._batch.fill(per_atom, per_system, _HEADROOM):
-            self._make_room(len(self._search(None).first))
-        while True:
-            pairs, outcome, outputs = self._run() if self._device.type == "cuda" else self._step()
-            status, count = outcome.tolist()
-            if count <= self._max_pairs:
-                break
-            self._make_room(count)
+        try:
+            if self._batch.fill(per_atom, per_system):
+                self._make_room(len(self._search(None).first))
+            while True:
+                pairs, outcome, outputs = self._run() if self._device.type == "cuda" else self._step()
+                status, count = outcome.tolist()
+                if count <= self._max_pairs:
+                    break
+                self._make_room(count)
+        except BaseException:
+            # The graph may point into buffers that were replaced, and the new capacities may not fit in memory.
+            self._start_afresh()
+            raise
         if status:
             self._search(None)  # It meets the same fault, and names the culprit.
             pairs.check()
         return [output.clone() for output in outputs]
 
+    def _start_afresh(self) -> None:
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._batch = PaddedBatch(self._device)
+        self._max_pairs = 0
+
     def _make_room(self, n_pairs: int) -> None:
-        self._max_pairs = max(self._max_pairs, math.ceil(_HEADROOM * n_pairs), 1)
+        self._max_pairs = max(self._max_pairs, math.ceil(HEADROOM * n_pairs), 1)
         self._graph = None
 
     def _search(self, max_pairs: int | None) -> Pairs:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from kmlip._record import expect_type
 
+HEADROOM = 1.1
+
 _COUNTS = ("n_atoms", "n_systems")
 
 
@@ -30,7 +32,7 @@ class PaddedBatch:
         self.tensors: dict[str, Tensor] = {}
         self.max_atoms = self.max_systems = 0
 
-    def fill(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor], headroom: float) -> bool:
+    def fill(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> bool:
         """Returns whether the buffers are new."""
         names = [*per_atom, *per_system, *_COUNTS]
         if not {"numbers", "positions", "batch"} <= set(per_atom) or len(set(names)) < len(names):
@@ -46,7 +48,7 @@ class PaddedBatch:
         form: list[object] = [len(per_atom), *((name, value.shape[1:], value.dtype) for name, value in given.items())]
         is_new = form != self._form or n_atoms > self.max_atoms or n_systems > self.max_systems
         if is_new:
-            self.max_atoms = max(self.max_atoms, math.ceil(headroom * n_atoms))
+            self.max_atoms = max(self.max_atoms, math.ceil(HEADROOM * n_atoms))
             self.max_systems = max(self.max_systems, n_systems, 1)
             self.tensors = {name: torch.empty((), dtype=torch.int64, device=self._device) for name in _COUNTS}
             for name, value in given.items():
