@@ -95,9 +95,9 @@ def plain_sums(arrays, first, second):
     ]
 
 
-def assert_all_close(actual, expected):
+def assert_all_close(actual, expected, tolerance=None):
     for ours, theirs in zip(actual, expected, strict=True):
-        assert_close(ours, theirs)
+        assert_close(ours, theirs, tolerance)
 
 
 def assert_same_bits(actual, expected):

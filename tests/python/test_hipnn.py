@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import kmlip
-from support import assert_close, random_crystals
+from support import assert_all_close, assert_close, random_crystals
 
 
 def make_model(device="cpu", dtype=torch.float64, order=2):
@@ -58,6 +58,50 @@ def test_an_atom_with_a_negative_number_is_padding(device):
     padded = model(**inputs)
     assert_close(padded.energy, expected.energy)
     assert_close(padded.forces, torch.zeros_like(padded.forces).index_put((kept,), expected.forces), 1e-11)
+
+
+@pytest.mark.parametrize("max_pairs", [None, 400])
+@pytest.mark.parametrize("place", ["near", "on an atom", "nan"])
+def test_padding_atoms_in_a_given_list_change_nothing(device, place, max_pairs):
+    model, inputs = make_model(device), make_batch(device)
+    inputs["numbers"][4:6] = -1
+    if place == "on an atom":
+        inputs["positions"][4:6] = inputs["positions"][3]
+    pairs = kmlip.neighbor_list(inputs["positions"], 3.5, inputs["cell"], batch=inputs["batch"], max_pairs=max_pairs)
+    assert (pairs.second == 4).any()
+    if place == "nan":
+        inputs["positions"][4:6] = torch.nan
+
+    def results_of(**options):
+        energy, _, forces, stress, _ = model(**inputs, stress=True, **options)
+        loss = energy.sum() + forces.square().sum() + stress.square().sum()
+        return energy, forces, stress, *torch.autograd.grad(loss, list(model.parameters()))
+
+    assert_all_close(results_of(pairs=pairs), results_of(), 1e-10)
+
+
+def test_a_given_list_with_a_bad_index_is_a_fault(device):
+    indices = torch.tensor([[0, 9], [-7, 0]], device=device)
+    positions, pairs = torch.rand(2, 3).to(device, torch.float64), kmlip.Pairs(*indices, 2, check=False)
+    prediction = make_model(device)(torch.tensor([1, -1], device=device), positions, pairs=pairs)
+    assert prediction.energy.isnan().all()
+    with pytest.raises(IndexError):
+        prediction.check()
+
+
+def test_a_cell_with_no_volume_has_a_stress_of_nan_that_a_loss_can_leave_out(device):
+    model, inputs = make_model(device), make_batch(device)
+
+    def results_of(stress):
+        loss = stress[::2].square().sum()
+        return [stress[::2], *torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)]
+
+    expected = results_of(model(**inputs, stress=True).stress)
+    inputs["cell"][1, 2] = 0
+    prediction = model(**inputs, pbc=[[True] * 3, [True, True, False], [True] * 3], stress=True)
+    assert prediction.stress[1].isnan().all()
+    assert prediction.forces.isfinite().all()
+    assert_all_close(results_of(prediction.stress), expected, 1e-10)
 
 
 def test_a_nan_stays_in_its_system(device, dtype):

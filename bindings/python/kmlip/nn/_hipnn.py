@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
-from kmlip._neighbors import neighbor_list
+from kmlip._neighbors import neighbor_list, pair_vectors
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
 from kmlip._residual import residual
@@ -130,17 +130,23 @@ class Hipnn(nn.Module):
                 known, other = self.elements.tolist(), numbers[unknown[:, 0]].unique().tolist()
                 raise ValueError(f"numbers must hold only the model's elements, {known}; got {other}")
             pairs = neighbor_list(positions, self.cutoff, cell, pbc, batch, mask=real)
-            status = pairs.status
+            status, with_padding = pairs.status, None
         else:
             status = _faults_of(pairs, batch) | unknown.any().int() * UNKNOWN_ELEMENT
             unknown = unknown | (status & OTHER_BATCH != 0)
+            with_padding = _pairs_with_padding(pairs, real)
         features = one_hot.to(positions.dtype).masked_fill(unknown, torch.nan)
         references = (one_hot * self.reference_energies).sum(1)
+
+        def vectors_of(positions: Tensor) -> Tensor:
+            vectors = pair_vectors(positions, pairs, cell)
+            # This puts them beyond the cutoff, where a pair has no weight and no gradient.
+            return vectors if with_padding is None else vectors.masked_fill(with_padding.unsqueeze(1), self.cutoff)
 
         def atom_energies(vectors: Tensor) -> Tensor:
             return self._learned_energies(features, vectors, pairs).where(real, 0).double() + references
 
-        return predict(atom_energies, positions, cell, pairs, status, forces=forces, stress=stress)
+        return predict(vectors_of, atom_energies, positions, cell, pairs, status, forces=forces, stress=stress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the architecture and the weights. A failure leaves an older file as it was."""
@@ -186,6 +192,13 @@ class Hipnn(nn.Module):
         if self.reference_energies.dtype != torch.float64:
             self.reference_energies = references.to(self.reference_energies.device)
         return self
+
+
+def _pairs_with_padding(pairs: Pairs, real: Tensor) -> Tensor:
+    """Which pairs hold a padding atom. The extra entry serves the list's own padding, and indices with a fault."""
+    n_atoms = real.shape[0]
+    padding = nn.functional.pad(~real, (0, 1))
+    return padding[pairs.first.clamp(-1, n_atoms)] | padding[pairs.second.clamp(-1, n_atoms)]
 
 
 def _faults_of(pairs: Pairs, batch: Tensor | None) -> Tensor:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from kmlip._library import ops
-from kmlip._neighbors import pair_vectors
 from kmlip._pairs import Pairs
 from kmlip._segments import segment_sum
 
@@ -21,7 +20,7 @@ class Prediction(NamedTuple):
     energy: Tensor  #: (systems,)
     atom_energies: Tensor  #: (atoms,)
     forces: Tensor | None  #: (atoms, 3), −∂E/∂r
-    stress: Tensor | None  #: (systems, 3, 3), ∂E/∂strain over the volume
+    stress: Tensor | None  #: (systems, 3, 3), ∂E/∂strain over the volume; NaN where a cell has none
     status: Tensor  #: An int32 scalar on the device: 0, or a fault that has turned results to NaN.
 
     def check(self) -> None:
@@ -35,6 +34,7 @@ class Prediction(NamedTuple):
 
 
 def predict(
+    vectors_of: Callable[[Tensor], Tensor],
     atom_energies_of: Callable[[Tensor], Tensor],
     positions: Tensor,
     cell: Tensor | None,
@@ -55,7 +55,7 @@ def predict(
     with torch.set_grad_enabled(keep_graph or forces or stress):
         if (forces or stress) and not positions.requires_grad:
             positions = positions.view_as(positions).requires_grad_()  # detach() would drop a forward-mode tangent.
-        vectors = pair_vectors(positions, pairs, cell)
+        vectors = vectors_of(positions)
         atom_energies = atom_energies_of(vectors)
         if forces or stress:
             wanted = [positions] * forces + [vectors] * stress
@@ -65,7 +65,10 @@ def predict(
     if stress and cell is not None:
         virial = segment_sum(segment_sum(vectors.unsqueeze(2) * gradients[-1].unsqueeze(1), pairs.by_first), by_system)
         volume = (torch.linalg.cross(cell[..., 0, :], cell[..., 1, :]) * cell[..., 2, :]).sum(-1).abs()
-        system_stress = (virial + virial.transpose(1, 2)) / (2 * volume.reshape(-1, 1, 1))
+        volume = volume.reshape(-1, 1, 1)
+        # No division by zero, which would spoil the gradient of a loss that leaves such a system out.
+        system_stress = (virial + virial.transpose(1, 2)) / (2 * volume.where(volume > 0, 1))
+        system_stress = system_stress.where(volume > 0, torch.nan)
     if not keep_graph:
         atom_energies = atom_energies.detach()
     return Prediction(segment_sum(atom_energies, by_system), atom_energies, atom_forces, system_stress, status)
