@@ -112,6 +112,15 @@ def test_an_overflow_is_nan_and_tells_the_size_needed(device):
         work.aev.check()
 
 
+def test_a_bad_index_of_a_padded_list_is_named_with_the_number_of_atoms(device):
+    first, second = torch.tensor([[0, 5, 0], [1, 0, 0]], device=device)
+    pairs = kmlip.Pairs(first, second, 2, count=torch.tensor(2, device=device), check=False)
+    aev = kmlip.nn.AEV.ani1x().to(device)
+    aev.from_pairs(second[:2], torch.ones(3, 3, device=device), pairs)
+    with pytest.raises(IndexError, match=r"first must hold indices in \[0, 2\); got 5 at position 1"):
+        aev.check()
+
+
 def test_bad_arguments_are_named(device):
     work = Work(device)
     aev, species, positions = work.aev, work.species, work.positions

@@ -31,6 +31,14 @@ def periodic():
     return neighbor_list(atoms(), 2, cube())
 
 
+def layer(**options):
+    return kmlip.nn.HipnnInteraction(4, 5, **{"cutoff": 3, "n_sensitivities": 2} | options)
+
+
+def hipnn(elements=(1,), **options):
+    return kmlip.nn.Hipnn(elements, cutoff=3, n_features=4, n_sensitivities=2, **options)
+
+
 ones = torch.ones
 CASES = {
     "sense must have shape (pairs, sensitivities) = [3, 4]; got [2, 4]": lambda: envsum(
@@ -93,6 +101,16 @@ CASES = {
     "cell must be None": lambda: pair_vectors(atoms(), pairs(), cube()),
     "cell must have shape (3, 3) or (1, 3, 3); got (2, 3, 3)": lambda: pair_vectors(atoms(), periodic(), ones(2, 3, 3)),
     "positions must have shape (atoms, 3) = [2, 3]; got [5, 3]": lambda: pair_vectors(ones(5, 3), pairs()),
+    "cutoff must be positive and finite; got -1.0": lambda: layer(cutoff=-1),
+    "n_sensitivities must be at least 1; got 0": lambda: layer(n_sensitivities=0),
+    "tensor_order must be 0, 1 or 2; got 3": lambda: layer(tensor_order=3),
+    "tensor_order must be an integer; got 1.0": lambda: hipnn(tensor_order=1.0),
+    "each of elements must be at least 0; got -1": lambda: hipnn([1, -1]),
+    "pairs must be a Pairs; got Tensor": lambda: layer()(ones(2, 4), ones(3, 3), ids()),
+    "features must be a Tensor; got list": lambda: layer()([1.0], ones(3, 3), pairs()),
+    "(atoms, in_features) = (2, 4); got (2, 7)": lambda: layer()(ones(2, 7), ones(3, 3), pairs()),
+    "vectors must have shape (pairs, 3) = (3, 3); got (2, 3)": lambda: layer()(ones(2, 4), ones(2, 3), pairs()),
+    "vectors must have the layer's dtype, torch.float32": lambda: layer()(ones(2, 4), ones(3, 3).double(), pairs()),
 }
 
 

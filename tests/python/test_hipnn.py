@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -151,6 +152,19 @@ def test_save_and_load(device, dtype, tmp_path):
     loaded = kmlip.nn.Hipnn.load(tmp_path / "model.pt").to(device)
     assert torch.equal(loaded(**inputs).energy, model(**inputs).energy)
     assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+def test_a_model_made_from_numpy_numbers_loads(tmp_path):
+    counts = {"n_features": 4, "n_sensitivities": 3, "tensor_order": 2, "n_interactions": 2, "n_atom_layers": 1}
+    lengths = {"cutoff": 3.5, "soft_min": 0.75, "soft_max": 3}
+    options = {name: np.int64(count) for name, count in counts.items()}
+    model = kmlip.nn.Hipnn(np.array([1, 8]), **options, **{name: np.float32(each) for name, each in lengths.items()})
+    model.load_state_dict(model.state_dict() | {"blocks.0.0.base_layer._extra_state": {"cusp_reg": np.float64(0.5)}})
+    model.save(tmp_path / "model.pt")
+    loaded, inputs = kmlip.nn.Hipnn.load(tmp_path / "model.pt"), make_batch(dtype=torch.float32)
+    assert (loaded.elements.tolist(), loaded.cutoff) == ([1, 8], 3.5)
+    assert torch.equal(loaded(**inputs).energy, model(**inputs).energy)
+    assert kmlip.nn.AEV.ani1x(np.int64(4)).n_features == 384
 
 
 def test_format_1_stays_readable(tmp_path):

@@ -11,7 +11,7 @@ from kmlip._aev import Computed, Terms, aev_of_pairs, aev_of_systems
 from kmlip._library import ops
 from kmlip._pairs import Pairs
 from kmlip._search import Periodicity
-from kmlip.nn._interaction import expect_count
+from kmlip.nn._interaction import as_count
 
 CutoffFunction = Literal["cosine", "smooth"]
 Numbers = Sequence[float] | Tensor
@@ -60,7 +60,7 @@ class AEV(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        expect_count("n_species", n_species)
+        n_species = as_count("n_species", n_species)
         for name, cutoff in (("radial_cutoff", radial_cutoff), ("angular_cutoff", angular_cutoff)):
             if not 0 < cutoff < math.inf:
                 raise ValueError(f"{name} must be positive and finite; got {cutoff}")
@@ -73,7 +73,7 @@ class AEV(nn.Module):
         self.register_buffer("zeta", _constant("zeta", zeta, dtype, single=True))
         self.register_buffer("angular_shifts", _constant("angular_shifts", angular_shifts, dtype))
         self.register_buffer("sections", _constant("sections", sections, dtype))
-        self._last: tuple[Tensor, ...] = ()
+        self._last: tuple[Any, ...] = ()  # The status, and the arguments with which check_status names a culprit.
 
     @classmethod
     def ani1x(cls, n_species: int = 4, *, cutoff_function: CutoffFunction = "cosine") -> Self:
@@ -120,9 +120,7 @@ class AEV(nn.Module):
     def check(self) -> None:
         """Reads the status of the last call, or of its last replay in a graph, and raises the fault that it holds."""
         if self._last:
-            status, *padded = self._last
-            named = ([padded[0]], [2**31], ["first"], [padded[1]]) if padded else ([], [], [], [])
-            ops.check_status.default(status, *named)
+            ops.check_status.default(*self._last)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last": ()}  # type: ignore[no-untyped-call]
@@ -135,8 +133,10 @@ class AEV(nn.Module):
         features, status, pairs = computed
         # Under torch.compile, is_exporting() is always true in torch 2.11.
         if not getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting()):
-            padded = (pairs.first, pairs.count) if pairs is not None and "count" in pairs._tensors else ()
-            self._last = (status, *padded)
+            if pairs is not None and "count" in pairs._tensors:
+                self._last = (status, [pairs.first], [pairs.n_centers], ["first"], [pairs.count])
+            else:
+                self._last = (status, [], [], [], [])
         return features
 
     @classmethod

@@ -1,6 +1,5 @@
 """The HIP-NN potential."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, Self, cast
@@ -14,11 +13,9 @@ from kmlip._record import expect_type
 from kmlip._residual import residual
 from kmlip._search import Periodicity
 from kmlip._segments import expect_indices
-from kmlip.nn._interaction import HipnnInteraction, expect_count
+from kmlip.nn._interaction import HipnnInteraction, as_count
 from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict
 from kmlip.nn._storage import load_model, save_model
-
-_FORMAT = "kmlip.nn.Hipnn"
 
 
 class _Residual(nn.Module):
@@ -42,7 +39,8 @@ class Hipnn(nn.Module):
     """HIP-NN: residual blocks of one interaction and some atom layers, with a linear energy head on each.
 
     `blocks` has the state-dict keys of hippynn's `Hipnn`, and `heads` those of its `HEnergy.layers`.
-    `reference_energies` holds one energy per element, which is added to every atom's and stays float64.
+    `reference_energies` holds one energy per element, which is added to every atom's and stays float64. `elements`
+    holds the atomic numbers in that order, and `cutoff` is how far a list for `pairs=` must reach.
 
     Args:
         elements: The atomic numbers that the model knows.
@@ -72,17 +70,17 @@ class Hipnn(nn.Module):
         soft_max: float | None = None,
     ) -> None:
         super().__init__()
-        numbers = [operator.index(element) for element in elements]
+        numbers = [as_count("each of elements", element, least=0) for element in elements]
         if not numbers or len(set(numbers)) != len(numbers):
             raise ValueError(f"elements must hold distinct atomic numbers, at least one; got {numbers}")
-        expect_count("n_features", n_features)
-        expect_count("n_interactions", n_interactions)
-        expect_count("n_atom_layers", n_atom_layers, least=0)
+        n_features = as_count("n_features", n_features)
+        n_interactions = as_count("n_interactions", n_interactions)
+        n_atom_layers = as_count("n_atom_layers", n_atom_layers, least=0)
         self.cutoff = float(cutoff)
         interaction_options: dict[str, Any] = {
             "cutoff": self.cutoff,
-            "n_sensitivities": n_sensitivities,
-            "tensor_order": tensor_order,
+            "n_sensitivities": as_count("n_sensitivities", n_sensitivities),
+            "tensor_order": as_count("tensor_order", tensor_order, least=0),
             "soft_min": float(soft_min),
             "soft_max": None if soft_max is None else float(soft_max),
         }
@@ -150,12 +148,12 @@ class Hipnn(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the architecture and the weights. A failure leaves an older file as it was."""
-        save_model(path, _FORMAT, self._arguments, self)
+        save_model(path, self._arguments, self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads what `save` wrote, onto the CPU and in the dtype that it had."""
-        arguments, state = load_model(path, _FORMAT)
+        arguments, state = load_model(path)
         model = cls(**arguments)
         model.load_state_dict(state, assign=True)
         return model

@@ -1,6 +1,7 @@
 """HIP-NN's interaction layer, with the state-dict keys of hippynn's."""
 
 import math
+import operator
 from typing import Any, cast
 
 import torch
@@ -8,11 +9,18 @@ from torch import Tensor, nn
 
 from kmlip._interaction import norm_messages, pair_geometry
 from kmlip._pairs import Pairs
+from kmlip._record import expect_type
 
 
-def expect_count(name: str, value: int, least: int = 1) -> None:
-    if not isinstance(value, int) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
+def as_count(name: str, value: int, least: int = 1) -> int:
+    """A plain int, since a file that holds one of NumPy's does not load with `weights_only=True`."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer; got {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}; got {count}")
+    return count
 
 
 class _Sensitivity(nn.Module):
@@ -42,13 +50,16 @@ class HipnnInteraction(nn.Module):
         soft_max: float | None = None,
     ) -> None:
         super().__init__()
-        expect_count("in_features", in_features)
-        expect_count("out_features", out_features)
-        expect_count("n_sensitivities", n_sensitivities)
-        if tensor_order not in (0, 1, 2):
-            raise ValueError(f"tensor_order must be 0, 1 or 2; got {tensor_order!r}")
-        soft_max = 0.85 * cutoff if soft_max is None else soft_max
-        if not 0 < soft_min <= soft_max <= cutoff < math.inf:
+        in_features = as_count("in_features", in_features)
+        out_features = as_count("out_features", out_features)
+        n_sensitivities = as_count("n_sensitivities", n_sensitivities)
+        if as_count("tensor_order", tensor_order, least=0) > 2:
+            raise ValueError(f"tensor_order must be 0, 1 or 2; got {tensor_order}")
+        cutoff, soft_min = float(cutoff), float(soft_min)
+        if not 0 < cutoff < math.inf:
+            raise ValueError(f"cutoff must be positive and finite; got {cutoff}")
+        soft_max = 0.85 * cutoff if soft_max is None else float(soft_max)
+        if not 0 < soft_min <= soft_max <= cutoff:
             raise ValueError(f"0 < soft_min <= soft_max <= cutoff must hold; got {soft_min}, {soft_max} and {cutoff}")
         self.cutoff = cutoff
         self.sensitivity = _Sensitivity(n_sensitivities, soft_min, soft_max)
@@ -62,17 +73,32 @@ class HipnnInteraction(nn.Module):
 
     def forward(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         """Takes (atoms, in_features) and (pairs, 3), and returns (centers, out_features)."""
-        if pairs.half:
-            raise ValueError("pairs must be a full list; got a half list")
-        if pairs.cutoff is not None and pairs.cutoff < self.cutoff:
-            raise ValueError(f"pairs must reach the layer's cutoff, {self.cutoff}; got a list for {pairs.cutoff}")
-        if vectors.dim() != 2 or vectors.shape[1] != 3:
-            raise ValueError(f"vectors must have shape (pairs, 3); got {tuple(vectors.shape)}")
+        self._check_inputs(features, vectors, pairs)
         scales = [getattr(self, name) for name in self._scale_names]
         geometry = pair_geometry(None, vectors, self.sensitivity.mu, self.sensitivity.sigma, self.cutoff, len(scales))
         messages = norm_messages(features, self.int_weights, geometry, pairs, scales, self._epsilon)
         has_ghosts = pairs.n_centers != features.shape[0]
         return cast(Tensor, messages + self.selfint(features[: pairs.n_centers] if has_ghosts else features))
+
+    def _check_inputs(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> None:
+        """The operators would name their own arguments, which the caller never sees."""
+        expect_type("pairs", pairs, Pairs)
+        if pairs.half:
+            raise ValueError("pairs must be a full list; got a half list")
+        if pairs.cutoff is not None and pairs.cutoff < self.cutoff:
+            raise ValueError(f"pairs must reach the layer's cutoff, {self.cutoff}; got a list for {pairs.cutoff}")
+        weights = self.int_weights
+        for name, tensor, meaning, shape in (
+            ("features", features, "(atoms, in_features)", (pairs.n_atoms, weights.shape[2])),
+            ("vectors", vectors, "(pairs, 3)", (pairs.first.shape[0], 3)),
+        ):
+            expect_type(name, tensor, Tensor)
+            if tensor.shape != shape:
+                raise ValueError(f"{name} must have shape {meaning} = {shape}; got {tuple(tensor.shape)}")
+            if tensor.device != weights.device:
+                raise ValueError(f"{name} must be on the layer's device, {weights.device}; got {tensor.device}")
+            if tensor.dtype != weights.dtype and not torch.is_autocast_enabled(tensor.device.type):
+                raise TypeError(f"{name} must have the layer's dtype, {weights.dtype}; got {tensor.dtype}")
 
     # Not get_extra_state, which would give the key to layers of order 0 too.
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -83,7 +109,7 @@ class HipnnInteraction(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         key, (_, _, missing_keys, *_) = prefix + "_extra_state", arguments
         if self._scale_names and key in state_dict:
-            self._epsilon = state_dict.pop(key)["cusp_reg"]
+            self._epsilon = float(state_dict.pop(key)["cusp_reg"])
         elif self._scale_names:
             missing_keys.append(key)
         super()._load_from_state_dict(state_dict, prefix, *arguments)

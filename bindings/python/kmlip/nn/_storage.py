@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-_VERSION = 1
+_FORMAT, _VERSION = "kmlip.nn.Hipnn", 1
 
 
-def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any], model: torch.nn.Module) -> None:
+def save_model(path: str | os.PathLike[str], arguments: dict[str, Any], model: torch.nn.Module) -> None:
     target = Path(path)
     state = {
         name: value.cpu() if isinstance(value, torch.Tensor) else value for name, value in model.state_dict().items()
@@ -19,7 +19,7 @@ def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            torch.save({"format": kind, "version": _VERSION, "arguments": arguments, "state": state}, file)
+            torch.save({"format": _FORMAT, "version": _VERSION, "arguments": arguments, "state": state}, file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -27,14 +27,14 @@ def save_model(path: str | os.PathLike[str], kind: str, arguments: dict[str, Any
         partial.unlink(missing_ok=True)
 
 
-def load_model(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def load_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     with Path(path).open("rb") as file:
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-            raise ValueError(f"{path} is not a saved {kind}, or it is damaged") from error
-    if not isinstance(stored, dict) or stored.get("format") != kind:
-        raise ValueError(f"{path} is not a saved {kind}")
+            raise ValueError(f"{path} is not a saved {_FORMAT}, or it is damaged") from error
+    if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
+        raise ValueError(f"{path} is not a saved {_FORMAT}")
     if stored["version"] != _VERSION:
         raise ValueError(
             f"{path} has format {stored['version']}, and this kmlip reads format {_VERSION}. Upgrade kmlip."
