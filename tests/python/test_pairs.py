@@ -120,6 +120,14 @@ def test_a_count_out_of_range(device, count):
         kmlip.Pairs(*random_indices(2, 3, device), 2, count=torch.tensor(count, device=device))
 
 
+def test_a_shift_past_int32_is_a_fault_unless_it_is_padding(device):
+    indices, shifts = random_indices(2, 2, device), torch.tensor([[0, 1, 0], [2**40, 0, 0]], device=device)
+    pairs = kmlip.Pairs(*indices, 2, shifts=shifts, count=torch.tensor(1, device=device))
+    assert (pairs.status.item(), pairs.shifts[0].tolist()) == (0, [0, 1, 0])
+    with pytest.raises(IndexError, match="int32 shift"):
+        kmlip.Pairs(*indices, 2, shifts=shifts, count=torch.tensor(2, device=device))
+
+
 def test_without_by_second_what_needs_it_raises(device):
     positions = torch.rand(5, 3, device=device, requires_grad=True)
     pairs = kmlip.neighbor_list(positions, 2.0, by_second=False)
@@ -129,6 +137,7 @@ def test_without_by_second_what_needs_it_raises(device):
     for action in (
         lambda: pairs.by_second,
         lambda: kmlip.featsum(env, sense, pairs),
+        lambda: kmlip.tensor_interaction(sense, sense, env, pairs),
         lambda: kmlip.pair_vectors(positions, pairs).sum().backward(),
     ):
         with pytest.raises(ValueError, match="by_second=False"):

@@ -72,8 +72,6 @@ def aev_of_systems(
             "species and positions must have shapes (atoms,) and (atoms, 3), or (molecules, atoms) and "
             f"(molecules, atoms, 3); got {given}"
         )
-    if species.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"species must be int32 or int64; got {species.dtype}")
     if species.device != positions.device:
         raise ValueError(f"species must be on the device of positions, {positions.device}; got {species.device}")
     if max_pairs is not None and max_pairs < 0:

@@ -10,15 +10,13 @@ from torch import Tensor
 
 from kmlip._library import ops
 from kmlip._record import Record, expect_type
-from kmlip._segments import Segments, expect_indices
+from kmlip._segments import Segments, expect_indices, expect_integers
 
 _MAX_ITEMS = 2**31 - 1
 
 
 def _expect_alongside(name: str, tensor: Tensor, shape: tuple[int, ...], first: Tensor) -> None:
-    expect_type(name, tensor, Tensor)
-    if tensor.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} must be int32 or int64; got {tensor.dtype}")
+    expect_integers(name, tensor)
     if tensor.shape != shape:
         raise ValueError(f"{name} must have shape {shape}; got {tuple(tensor.shape)}")
     if tensor.device != first.device:
@@ -70,17 +68,22 @@ class Pairs(Record):
             raise ValueError(f"cutoff must be positive and finite; got {cutoff}")
         if (batch is None) != (n_systems is None):
             raise ValueError("batch and n_systems must be given together; got only one of them")
+        if n_systems is not None and not 0 <= n_systems <= _MAX_ITEMS:
+            raise ValueError(f"n_systems must be from 0 to {_MAX_ITEMS}; got {n_systems}")
 
         tensors: dict[str, Tensor | None] = {}
         status = None
+        if count is not None:
+            _expect_alongside("count", count, (), first)
+            tensors["count"] = count = count.to(torch.int64, copy=True)
         if shifts is not None:
             _expect_alongside("shifts", shifts, (first.shape[0], 3), first)
             tensors["shifts"] = narrowed = shifts.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
             if shifts.dtype != torch.int32:
-                status = (narrowed != shifts).any().int()
-        if count is not None:
-            _expect_alongside("count", count, (), first)
-            tensors["count"] = count = count.to(torch.int64, copy=True)
+                too_large = (narrowed != shifts).any(1)
+                if count is not None:
+                    too_large &= torch.arange(first.shape[0], device=first.device) < count
+                status = too_large.any().int()
         groupings = [("first", first, n_centers, count), ("second", second, n_atoms, count)]
         if batch is not None and n_systems is not None:
             _expect_alongside("batch", batch, (n_atoms,), first)

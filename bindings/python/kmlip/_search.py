@@ -45,10 +45,11 @@ def search_of(
     if mask is not None or species is not None:
         mask = _real_atoms(positions, mask, species)
     if positions.dim() == 3:
-        if batch is not None or n_centers is not None or n_systems not in (None, positions.shape[0]):
-            raise ValueError(
-                "batch, n_systems and n_centers must be None where positions is (systems, atoms, 3); got one of them"
-            )
+        if batch is not None or n_centers is not None:
+            name, given = ("n_centers", n_centers) if batch is None else ("batch", "a tensor")
+            raise ValueError(f"{name} must be None where positions is (systems, atoms, 3); got {given}")
+        if n_systems not in (None, positions.shape[0]):
+            raise ValueError(f"n_systems must be None or the {positions.shape[0]} of positions; got {n_systems}")
         n_systems = positions.shape[0]
         batch = torch.arange(n_systems, device=positions.device)[:, None].expand(positions.shape[:2]).flatten()
         positions = positions.flatten(0, 1)

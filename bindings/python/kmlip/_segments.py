@@ -9,10 +9,14 @@ from kmlip._library import ops
 from kmlip._record import Record, expect_type
 
 
+def expect_integers(name: str, tensor: Tensor) -> None:
+    expect_type(name, tensor, Tensor)
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be int32 or int64; got {tensor.dtype}")
+
+
 def expect_indices(name: str, indices: Tensor) -> None:
-    expect_type(name, indices, Tensor)
-    if indices.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} must be int32 or int64; got {indices.dtype}")
+    expect_integers(name, indices)
     if indices.dim() != 1:
         raise ValueError(f"{name} must have one dimension; got shape {tuple(indices.shape)}")
 
@@ -25,7 +29,7 @@ class Segments(Record):
     """
 
     def __init__(self, ids: Tensor, n: int, *, check: bool = True) -> None:
-        expect_indices("ids", ids)
+        expect_type("ids", ids, Tensor)
         ids, offsets, order, status = ops.group_ids.default(ids, n, None)
         if check:
             status = ops.check_status.default(status, [ids], [n], ["ids"], [None])
@@ -73,13 +77,13 @@ class Segments(Record):
         return f"Segments({self.ids.shape[0]} items, n={self.n}, device={self.device})"
 
 
-def gather_rows(x: Tensor, segments: Segments) -> Tensor:
-    """`x[segments.ids]`, with zeros for padding. Its backward is `segment_sum`."""
+def gather_rows(values: Tensor, segments: Segments) -> Tensor:
+    """`values[segments.ids]`, with zeros for padding. Its backward is `segment_sum`."""
     expect_type("segments", segments, Segments)
-    return cast(Tensor, ops.gather_rows.default(x, *segments._arguments()))
+    return cast(Tensor, ops.gather_rows.default(values, *segments._arguments()))
 
 
-def segment_sum(x: Tensor, segments: Segments) -> Tensor:
-    """Sums the rows of `x` that share an id, with the same bits every time. Its backward is `gather_rows`."""
+def segment_sum(values: Tensor, segments: Segments) -> Tensor:
+    """Sums the rows of `values` that share an id, with the same bits every time. Its backward is `gather_rows`."""
     expect_type("segments", segments, Segments)
-    return cast(Tensor, ops.segment_sum.default(x, *segments._arguments()))
+    return cast(Tensor, ops.segment_sum.default(values, *segments._arguments()))
