@@ -27,6 +27,12 @@ def test_another_torch_is_refused_with_the_cure():
     assert f"built for torch {torch.__version__}, but this is torch 9.9.0. Build it again: pip" in result.stderr
 
 
+@pytest.mark.parametrize("package", [kmlip, kmlip.nn], ids=["kmlip", "kmlip.nn"])
+def test_public_classes_name_their_public_module(package):
+    members = [getattr(package, name) for name in package.__all__]
+    assert {member.__module__ for member in members if isinstance(member, type)} == {package.__name__}
+
+
 def test_build_info():
     info = kmlip.build_info()
     assert info["version"] == importlib.metadata.version("kmlip")

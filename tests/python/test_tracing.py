@@ -118,6 +118,28 @@ def test_export_save_and_load(device, strict):
     assert_all_close(results_of(loaded, work), results_of(Layer(), work))
 
 
+class NamedResults(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = kmlip.nn.Hipnn([1], cutoff=3.0, n_features=4, n_sensitivities=3)
+
+    def forward(self, numbers, positions, cell):
+        pairs = kmlip.neighbor_list(positions, 3.0, cell, max_pairs=200)
+        table = kmlip.nearest_neighbors(positions, 3.0, 4, cell, check=False)
+        return self.model(numbers, positions, cell, pairs=pairs, forces=False), table
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_saved_program_returns_a_prediction_and_a_table(device, strict):
+    positions, cell, batch = random_crystals([6], torch.float32, device)
+    module, file = NamedResults().to(device), io.BytesIO()
+    torch.export.save(torch.export.export(module, (batch + 1, positions, cell), strict=strict), file)
+    inputs = (batch + 1, 0.9 * positions, cell)
+    results = torch.export.load(io.BytesIO(file.getvalue())).module()(*inputs)
+    assert [type(result) for result in results] == [kmlip.nn.Prediction, kmlip.NeighborTable]
+    torch.testing.assert_close(results, module(*inputs), rtol=1e-5, atol=1e-6)
+
+
 def test_compiled_code_still_refuses_a_bad_index(device):
     torch.compiler.reset()
     compiled = torch.compile(kmlip.envsum, fullgraph=True, backend="aot_eager")

@@ -8,6 +8,7 @@ from kmlip._message_passing import envsum, featsum, sensesum
 from kmlip._nearest import NeighborTable, nearest_neighbors
 from kmlip._neighbors import neighbor_list, pair_vectors
 from kmlip._pairs import Pairs
+from kmlip._public import publish as _publish
 from kmlip._segments import Segments, gather_rows, segment_sum
 from kmlip._verlet import VerletList
 
@@ -33,3 +34,5 @@ __all__ = [
     "sensesum",
     "tensor_interaction",
 ]
+
+_publish(__name__, NeighborTable, VerletList)
