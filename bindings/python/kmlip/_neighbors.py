@@ -41,8 +41,10 @@ def neighbor_list(
         half: Lists a pair only where first < second, or where they are equal and the first non-zero shift is positive.
         max_pairs: A fixed length, filled up with padding. A fault, or more pairs than this, then sets `status`,
             turns the results to NaN, and is raised by `check()`.
-        n_systems: Needed where `cell` and `pbc` do not show it, if the last systems are empty or `max_pairs` is given.
-        by_second: With False the pairs are not grouped by sender, which `featsum` and most gradients need.
+        n_systems: Needed with `batch` if the last systems are empty or `max_pairs` is given, unless `cell` or `pbc` is
+            per system.
+        by_second: With False the pairs are not grouped by sender, which `featsum`, `tensor_interaction`, the AEV of a
+            half list and most gradients need.
         n_centers: Only the first `n_centers` atoms are ever `first`. The others are ghosts.
         mask, species: An atom is padding where `mask` is False or `species` negative. Its position is never read.
     """
