@@ -98,12 +98,12 @@ endfunction()
 
 # Finds the installed package that the user names in <package>_ROOT, or else the one that `provider` builds.
 macro(kmlip_find package minimum provider)
+  unset(${package}_DIR CACHE) # The root, or the options that the prefix follows, may have changed.
   if(${package}_ROOT OR DEFINED ENV{${package}_ROOT})
     find_package(${package} REQUIRED CONFIG)
     message(STATUS "kmlip: using ${${package}_DIR}, named by ${package}_ROOT")
   else()
     cmake_language(CALL ${provider} ${package}_prefix)
-    unset(${package}_DIR CACHE) # The prefix follows the options, which may have changed.
     find_package(${package} REQUIRED CONFIG PATHS "${${package}_prefix}" NO_DEFAULT_PATH)
   endif()
   if(${package}_VERSION VERSION_LESS ${minimum})
