@@ -30,7 +30,7 @@ def _peers(work: Molecules, options: argparse.Namespace) -> list[tuple[str, str]
     return [("cuaev-fused", "all_pairs")] * (not work.box) + [("cuaev-interface", "fast_cell_list")] * work.is_large
 
 
-def _trials_of(name: str, options: argparse.Namespace) -> Iterator[Trial]:
+def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
     work = molecules_for(name.removesuffix("-step"), options.data, options.device)
     n_atoms, (n_pairs, n_triples) = work.species.numel(), work.counts()
     n_operations = n_pairs * _OPERATIONS_PER_PAIR + n_triples * _OPERATIONS_PER_TRIPLE
@@ -55,11 +55,6 @@ def _trials_of(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             calls["forward and backward"] = (2, both, "backward")
         for kernel, (n_passes, call, like) in calls.items():
             yield trial(kernel, side, n_passes)(call, functools.partial(passes.error_of, call, like))
-
-
-def trials(options: argparse.Namespace) -> Iterator[Trial]:
-    for name in options.workloads:
-        yield from _trials_of(name, options)
 
 
 BENCHMARK = driver.Benchmark(

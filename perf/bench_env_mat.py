@@ -18,7 +18,7 @@ _TRAINED = "water-step"
 _OPERATIONS_PER_SLOT = 60
 
 
-def _trials_of(name: str, options: argparse.Namespace) -> Iterator[Trial]:
+def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
     on_gpu = options.device.type == "cuda"
     dtype = torch.float64 if name.endswith("float64") or name == _TRAINED else torch.float32
     n_frames = int(name.split("-")[1]) if name in _MANY else (64 if on_gpu else 8) // (8 if name == _TRAINED else 1)
@@ -45,11 +45,6 @@ def _trials_of(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             calls[side] = functools.partial(matrix.theirs, searches=searches, triton=triton)
         for side, call in calls.items():
             yield trial(kernel, side, 11)(call, functools.partial(matrix.error_of, call))
-
-
-def trials(options: argparse.Namespace) -> Iterator[Trial]:
-    for name in options.workloads:
-        yield from _trials_of(name, options)
 
 
 _ALL = [*_COMPARED, *_MANY, _TRAINED]

@@ -142,16 +142,15 @@ def search_trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             yield Trial(name, "list", peer.name, torch.float64, sizes, n_bytes, 0, peer.search_all, check)
 
 
-def trials(options: argparse.Namespace) -> Iterator[Trial]:
-    for name in options.workloads:
-        if name == "1C17-rows":
-            positions = _INPUTS["1C17"](options.data).positions.to(options.device)
-            found = gather_trials(name, kmlip.neighbor_list(positions, CUTOFF).by_second, 128)
-        elif name == "one-segment":
-            found = one_segment_trials(name, 84_751, 194, options.device)
-        else:
-            found = search_trials(name, options)
-        yield from (trial for trial in found if trial.implementation == "kmlip" or not options.no_peers)
+def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
+    if name == "1C17-rows":
+        positions = _INPUTS["1C17"](options.data).positions.to(options.device)
+        found = gather_trials(name, kmlip.neighbor_list(positions, CUTOFF).by_second, 128)
+    elif name == "one-segment":
+        found = one_segment_trials(name, 84_751, 194, options.device)
+    else:
+        found = search_trials(name, options)
+    yield from (trial for trial in found if trial.implementation == "kmlip" or not options.no_peers)
 
 
 BENCHMARK = driver.Benchmark(

@@ -15,30 +15,29 @@ _TRAINED = [f"{data}-{network}" for data in ("molecules", "water") for network i
 _INFERRED = [f"{data}-{network}" for data in ("1C17", "water-box") for network in NETWORKS if network != "hop"]
 
 
-def trials(options: argparse.Namespace) -> Iterator[Trial]:
+def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
     on_gpu = options.device.type == "cuda"
     peer = "triton" if on_gpu else "numba"
     hippynn.settings.WARN_LOW_DISTANCES = False
-    for name in options.workloads:
-        data, network = name.rsplit("-", 1)
-        work = frames_for(data, options.data, options.device)
-        for side in ["kmlip"] if options.no_peers else ["kmlip", f"hippynn-{peer}"]:
-            potential = Potential(network, work, accelerated=side == "kmlip", kernels=peer)
-            trial = functools.partial(
-                Trial,
-                workload=name,
-                implementation=side,
-                dtype=work.positions.dtype,
-                sizes=potential.sizes,
-                n_bytes=work.positions.nbytes,
-                n_operations=potential.operations(training=name in _TRAINED),
-                check=potential.error,
-            )
-            kernel, call = ("inference", potential.infer) if name in _INFERRED else ("eager", potential.train)
-            call()  # A peer tunes itself on its first input, which must not be the small one of the check.
-            yield trial(kernel=kernel, call=call)
-            if on_gpu and name in _TRAINED and network != "hop":
-                yield trial(kernel="captured", call=potential.replay)
+    data, network = name.rsplit("-", 1)
+    work = frames_for(data, options.data, options.device)
+    for side in ["kmlip"] if options.no_peers else ["kmlip", f"hippynn-{peer}"]:
+        potential = Potential(network, work, accelerated=side == "kmlip", kernels=peer)
+        trial = functools.partial(
+            Trial,
+            workload=name,
+            implementation=side,
+            dtype=work.positions.dtype,
+            sizes=potential.sizes,
+            n_bytes=work.positions.nbytes,
+            n_operations=potential.operations(training=name in _TRAINED),
+            check=potential.error,
+        )
+        kernel, call = ("inference", potential.infer) if name in _INFERRED else ("eager", potential.train)
+        call()  # A peer tunes itself on its first input, which must not be the small one of the check.
+        yield trial(kernel=kernel, call=call)
+        if on_gpu and name in _TRAINED and network != "hop":
+            yield trial(kernel="captured", call=potential.replay)
 
 
 BENCHMARK = driver.Benchmark(

@@ -45,20 +45,19 @@ def checked_calls(
         yield from ((kernel, calls[kernel], errors[kernel]) for kernel in SUMS)
 
 
-def trials(options: argparse.Namespace) -> Iterator[driver.Trial]:
+def trials(name: str, options: argparse.Namespace) -> Iterator[driver.Trial]:
     peers = [] if options.no_peers else installed_peers(options.device)
-    for name in options.workloads:
-        case = CASES[name]
-        work = Workload.of(case, options.data and options.data / "water.xyz", options.device)
-        atoms, sensitivities, features = work.env.shape
-        sizes = (atoms, len(work.first), sensitivities, features)
-        least = work.least_work(len(SUMS) if case.shuffled else 1)
-        driver.set_threads(1 if case.one_thread else options.threads)
-        for implementation in [KMLIP] if case.one_thread else [KMLIP, *peers]:
-            for kernel, call, error in checked_calls(implementation, work, case.shuffled):
-                check = functools.partial(float, error)
-                yield driver.Trial(name, kernel, implementation.name, case.dtype, sizes, *least, call, check)
-        driver.set_threads(options.threads)
+    case = CASES[name]
+    work = Workload.of(case, options.data and options.data / "water.xyz", options.device)
+    atoms, sensitivities, features = work.env.shape
+    sizes = (atoms, len(work.first), sensitivities, features)
+    least = work.least_work(len(SUMS) if case.shuffled else 1)
+    if case.one_thread:
+        driver.set_threads(1)
+    for implementation in [KMLIP] if case.one_thread else [KMLIP, *peers]:
+        for kernel, call, error in checked_calls(implementation, work, case.shuffled):
+            check = functools.partial(float, error)
+            yield driver.Trial(name, kernel, implementation.name, case.dtype, sizes, *least, call, check)
 
 
 BENCHMARK = driver.Benchmark(

@@ -89,9 +89,11 @@ def main(arguments: list[str] | None = None) -> None:
     for device in map(torch.device, [options.device] if options.device else libraries):
         rows = []
         for name, choices in choices_for(device).items():
-            print(f"{device}: {name}", file=sys.stderr, flush=True)
+            print(f"{device}: {name}", end=" ", file=sys.stderr, flush=True)
             built = exchange(device, name)
-            rows.append((name, built, *tune(device, name, choices, workloads_of(name.split("_")[0], device))))
+            best, gain = tune(device, name, choices, workloads_of(name.split("_")[0], device))
+            print(f"{best}, {gain:.2f}×", file=sys.stderr)
+            rows.append((name, built, best, gain))
         print(measure.device_name(device), markdown_table(["size", "built", "chosen", "gain"], rows), sep="\n\n")
         sizes = {name: chosen for name, _, chosen, _ in rows}
         table["libraries"][libraries[device.type]] = {"hardware": measure.device_name(device), "sizes": sizes}

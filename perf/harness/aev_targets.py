@@ -46,5 +46,5 @@ def verdicts(run: Run) -> list[Verdict]:
     for name, sides in workloads.items():
         ours = sides.pop("kmlip")
         if sides and "forward" in ours:
-            found += _compared(name, ours, list(sides.values()), run.hardware["threads"] is None)
+            found += _compared(name, ours, list(sides.values()), run.on_gpu)
     return found

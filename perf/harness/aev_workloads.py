@@ -67,8 +67,8 @@ class Passes:
         self._by_features = by_features.requires_grad_()
         (self._gradient,) = torch.autograd.grad(self.features, self._positions, self._by_features, create_graph=True)
 
-    def forward(self, **options: int) -> Tensor:
-        features: Tensor = self._computer(self._work.species, self._positions, *self._work.box, **options)
+    def forward(self) -> Tensor:
+        features: Tensor = self._computer(self._work.species, self._positions, *self._work.box)
         return features
 
     def backward(self) -> Tensor:

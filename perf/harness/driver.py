@@ -1,8 +1,10 @@
 """The command line, the timing loop and the report that the benchmarks share."""
 
 import argparse
+import itertools
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from importlib import metadata
@@ -35,7 +37,7 @@ class Benchmark(NamedTuple):
     description: str | None
     defaults: dict[str, Collection[str]]  # The workloads for "cpu" and for "cuda".
     needs_data: Collection[str]
-    trials: Callable[[argparse.Namespace], Iterator[Trial]]
+    trials: Callable[[str, argparse.Namespace], Iterator[Trial]]  # Of one workload.
     verdicts: Callable[[Run], list[Verdict]]
 
 
@@ -47,26 +49,11 @@ def set_threads(n_threads: int) -> None:
     torch.set_num_threads(n_threads)
 
 
-def run(benchmark: Benchmark, options: argparse.Namespace) -> Run:
+def _empty_run(options: argparse.Namespace) -> Run:
     device = options.device
     set_threads(options.threads)
     bandwidth = measure.copy_bandwidth(device)
     rates = {name: measure.arithmetic_rate(device, getattr(torch, name)) for name in ("float32", "float64")}
-    results = []
-    for trial in benchmark.trials(options):
-        print(f"{trial.workload}: {trial.implementation} {trial.kernel}", end=" ", file=sys.stderr, flush=True)
-        dtype, error = str(trial.dtype).removeprefix("torch."), trial.check()
-        floor = max(trial.n_bytes / bandwidth, trial.n_operations / rates[dtype]) / 1e6
-        timing, peak = measure.time_of(trial.call, device), measure.peak_mib(trial.call, device)
-        print(f"{timing.median_ms:.4g} ms, {peak or 0:.0f} MiB", file=sys.stderr)
-        names = (trial.workload, dtype, trial.kernel, trial.implementation)
-        results.append(Result(*names, *trial.sizes, *timing, floor, peak, None, error))
-    # Only now, because a profiler leaves launches slower for the rest of the process.
-    for result, trial in zip(results, benchmark.trials(options), strict=True):
-        if device.type == "cuda" or trial.implementation == "kmlip":
-            trial.call()
-            result.launches = measure.launches(trial.call, device)
-
     info, on_gpu = kmlip.build_info(), device.type == "cuda"
     peers = {
         name: metadata.version(name.replace("deepmd", "deepmd-kit")) for name in _PEERS if find_spec(name) is not None
@@ -78,12 +65,53 @@ def run(benchmark: Benchmark, options: argparse.Namespace) -> Run:
         "bandwidth_gb_s": bandwidth,
         "gflop_s": rates,
     }
-    return Run("python", build, hardware, results)
+    return Run("python", build, hardware, [])
+
+
+def _timed(trial: Trial, run: Run, device: torch.device) -> Result:
+    print(f"{trial.workload}: {trial.implementation} {trial.kernel}", end=" ", file=sys.stderr, flush=True)
+    dtype, error = str(trial.dtype).removeprefix("torch."), trial.check()
+    bandwidth, rate = run.hardware["bandwidth_gb_s"], run.hardware["gflop_s"][dtype]
+    floor = max(trial.n_bytes / bandwidth, trial.n_operations / rate) / 1e6
+    timing, peak = measure.time_of(trial.call, device), measure.peak_mib(trial.call, device)
+    print(f"{timing.median_ms:.4g} ms, {peak or 0:.0f} MiB", file=sys.stderr)
+    names = (trial.workload, dtype, trial.kernel, trial.implementation)
+    return Result(*names, *trial.sizes, *timing, floor, peak, None, error)
+
+
+def _measure(benchmark: Benchmark, options: argparse.Namespace) -> tuple[Run, dict[str, str]]:
+    """Also returns the faults, by workload. Neither a fault nor a job's time limit loses a finished workload."""
+    run, faults = _empty_run(options), {}
+
+    def add_times(name: str) -> None:
+        run.results += [_timed(trial, run, options.device) for trial in benchmark.trials(name, options)]
+
+    def add_launches(name: str) -> None:
+        results = [result for result in run.results if result.workload == name]
+        for result, trial in zip(results, benchmark.trials(name, options), strict=True):
+            if run.on_gpu or trial.implementation == "kmlip":
+                trial.call()
+                result.launches = measure.launches(trial.call, options.device)
+
+    # All the times come first, because a profiler leaves launches slower for the rest of the process.
+    for stage, name in itertools.product((add_times, add_launches), dict.fromkeys(options.workloads)):
+        if name in faults:
+            continue
+        set_threads(options.threads)  # A workload may have changed them.
+        try:
+            stage(name)
+        except Exception as error:
+            traceback.print_exc()
+            faults[name] = str(error) or repr(error)
+        if options.json and run.results:
+            run.save(options.json)
+    return run, faults
 
 
 def report(finished: Run, verdicts: list[Verdict]) -> str:
     rates = ", ".join(f"{rate:.0f} GFLOP/s in {dtype}" for dtype, rate in finished.hardware["gflop_s"].items())
-    columns = ["workload", "kernel", "implementation", "median_ms", "spread_ms", "floor_ms", "peak_mib", "launches"]
+    columns = ["workload", "kernel", "implementation", "median_ms", "spread_ms", "floor_ms", "over_floor"]
+    columns += ["peak_mib", "launches"]
     parts = [
         f"{finished.describe()}: {finished.hardware['bandwidth_gb_s']:.0f} GB/s, {rates}",
         markdown_table(columns, ([getattr(result, column) for column in columns] for result in finished.results)),
@@ -95,11 +123,12 @@ def report(finished: Run, verdicts: list[Verdict]) -> str:
 
 def parse(benchmark: Benchmark, arguments: list[str] | None) -> argparse.Namespace:
     known = list(dict.fromkeys(name for names in benchmark.defaults.values() for name in names))
+    cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=benchmark.description)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(known)}; by default all that suit")
     add("--device", choices=["cpu", "cuda"], help="by default the GPU, where kmlip can use one")
-    add("--threads", type=int, default=torch.get_num_threads(), help="for kmlip and its peers alike")
+    add("--threads", type=int, default=min(torch.get_num_threads(), cores), help="for kmlip and its peers alike")
     add("--data", type=Path, default=os.environ.get("KMLIP_DATA"), metavar="FOLDER", help="the real inputs")
     add("--json", type=Path, metavar="FILE", help="where to store the results")
     add("--no-peers", action="store_true", help="time kmlip alone")
@@ -109,7 +138,7 @@ def parse(benchmark: Benchmark, arguments: list[str] | None) -> argparse.Namespa
     options.device = torch.device(options.device or ("cuda" if has_gpu else "cpu"))
     if options.device.type == "cuda" and not has_gpu:
         parser.error("--device cuda needs a GPU, and kmlip built for it")
-    if not 1 <= options.threads <= (cores := len(os.sched_getaffinity(0))):
+    if not 1 <= options.threads <= cores:
         parser.error(f"--threads must be from 1 to {cores}; got {options.threads}")
     if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
         parser.error(f"cannot write {options.json}")
@@ -123,6 +152,8 @@ def parse(benchmark: Benchmark, arguments: list[str] | None) -> argparse.Namespa
     options.workloads = options.workloads or [
         name for name in benchmark.defaults[options.device.type] if options.data or name not in benchmark.needs_data
     ]
+    if not options.workloads:
+        parser.error("every workload needs --data FOLDER or KMLIP_DATA; docs/building.md lists the inputs")
     return options
 
 
@@ -130,7 +161,7 @@ def main(benchmark: Benchmark, arguments: list[str] | None) -> None:
     options = parse(benchmark, arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        finished = run(benchmark, options)
+        finished, faults = _measure(benchmark, options)
     print(report(finished, benchmark.verdicts(finished)))
-    if options.json:
-        finished.save(options.json)
+    if faults:
+        sys.exit("\n".join(f"error: {name}: {fault}" for name, fault in faults.items()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.results import Result, Run, Verdict, at_least
+from harness.results import Result, Run, Verdict, at_least, at_most
 
 WITH_SEARCH, GIVEN_TABLE, WITH_DERIV = "search, matrix and gradient", "matrix and gradient", "search and deriv"
 FEWEST_FRAMES = 16
@@ -20,18 +20,12 @@ def _judged(ours: Result, results: list[Result], on_gpu: bool) -> Iterator[Verdi
         yield at_least(ours.workload, measure, _SPEEDUPS[ours.kernel, on_gpu], theirs.median_ms / ours.median_ms)
     if ours.kernel != WITH_DERIV or not on_gpu or ours.workload.startswith(f"water-{FEWEST_FRAMES}"):
         return
-    floors = ours.median_ms / ours.floor_ms
-    yield Verdict(
-        ours.workload, "over the time to write", f"≤ {_MOST_FLOORS}×", f"{floors:.2f}×", floors <= _MOST_FLOORS
-    )
+    yield at_most(ours.workload, "over the time to write", _MOST_FLOORS, ours.over_floor)
     for few in alike:
         if few.workload.startswith(f"water-{FEWEST_FRAMES}") and few.launches and ours.launches:
-            yield Verdict(
-                ours.workload, "launches", f"≤ {few.launches}", str(ours.launches), ours.launches <= few.launches
-            )
+            yield at_most(ours.workload, "launches", few.launches, ours.launches, unit="")
 
 
 def verdicts(run: Run) -> list[Verdict]:
-    on_gpu = run.hardware["threads"] is None
     ours = [result for result in run.results if result.implementation == "kmlip"]
-    return [verdict for result in ours for verdict in _judged(result, run.results, on_gpu)]
+    return [verdict for result in ours for verdict in _judged(result, run.results, run.on_gpu)]

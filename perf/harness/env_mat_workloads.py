@@ -63,17 +63,17 @@ class Matrix:
         return self._weights.repeat(1, 1, sum(SEL), 1)
 
     @functools.cached_property
-    def _table(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _table(self) -> tuple[Tensor, Tensor]:
         return self._their_search(self._work)
 
     def ours(self, *, searches: bool) -> Tensor:
         positions = (self._work.positions if searches else self._table[0]).detach().requires_grad_()
-        env = self._env(positions, self._work.cell) if searches else self._env(positions, None, nlist=self._table[2])
+        env = self._env(positions, self._work.cell) if searches else self._env(positions, None, nlist=self._table[1])
         return torch.autograd.grad(env.em, positions, self._net_deriv)[0]
 
     def theirs(self, *, searches: bool, triton: bool) -> Tensor:
         os.environ["DP_TRITON_INFER"] = str(int(triton))
-        extended, _, nlist = self._their_search(self._work) if searches else self._table
+        extended, nlist = self._their_search(self._work) if searches else self._table
         extended = extended.detach().requires_grad_()
         matrix = prod_env_mat(extended, nlist, self._work.types, self._mean, self._deviation, RCUT, RCUT_SMTH)[0]
         return torch.autograd.grad(matrix, extended, self._net_deriv)[0]
@@ -104,19 +104,22 @@ class Matrix:
         return kmlip.env_mat(positions, self._work.types, cell, rcut=RCUT, rcut_smth=RCUT_SMTH, sel=SEL, **options)
 
     @staticmethod
-    def _their_search(work: Water) -> tuple[Tensor, Tensor, Tensor]:
+    def _their_search(work: Water) -> tuple[Tensor, Tensor]:
         deepmd_settings.GLOBAL_PT_FLOAT_PRECISION = work.positions.dtype  # As DP_INTERFACE_PREC sets it at import.
         try:
-            extended, _, owners, nlist = extend_input_and_build_neighbor_list(*work[:2], RCUT, SEL, box=work.cell)
+            extended, _, _, nlist = extend_input_and_build_neighbor_list(*work[:2], RCUT, SEL, box=work.cell)
         finally:
             deepmd_settings.GLOBAL_PT_FLOAT_PRECISION = torch.float64
-        return extended, owners, nlist
+        return extended, nlist
 
 
 class Training:
     """A step of DeePMD-kit's se_e2_a model for water, in float64, on energies and forces."""
 
     def __init__(self, work: Water, enabled: bool) -> None:
+        if deepmd_settings.DEVICE.type != work.positions.device.type:  # DeePMD-kit chose it when it was imported.
+            cure = "Set DEVICE=cpu" if work.positions.is_cpu else "Unset DEVICE"
+            raise RuntimeError(f"DeePMD-kit would train on {deepmd_settings.DEVICE}. {cure}.")
         self._work, self._enabled = work, enabled
         descriptor = {"type": "se_e2_a", "sel": SEL, "rcut": RCUT, "rcut_smth": RCUT_SMTH, "type_one_side": True}
         descriptor |= {"neuron": [25, 50, 100], "axis_neuron": 16, "seed": 1}

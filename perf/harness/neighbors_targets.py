@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.results import Result, Run, Verdict, at_least
+from harness.results import Result, Run, Verdict, at_least, at_most
 
 # How many times faster than the fastest peer a kernel is. On a CPU, every list aims for the same.
 _GPU_SPEEDUPS = {
@@ -20,10 +20,6 @@ _TIME_OVER_FULL_LIST = {"half list": 1, "64 nearest": 2, "Verlet step": 1 / 3}
 _BY_SECOND, _BY_SECOND_ALLOWANCE = " with by_second", 1.5
 
 _Ours = dict[tuple[str, str], Result]
-
-
-def _at_most(workload: str, measure: str, target: float, measured: float, unit: str = "×") -> Verdict:
-    return Verdict(workload, measure, f"≤ {target:.3g}{unit}", f"{measured:.3g}{unit}", measured <= target)
 
 
 def _with_allowances(ours: _Ours, workload: str, kernel: str) -> Iterator[tuple[Result, float]]:
@@ -44,25 +40,25 @@ def _against_peers(run: Run, ours: _Ours, targets: dict[tuple[str, str], float])
 def _against_ourselves(ours: _Ours) -> Iterator[Verdict]:
     for key, target in _H100_MILLISECONDS.items():
         for result, allowance in _with_allowances(ours, *key):
-            yield _at_most(key[0], f"{result.kernel}, on an H100", target * allowance, result.median_ms, " ms")
+            yield at_most(key[0], f"{result.kernel}, on an H100", target * allowance, result.median_ms, " ms")
     if base := ours.get(("fcc", "list")):
         for workload, target in _TIME_PER_ATOM_OVER_FCC.items():
             for result, allowance in _with_allowances(ours, workload, "list"):
                 ratio = result.median_ms / result.atoms / (base.median_ms / base.atoms)
-                yield _at_most(workload, f"{result.kernel}, time per atom over fcc's list", target * allowance, ratio)
+                yield at_most(workload, f"{result.kernel}, time per atom over fcc's list", target * allowance, ratio)
     parts = [ours.get((workload, "list")) for workload in ("1C17", "conformers-13")]
     if all(parts):
         apart = sum(part.median_ms for part in parts if part)
         for result, allowance in _with_allowances(ours, "1C17+conformers-13", "list"):
             measure = f"{result.kernel}, time over the two lists apart"
-            yield _at_most(result.workload, measure, allowance, result.median_ms / apart)
+            yield at_most(result.workload, measure, allowance, result.median_ms / apart)
     for kernel, target in _TIME_OVER_FULL_LIST.items():
         if (form := ours.get(("water-box", kernel))) and (full := ours.get(("water-box", "list"))):
-            yield _at_most("water-box", f"{kernel}, time over the full list's", target, form.median_ms / full.median_ms)
+            yield at_most("water-box", f"{kernel}, time over the full list's", target, form.median_ms / full.median_ms)
 
 
 def verdicts(run: Run) -> list[Verdict]:
     ours = {(result.workload, result.kernel): result for result in run.results if result.implementation == "kmlip"}
-    if run.hardware["threads"] is not None:
+    if not run.on_gpu:
         return list(_against_peers(run, ours, {key: _CPU_SPEEDUP for key in ours if key[1] == "list"}))
     return [*_against_peers(run, ours, _GPU_SPEEDUPS), *_against_ourselves(ours)]

@@ -38,6 +38,10 @@ class Result:
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise TypeError(f"{name} must be a positive number; got {value!r}")
 
+    @property
+    def over_floor(self) -> float:
+        return self.median_ms / self.floor_ms
+
 
 @dataclass
 class Run:
@@ -46,8 +50,13 @@ class Run:
     hardware: dict[str, Any]
     results: list[Result]
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.hardware["threads"] is None
+
     def describe(self) -> str:
-        threads = f", {self.hardware['threads']} threads" if self.hardware["threads"] else ""
+        count = self.hardware["threads"]
+        threads = "" if self.on_gpu else f", {count} thread{'s' * (count != 1)}"
         return f"{self.build['backend']} on {self.hardware['device']}{threads} ({self.harness} harness)"
 
     def save(self, path: Path) -> None:
@@ -70,6 +79,8 @@ class Run:
             run.describe()
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} has a missing or malformed field: {error}") from None
+        if not run.results:
+            raise ValueError(f"{path} holds no results")
         return run
 
 
@@ -85,6 +96,10 @@ def at_least(workload: str, measure: str, target: float, measured: float) -> Ver
     return Verdict(workload, measure, f"≥ {target:.3g}×", f"{measured:.2f}×", measured >= target)
 
 
+def at_most(workload: str, measure: str, target: float, measured: float, unit: str = "×") -> Verdict:
+    return Verdict(workload, measure, f"≤ {target:.3g}{unit}", f"{measured:.3g}{unit}", measured <= target)
+
+
 def total_ms(results: Iterable[Result], field: str = "median_ms") -> float | None:
     """The three sums added, or None where one is missing."""
     times = {result.kernel: getattr(result, field) for result in results}
@@ -96,7 +111,7 @@ def total_ms(results: Iterable[Result], field: str = "median_ms") -> float | Non
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def text_of(cell: object) -> str:
         if isinstance(cell, float):
-            return f"{cell:.3f}" if cell < 10 else f"{cell:.1f}"
+            return f"{cell:.{4 if cell < 0.1 else 3 if cell < 10 else 1}f}"
         return "" if cell is None else " ".join(str(cell).split()).replace("|", "\\|")
 
     cells = [[text_of(cell) for cell in row] for row in [header, *rows]]

@@ -27,5 +27,5 @@ def verdicts(run: Run) -> list[Verdict]:
         verdict
         for theirs in run.results
         if theirs.implementation != "kmlip"
-        for verdict in _compared(ours[theirs.workload, theirs.kernel], theirs, run.hardware["threads"] is None)
+        for verdict in _compared(ours[theirs.workload, theirs.kernel], theirs, run.on_gpu)
     ]

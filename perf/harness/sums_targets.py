@@ -48,7 +48,7 @@ def _against_peers(run: Run, workload: str, target: float, each_kernel: bool) ->
 def _scaling(run: Run) -> Iterator[Verdict]:
     results = _results_of(run, "large").get("kmlip", [])
     threaded, alone = total_ms(results), total_ms(_results_of(run, "large-one-thread").get("kmlip", []))
-    if threaded and alone:
+    if threaded and alone and not run.on_gpu:
         shape, threads = results[0], run.hardware["threads"]
         elements = shape.atoms * (shape.sensitivities + 1) * shape.features + shape.pairs * shape.sensitivities
         share = len(SUMS) * 4 * elements / threaded / 1e6 / run.hardware["bandwidth_gb_s"]
@@ -85,10 +85,9 @@ def _workspace(run: Run) -> Iterator[Verdict]:
 
 
 def verdicts(run: Run) -> list[Verdict]:
-    on_gpu = run.hardware["threads"] is None
     found = [
         verdict
-        for workload, target in (_GPU_SPEEDUPS if on_gpu else _CPU_SPEEDUPS).items()
-        for verdict in _against_peers(run, workload, target, each_kernel=on_gpu and "-" not in workload)
+        for workload, target in (_GPU_SPEEDUPS if run.on_gpu else _CPU_SPEEDUPS).items()
+        for verdict in _against_peers(run, workload, target, each_kernel=run.on_gpu and "-" not in workload)
     ]
     return [*found, *_scaling(run), *_workspace(run)]

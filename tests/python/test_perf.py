@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import types
 
 import ase.build
@@ -13,7 +14,7 @@ import bench_neighbors
 import bench_sums
 import compare
 import kmlip
-from harness import driver, neighbors_targets, structures
+from harness import driver, measure, neighbors_targets, structures
 from harness.results import SUMS, Result, Run
 from harness.sums_implementations import KMLIP
 from harness.sums_targets import verdicts
@@ -100,7 +101,7 @@ def test_a_wrong_list_is_never_timed(monkeypatch):
     monkeypatch.setattr(
         kmlip, "neighbor_list", lambda positions, _, *rest, **options: search(positions, 4.5, *rest, **options)
     )
-    with pytest.raises(RuntimeError, match="the list is wrong"):
+    with pytest.raises(SystemExit, match="the list is wrong"):
         driver.main(bench_neighbors.BENCHMARK, ["fcc-256x108", "--no-peers"])
 
 
@@ -123,7 +124,7 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     assert step_targets.verdicts(run)[0][3:] == ("3.00×", False)
 
     monkeypatch.setattr(step_workloads, "_TOLERANCE", 1e-12)
-    with pytest.raises(RuntimeError, match="the force is wrong"):
+    with pytest.raises(SystemExit, match="the force is wrong"):
         driver.main(bench_step.BENCHMARK, arguments)
 
 
@@ -144,7 +145,7 @@ def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     assert aev_targets.verdicts(run)[0][3:] == ("2.50×", False)
 
     monkeypatch.setattr(aev_workloads, "_TOLERANCE", 1e-12)
-    with pytest.raises(RuntimeError, match="the forward pass is wrong"):
+    with pytest.raises(SystemExit, match="the forward pass is wrong"):
         driver.main(bench_aev.BENCHMARK, arguments)
 
 
@@ -165,7 +166,7 @@ def test_the_environment_matrix_is_checked_timed_and_judged(device, tmp_path, mo
 
     matrix = kmlip.env_mat
     monkeypatch.setattr(kmlip, "env_mat", lambda *given, **options: matrix(*given, **options | {"rcut_smth": 2}))
-    with pytest.raises(RuntimeError, match="the gradient is wrong"):
+    with pytest.raises(SystemExit, match="the gradient is wrong"):
         driver.main(bench_env_mat.BENCHMARK, arguments)
 
 
@@ -177,11 +178,85 @@ def test_targets_are_judged(stored):
     assert not verdicts(run)[-1].met
 
 
+def test_scaling_with_threads_is_judged_on_a_cpu_alone(stored):
+    run = Run.load(stored)
+    judged = verdicts(run)
+    run.results += [dataclasses.replace(ours, workload="large-one-thread", median_ms=4) for ours in run.results[:3]]
+    assert verdicts(run) == judged
+    run.hardware["threads"] = 4
+    assert verdicts(run)[1][2:] == ("2× or 70%", "3.00×, 0%", True)
+
+
+@pytest.fixture
+def run_path(tmp_path, monkeypatch):
+    """Where to store a run whose ceilings are not measured."""
+    for ceiling in ("copy_bandwidth", "arithmetic_rate"):
+        monkeypatch.setattr(measure, ceiling, lambda *_: 1.0)
+    return tmp_path / "run.json"
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending", "kept"),
+    [(MemoryError, SystemExit, ["small", "large"]), (KeyboardInterrupt, KeyboardInterrupt, ["small"])],
+)
+def test_a_workload_that_fails_loses_no_other(run_path, fault, ending, kept):
+    def trials(name, options):
+        yield next(bench_sums.trials("small", options))._replace(workload=name)
+        if name == "medium":
+            raise fault
+
+    arguments = ["small", "medium", "large", "small", "--no-peers", f"--json={run_path}"]
+    with pytest.raises(ending, match="medium: MemoryError" if ending is SystemExit else None):
+        driver.main(bench_sums.BENCHMARK._replace(trials=trials), arguments)
+    assert [result.workload for result in Run.load(run_path).results] == kept
+
+
+def test_a_fault_in_the_profiler_loses_no_times(run_path, monkeypatch, capsys):
+    monkeypatch.setattr(measure, "launches", lambda *_: 1 / 0)
+    with pytest.raises(SystemExit, match="small: division by zero"):
+        driver.main(bench_sums.BENCHMARK, ["small", "--no-peers", f"--json={run_path}"])
+    assert [result.kernel for result in Run.load(run_path).results] == list(SUMS)
+    assert "| featsum" in capsys.readouterr().out
+
+
+def test_the_default_threads_fit_the_cores(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 10_000)
+    assert driver.parse(bench_sums.BENCHMARK, []).threads == len(os.sched_getaffinity(0))
+
+
+def test_a_run_with_no_workload_left_is_refused(monkeypatch, capsys):
+    monkeypatch.delenv("KMLIP_DATA", raising=False)
+    with pytest.raises(SystemExit):
+        driver.parse(bench_sums.BENCHMARK._replace(needs_data=CASES), [])
+    assert "every workload needs --data" in capsys.readouterr().err
+
+
+def test_deepmd_on_another_device_is_refused(run_path, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("deepmd.pt.utils.env"), "DEVICE", torch.device("cuda"))
+    import bench_env_mat
+
+    ase.build.molecule("H2O", cell=[4, 5, 6], pbc=True).write(run_path.with_name("water.xyz"))
+    with pytest.raises(SystemExit, match="Set DEVICE=cpu"):
+        driver.main(bench_env_mat.BENCHMARK, ["water-step", "--device=cpu", f"--data={run_path.parent}"])
+
+
+def test_the_plot_of_three_long_runs_is_small(stored, tmp_path):
+    run = Run.load(stored)
+    run.results = [dataclasses.replace(one, workload=f"size-{k}") for k in range(17) for one in run.results]
+    for result, factor in zip(run.results, np.random.default_rng(0).uniform(1, 99, len(run.results)), strict=True):
+        result.median_ms *= factor
+    paths = [tmp_path / f"{name}.json" for name in ("serial", "openmp", "cuda")]
+    for path in paths:
+        run.save(path)
+    compare.main([*map(str, paths), f"--plot={tmp_path / 'plot.png'}"])
+    assert (tmp_path / "plot.png").stat().st_size < 80_000
+
+
 def test_comparison_of_format_1(stored, tmp_path, capsys):
     (tmp_path / "new.json").write_bytes(stored.read_text().encode("utf-16"))
     compare.main([str(stored), str(tmp_path / "new.json"), f"--plot={tmp_path / 'plot.png'}"])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "| large | three sums" + " | 4.000 | 23.0 | 1.500" * 2 + " |" in lines
+    assert "| large | three sums" + " | 4.000 | 23.0 | 1.500 | 2.667" * 2 + " |" in lines
     assert any(r"old: a\|$peer$" in line for line in lines)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
@@ -193,8 +268,9 @@ def test_comparison_of_format_1(stored, tmp_path, capsys):
         ("[]", "is not a kmlip benchmark result"),
         (json.dumps(FORMAT_1 | {"version": 2}), "has format 2"),
         (json.dumps(FORMAT_1 | {"results": [{}]}), "has a missing or malformed field"),
+        (json.dumps(FORMAT_1 | {"results": []}), "holds no results"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_result_file_is_named(stored, capsys, content, cause):
     stored.write_text(content)
