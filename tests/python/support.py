@@ -114,10 +114,12 @@ def with_derivatives(function, *inputs):
 
     inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     values = function(*inputs)
-    weights = like(values).requires_grad_()
+    values = [values] if isinstance(values, torch.Tensor) else values
+    weights = [like(tensor).requires_grad_() for tensor in values]
     gradients = torch.autograd.grad(values, inputs, weights, create_graph=True)
-    second = torch.autograd.grad(gradients, [weights, *inputs], [like(tensor) for tensor in inputs])
-    return [tensor.detach() for tensor in (values, *gradients, *second)]
+    tangents = [like(tensor) for tensor in inputs]
+    second = torch.autograd.grad(gradients, [*weights, *inputs], tangents, materialize_grads=True)
+    return [tensor.detach() for tensor in (*values, *gradients, *second)]
 
 
 def batch_of(structures, dtype=torch.float64, device="cpu"):
@@ -143,26 +145,10 @@ def random_crystals(sizes, dtype=torch.float64, device="cpu"):
     return (4 * torch.rand(len(batch), 3)).to(device, dtype), cell.to(device, dtype), batch.to(device)
 
 
-class Everything:
-    """Runs every operator that takes an index, forward and twice backward."""
+class Crystals:
+    """Random crystals with features and their pairs."""
 
     def __init__(self, device, dtype=torch.float32, sizes=(20, 30)):
         self.positions, self.cell, self.batch = random_crystals(sizes, dtype, device)
         self.features = torch.randn(len(self.batch), 12).to(device, dtype)
-        self.pairs = self.search()
-
-    def search(self):
-        return kmlip.neighbor_list(self.positions, 3.0, self.cell, batch=self.batch)
-
-    def __call__(self, pairs=None):
-        pairs = pairs or self.pairs
-        inputs = [tensor.detach().requires_grad_() for tensor in (self.positions, self.cell, self.features)]
-        positions, cell, features = inputs
-        vectors = kmlip.pair_vectors(positions, pairs, cell)
-        env = kmlip.envsum(vectors, features, pairs)
-        per_atom = kmlip.featsum(env, kmlip.sensesum(env, features, pairs).sin(), pairs)
-        total = kmlip.segment_sum(kmlip.gather_rows(per_atom, pairs.by_second).cos(), pairs.by_first)
-        # With the outputs as their own weights, no reduction of torch's takes part.
-        gradients = torch.autograd.grad(total, inputs, total, create_graph=True)
-        again = torch.autograd.grad(gradients, inputs, gradients)
-        return [tensor.detach() for tensor in (total, *gradients, *again)]
+        self.pairs = kmlip.neighbor_list(self.positions, 3.0, self.cell, batch=self.batch)

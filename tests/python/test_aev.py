@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import kmlip
 from ani_support import PRESETS, random_molecules, read_padded, results_of, twin_of
-from support import assert_close, with_derivatives
+from support import assert_all_close, assert_close, with_derivatives
 
+TOLERANCE = 1e-10
 REAL_INPUTS = [
     ("conformers/13.xyz", ":16"),
     ("conformers/28.xyz", ":8"),
@@ -21,14 +22,9 @@ REAL_INPUTS = [
 ]
 
 
-def assert_all_close(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert_close(ours, theirs, 1e-10)
-
-
 def assert_matches(computer, *arguments):
     computer = computer.to(arguments[1].device, torch.float64)
-    assert_all_close(results_of(twin_of(computer), *arguments), results_of(computer, *arguments))
+    assert_all_close(results_of(twin_of(computer), *arguments), results_of(computer, *arguments), TOLERANCE)
 
 
 def assert_float32_is_as_good(computer, species, positions, *box):
@@ -99,7 +95,7 @@ def test_the_angular_cutoff_may_be_the_longer(device):
     short, long, odd = computer(2.0, 1.0), computer(4.0, 3.0), computer(4.0, 3.0)
     odd.radial.cutoff = 2.0
     species, positions = random_molecules([15], 2, device=device)
-    assert_all_close(results_of(twin_of(odd), species, positions), with_derivatives(joined, positions))
+    assert_all_close(results_of(twin_of(odd), species, positions), with_derivatives(joined, positions), TOLERANCE)
 
 
 @pytest.mark.parametrize(("size", "spacing"), [(70, 0.4), (128, 1.3), (129, 1.3), (200, 0.75), (180, 0.3)])
@@ -135,7 +131,9 @@ def test_a_batch_with_a_cell_for_each_system(device, padded):
         boxes = [(h[k], pbc[k]) if pbc[k].any() else () for k in range(3)]
         return torch.cat([computer(species[k, None], x[k, None], *box) for k, box in enumerate(boxes)])[real]
 
-    assert_all_close(with_derivatives(ours, positions, cells), with_derivatives(one_by_one, positions, cells))
+    assert_all_close(
+        with_derivatives(ours, positions, cells), with_derivatives(one_by_one, positions, cells), TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("form", ["full", "half", "padded", "shuffled", "longer", "ghosts", "half with ghosts"])
@@ -154,7 +152,9 @@ def test_from_pairs(device, form, size):
     ours = with_derivatives(
         lambda x: twin_of(computer).from_pairs(species, kmlip.pair_vectors(x, pairs), pairs), positions
     )
-    assert_all_close(ours, with_derivatives(lambda x: computer(species[None], x[None])[0, :n_centers], positions))
+    assert_all_close(
+        ours, with_derivatives(lambda x: computer(species[None], x[None])[0, :n_centers], positions), TOLERANCE
+    )
 
 
 class Case:
@@ -218,7 +218,7 @@ def test_atoms_in_one_place_are_as_in_torchani(device, gap):
     computer = PRESETS["ani2x"]().to(device, torch.float64)
     ours, theirs = (results_of(module, species, positions) for module in (twin_of(computer), computer))
     assert all(result.isfinite().all() for result in ours)
-    assert_all_close(ours[:2], theirs[:2])
+    assert_all_close(ours[:2], theirs[:2], TOLERANCE)
 
 
 @pytest.mark.parametrize("cutoff_function", ["cosine", "smooth"])

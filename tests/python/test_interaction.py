@@ -10,7 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import kmlip
 from kmlip._interaction import pair_geometry, tensor_invariants, tensor_norms
-from support import assert_close, assert_same_bits, random_crystals, random_indices
+from support import assert_all_close, assert_same_bits, random_crystals, random_indices, thread_count, with_derivatives
 
 ops = torch.ops.kmlip
 CUTOFF = 3.0
@@ -38,25 +38,10 @@ def plain_norms(tensors, scales, epsilon):
     return tensors[:, 0] + sum(scale * (square + epsilon).sqrt() for scale, square in zip(scales, squares, strict=True))
 
 
-def with_two_derivatives(function, inputs, dtype=torch.float64, device="cpu"):
-    """The outputs, a gradient, and its gradient by the inputs and by the weights of the outputs."""
-    generator = torch.Generator().manual_seed(1)
-
-    def like(tensors):
-        return [torch.randn(tensor.shape, generator=generator).to(device, dtype).requires_grad_() for tensor in tensors]
-
-    inputs = [tensor.detach().to(device, dtype).requires_grad_() for tensor in inputs]
-    outputs = function(*inputs)
-    weights = like(outputs := [outputs] if isinstance(outputs, torch.Tensor) else outputs)
-    gradients = torch.autograd.grad(outputs, inputs, weights, create_graph=True)
-    again = torch.autograd.grad(gradients, [*inputs, *weights], like(gradients), materialize_grads=True)
-    return [tensor.detach() for tensor in (*outputs, *gradients, *again)]
-
-
 def assert_same_function(ours, plain, inputs, dtype, device):
-    results = with_two_derivatives(ours, inputs, dtype, device), with_two_derivatives(plain, inputs)
-    for actual, expected in zip(*results, strict=True):
-        assert_close(actual, expected, 1e-4 if dtype == torch.float32 else 1e-11)
+    actual = with_derivatives(ours, *(tensor.to(device, dtype) for tensor in inputs))
+    expected = with_derivatives(plain, *(tensor.to("cpu", torch.float64) for tensor in inputs))
+    assert_all_close(actual, expected, 1e-4 if dtype == torch.float32 else 1e-11)
 
 
 def geometry_inputs(n_pairs, n_sensitivities):
@@ -117,7 +102,8 @@ def test_the_geometry(device, dtype, order, n_pairs, n_sensitivities, with_lengt
 def test_the_geometry_is_finite_at_the_cutoff_and_far_from_every_peak(device, dtype):
     vectors = torch.tensor([[CUTOFF, 0, 0], [0, CUTOFF * (1 - 1e-7), 0], [0, 0, 0.05], [1e3, 0, 0]])
     inputs = [vectors, torch.tensor([[1.0, 2.9]]), torch.tensor([[30.0, 30.0]])]
-    results = with_two_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2), inputs, dtype, device)
+    inputs = [tensor.to(device, dtype) for tensor in inputs]
+    results = with_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2), *inputs)
     assert all(result.isfinite().all() for result in results)
 
 
@@ -201,11 +187,8 @@ def test_the_same_bits_for_any_thread_count():
         return [*pair_geometry(None, vectors, mu, sigma, CUTOFF, 2), tensor_norms(tensors, list(scales), 1e-6)]
 
     inputs = [*geometry_inputs(5000, 7), torch.randn(900, 9, 11), *torch.randn(2, 11)]
-    before, results = torch.get_num_threads(), []
-    try:
-        for n_threads in (1, 3):
-            torch.set_num_threads(n_threads)
-            results.append(with_two_derivatives(everything, inputs, torch.float32))
-    finally:
-        torch.set_num_threads(before)
+    results = []
+    for n_threads in (1, 3):
+        with thread_count(n_threads):
+            results.append(with_derivatives(everything, *inputs))
     assert_same_bits(*results)

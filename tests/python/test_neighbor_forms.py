@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import kmlip
 from structures import ase_rows, random_structures
-from support import Everything, assert_all_close, assert_close, batch_of, random_crystals, rows_of
+from support import Crystals, assert_all_close, assert_close, batch_of, random_crystals, rows_of, with_derivatives
 
 
 def grid_of_27(device):
@@ -100,10 +100,19 @@ def test_ghosts_stand_in_for_periodic_images(device):
 
 
 def test_padding_changes_no_result_and_no_derivative(device):
-    work = Everything(device, torch.float64)
+    work = Crystals(device, torch.float64)
     padded = kmlip.neighbor_list(work.positions, 3.0, work.cell, batch=work.batch, max_pairs=len(work.pairs.first) + 77)
     assert rows_of(padded)[:-77] == rows_of(work.pairs)
-    assert_all_close(work(padded), work())
+
+    def results_of(pairs):
+        def every_sum(positions, cell, features):
+            env = kmlip.envsum(kmlip.pair_vectors(positions, pairs, cell), features, pairs)
+            per_atom = kmlip.featsum(env, kmlip.sensesum(env, features, pairs).sin(), pairs)
+            return kmlip.segment_sum(kmlip.gather_rows(per_atom, pairs.by_second).cos(), pairs.by_first)
+
+        return with_derivatives(every_sum, work.positions, work.cell, work.features)
+
+    assert_all_close(results_of(padded), results_of(work.pairs))
 
 
 def test_a_capacity_of_exactly_the_pairs_is_enough(device):

@@ -7,13 +7,13 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
-from support import Everything, assert_all_close, random_crystals, run_python
+from support import Crystals, assert_all_close, random_crystals, run_python
 
 ops = torch.ops.kmlip
 
 
 def arguments_of(name, device):
-    work = Everything(device, torch.float64, sizes=(3, 4))
+    work = Crystals(device, torch.float64, sizes=(3, 4))
     pairs, segments = work.pairs._arguments(), work.pairs.by_second._arguments()
     n_pairs, shifts = len(work.pairs.first), work.pairs.shifts
     search = (work.positions, 3.0, work.cell, None, (True, True, True), work.batch, None, None, None)
@@ -103,13 +103,13 @@ def test_compile_with_changing_sizes(device):
     torch.compiler.reset()
     compiled = torch.compile(Layer(), fullgraph=True, dynamic=True, backend="aot_eager")
     for sizes in [(4, 5), (9, 7, 6)]:
-        work = Everything(device, sizes=sizes)
+        work = Crystals(device, sizes=sizes)
         assert_all_close(results_of(compiled, work), results_of(Layer(), work))
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_save_and_load(device, strict):
-    work = Everything(device)
+    work = Crystals(device)
     program = torch.export.export(Layer(), (work.positions, work.cell, work.features, work.pairs), strict=strict)
     file = io.BytesIO()
     torch.export.save(program, file)
