@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from harness.comparison import Times, rows_of, times_of
+from harness.comparison import Row, Times, rows_of, times_of
 from harness.plot import plot
 from harness.results import Run, markdown_table
 
 
 def table(times: dict[str, Times]) -> str:
-    columns = {}
+    columns: dict[str, dict[Row, float]] = {}
     for label, sides in times.items():
         columns |= {f"{label}: {side}": {row: time.ms for row, time in rows.items()} for side, rows in sides.items()}
         ours = sides.get("kmlip", {})
