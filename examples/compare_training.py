@@ -1,18 +1,18 @@
 """Trains one HIP-NN with kmlip and with hippynn, from the same weights and batches, and compares time and error.
 
-kmlip then trains again, for as many steps as fit in the time that hippynn took.
+kmlip then trains again, for as many steps as fit in the time that hippynn took. It needs a FILE, whose
+frames have one size and are all open or all periodic.
 """
 
 import argparse
 import time
 from collections.abc import Sequence
+from importlib.util import find_spec
 
-import hippynn
 from torch.optim import Adam
 
 import train_hipnn
 from common.frames import DataError, Frame, Predict
-from common.hippynn_twin import hippynn_twin
 from common.options import count, frames_of, settings_of
 from common.training import Settings, adam_for, evaluate, training_steps
 
@@ -22,6 +22,8 @@ _WARM_UP_STEPS = 5
 def timed_run(
     side: str, options: argparse.Namespace, frames: tuple[Sequence[Frame], Sequence[Frame]], settings: Settings
 ) -> float:
+    from common.hippynn_twin import hippynn_twin
+
     def fresh() -> tuple[Predict, Adam]:
         model = train_hipnn.make_model(options, frames[0], settings)
         if side == "hippynn":
@@ -42,10 +44,15 @@ def timed_run(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = train_hipnn.make_parser()
-    parser.description = __doc__
+    parser = train_hipnn.make_parser(__doc__, saves=False)
     parser.add_argument("--seeds", type=count, default=3, metavar="N", help="default: %(default)s")
     options = parser.parse_args(arguments)
+    if not options.files:
+        parser.error("give a FILE whose frames have one size")
+    if find_spec("hippynn") is None:
+        parser.error("the comparison needs hippynn: pip install hippynn")
+    import hippynn
+
     hippynn.settings.WARN_LOW_DISTANCES = False
     try:
         frames = frames_of(options)
@@ -59,6 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
             timed_run("kmlip", options, frames, settings._replace(steps=max(int(settings.steps * theirs / ours), 1)))
     except DataError as error:
         parser.exit(1, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "interrupted\n")
 
 
 if __name__ == "__main__":

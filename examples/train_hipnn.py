@@ -16,8 +16,8 @@ from common.program import Recipe
 from common.training import Settings
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = parser_for(__doc__)
+def make_parser(description: str | None = __doc__, *, saves: bool = True) -> argparse.ArgumentParser:
+    parser = parser_for(description, saves=saves)
     add = parser.add_argument_group("the network").add_argument
     depth = number(int, "a whole number from 0", lambda value: value >= 0)
     add("--cutoff", type=positive, default=5.0, metavar="Å", help="default: %(default)s")

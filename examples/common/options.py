@@ -39,7 +39,7 @@ count = number(int, "a whole number above 0", lambda value: value > 0)
 positive = number(float, "positive and finite", lambda value: 0 < value < math.inf)
 
 
-def parser_for(description: str | None, *, capturable: bool = True) -> argparse.ArgumentParser:
+def parser_for(description: str | None, *, capturable: bool = True, saves: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     share = number(float, "between 0 and 1", lambda value: 0 < value < 1)
     weight = number(float, "finite and not negative", lambda value: 0 <= value < math.inf)
@@ -50,8 +50,9 @@ def parser_for(description: str | None, *, capturable: bool = True) -> argparse.
     add("--hold-out", type=share, default=0.1, metavar="SHARE", help="used without --test (default: %(default)s)")
     add("--energy-key", default="energy", metavar="KEY", help="default: %(default)s")
     add("--force-key", default="forces", metavar="KEY", help="default: %(default)s")
-    add("--output", type=Path, metavar="FOLDER", help="default: a new folder in runs/")
-    add("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
+    if saves:
+        add("--output", type=Path, metavar="FOLDER", help="default: a new folder in runs/")
+        add("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
     add("--steps", type=count, metavar="N", help=f"default: {_STEPS}, or {_DEMO_STEPS} without a file")
     add("--batch-size", type=count, default=20, metavar="FRAMES", help="over all ranks (default: %(default)s)")
     add("--learning-rate", type=positive, default=3e-3, metavar="RATE", help="at its peak (default: %(default)s)")

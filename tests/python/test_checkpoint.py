@@ -11,6 +11,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import train_ani
 import train_deep_pot
 import train_hipnn
+from example_support import failure_of
 from support import run_python
 
 SMALL = {
@@ -57,12 +58,6 @@ def assert_same_run(one, other, exactly):
     assert len(one["reports"]) == 8
     for part in ("reports", "weights", "moments"):
         torch.testing.assert_close(one[part], other[part], **({"rtol": 0, "atol": 0} if exactly else {}))
-
-
-def failure_of(capsys, example, arguments):
-    with pytest.raises(SystemExit):
-        example.main(arguments)
-    return capsys.readouterr().err
 
 
 @pytest.mark.parametrize("example", SMALL, ids=lambda example: example.__name__)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import torch
 
 import kmlip
@@ -16,6 +15,7 @@ from common.demo_data import demo_frames
 from common.options import settings_of
 from common.ranks import joined, own_rank
 from common.training import adam_for, evaluate, training_steps
+from example_support import failure_of
 
 SMALL = {
     train_hipnn: ["--features=8", "--sensitivities=4", "--atom-layers=1", "--tensor-order=1"],
@@ -81,9 +81,7 @@ def test_each_rank_takes_its_own_gpu(monkeypatch, capsys):
     monkeypatch.setenv("LOCAL_RANK", "1")
     assert settings_of(train_hipnn.make_parser().parse_args([])).device == torch.device("cuda:1")
     monkeypatch.setenv("LOCAL_RANK", "2")
-    with pytest.raises(SystemExit):
-        train_hipnn.main([])
-    assert "each rank needs a GPU of its own, and this node shows 2" in capsys.readouterr().err
+    assert "each rank needs a GPU of its own, and this node shows 2" in failure_of(capsys, train_hipnn, [])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The training example, from the command line to the saved model."""
 
 import re
+import sys
 
 import ase.io
 import pytest
@@ -8,6 +9,7 @@ import torch
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
+import compare_training
 import kmlip
 import train_hipnn
 from common.demo_data import demo_frames
@@ -15,6 +17,7 @@ from common.frames import DataError, collate, elements_of, fit_reference_energie
 from common.options import settings_of
 from common.reading import frame_of, read_frames
 from common.training import adam_for, training_steps
+from example_support import failure_of
 
 SMALL = ["--features=8", "--sensitivities=4", "--atom-layers=1", "--steps=3"]
 
@@ -28,13 +31,6 @@ def labelled(formula, energy):
 
 def frames_of(energies):
     return [frame_of(labelled(formula, energy)) for formula, energy in energies]
-
-
-def failure_of(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        train_hipnn.main([*SMALL, *map(str, arguments)])
-    assert stop.value.code
-    return capsys.readouterr().err
 
 
 @pytest.fixture(autouse=True)
@@ -64,15 +60,21 @@ def test_several_files_with_named_keys_and_a_second_run(tmp_path, capsys):
     assert kmlip.nn.Hipnn.load("runs/hipnn-2/model.pt").reference_energies.tolist() == pytest.approx([-7, -7])
 
 
-def test_faults_end_in_a_message(capsys):
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("one.xyz", "too few frames"),
+        ("one.xyz --test=other.xyz", "no training frame has: C, O"),
+        ("other.xyz --output=one.xyz", "cannot write to one.xyz"),
+        ("absent.xyz", "absent.xyz does not exist"),
+        ("--steps=0", "must be a whole number above 0; got '0'"),
+        ("other.xyz --learning-rate=1e30", "diverged"),
+    ],
+)
+def test_faults_end_in_a_message(capsys, arguments, message):
     ase.io.write("one.xyz", labelled("H2", -1))
     ase.io.write("other.xyz", [labelled("CO", -1)] * 3)
-    assert "too few frames" in failure_of(capsys, "one.xyz")
-    assert "no training frame has: C, O" in failure_of(capsys, "one.xyz", "--test=other.xyz")
-    assert "cannot write to one.xyz" in failure_of(capsys, "other.xyz", "--output=one.xyz")
-    assert "absent.xyz does not exist" in failure_of(capsys, "absent.xyz")
-    assert "must be a whole number above 0; got '0'" in failure_of(capsys, "--steps=0")
-    assert "diverged" in failure_of(capsys, "other.xyz", "--learning-rate=1e30")
+    assert message in failure_of(capsys, train_hipnn, [*SMALL, *arguments.split()])
 
 
 def test_reference_energies():
@@ -134,12 +136,25 @@ def test_captured_steps_follow_the_eager_ones_over_mixed_frames(device):
 @pytest.mark.filterwarnings("ignore")
 def test_the_comparison_trains_both_sides_alike(capsys):
     pytest.importorskip("hippynn").custom_kernels.set_custom_kernels("_pytorch_raw")
-    import compare_training
-
     ase.io.write("water.xyz", [labelled("HOH", -1)] * 4)
     compare_training.main([*SMALL, "water.xyz", "--tensor-order=2", "--seeds=1", "--float64"])
     theirs, ours, _ = (line.split() for line in capsys.readouterr().out.splitlines()[1:])
     assert (theirs[0], ours[0], theirs[4:]) == ("hippynn", "kmlip", ours[4:])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "give a FILE"),
+        ("a.xyz --output=run", "unrecognized arguments: --output"),
+        ("a.xyz --resume", "unrecognized arguments: --resume"),
+        ("a.xyz --seeds=0", "must be a whole number above 0"),
+        ("a.xyz", "needs hippynn"),
+    ],
+)
+def test_the_comparison_refuses_what_it_cannot_do(capsys, monkeypatch, arguments, message):
+    monkeypatch.setitem(sys.modules, "hippynn", None)
+    assert message in failure_of(capsys, compare_training, arguments.split())
 
 
 @pytest.mark.filterwarnings("ignore")
