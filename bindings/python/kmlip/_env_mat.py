@@ -127,8 +127,13 @@ def env_mat(
         "status": status,
         "types": types,
     }
-    facts = {"protection": float(protection), "rcut": float(rcut), "rcut_smth": float(rcut_smth)}
-    env = EnvMat._assemble(tensors, {"n_atoms": positions.shape[1], **facts})
+    facts = {
+        "n_atoms": positions.shape[1],
+        "protection": float(protection),
+        "rcut": float(rcut),
+        "rcut_smth": float(rcut_smth),
+    }
+    env = EnvMat._assemble(tensors, facts)
     fault, truncated = flags.tolist() if check and nlist is None else (0, 0)
     if fault:
         name_fault(positions, types, cell, pbc, n_types, rcut)
@@ -174,9 +179,7 @@ def _blocks_of(sel: Sequence[int] | int, davg: Tensor | None, dstd: Tensor | Non
 def _periodicity(
     positions: Tensor, cell: Tensor | None, pbc: Periodicity | None
 ) -> tuple[Tensor | None, tuple[bool, ...]]:
-    flags, axes = periodicity_of(cell is not None if pbc is None else pbc, positions.device)
-    if cell is None and flags is None and True in axes:
-        raise ValueError("cell must be given where pbc is true; got None")
+    flags, axes = periodicity_of(cell is not None if pbc is None else pbc, cell, positions.device)
     return flags.expand(len(positions), -1) if flags is not None and flags.dim() == 1 else flags, axes
 
 
@@ -185,12 +188,15 @@ def _given_table(
 ) -> tuple[Tensor, Tensor]:
     """The table in int64, and the types of its centres."""
     expect_type("nlist", nlist, Tensor)
-    if nlist.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"nlist must be int32 or int64; got {nlist.dtype}")
-    if nlist.dim() != 3 or nlist.shape[2] != n_slots:
-        raise ValueError(f"nlist must have shape (frames, centers, {n_slots}), to suit sel; got {tuple(nlist.shape)}")
+    if nlist.dtype != torch.int64:
+        if nlist.dtype != torch.int32:
+            raise TypeError(f"nlist must be int32 or int64; got {nlist.dtype}")
+        nlist = nlist.long()
+    shape = nlist.shape
+    if len(shape) != 3 or shape[2] != n_slots:
+        raise ValueError(f"nlist must have shape (frames, centers, {n_slots}), to suit sel; got {tuple(shape)}")
     if pbc is not None:
         raise ValueError(f"pbc must be None with nlist, whose shifts tell the images; got {pbc}")
-    if types.shape[1] == positions.shape[1] > nlist.shape[1]:
-        types = types[:, : nlist.shape[1]].contiguous()
-    return nlist if nlist.dtype == torch.int64 else nlist.long(), types
+    if shape[1] < types.shape[1] == positions.shape[1]:
+        types = types[:, : shape[1]].contiguous()
+    return nlist, types

@@ -22,14 +22,15 @@ class Record:
     _facts: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("kmlip."):
+            cls.__module__ = "kmlip"  # Pickles then name the public path.
         pytree.register_pytree_node(
             cls,
             cls._flatten,
             cls._unflatten,
-            serialized_type_name=f"kmlip.{cls.__name__}",
+            serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
             flatten_with_keys_fn=cls._flatten_with_keys,
         )
-        cls.__module__ = "kmlip"  # Pickles then name the public path.
         torch.serialization.add_safe_globals([cls])
 
     @classmethod
@@ -40,8 +41,7 @@ class Record:
 
     def _fill(self, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> None:
         # Sorted, so that equal records have equal pytree structures however they were made.
-        present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-        self._tensors = {name: present[name] for name in sorted(present)}
+        self._tensors = {name: tensor for name in sorted(tensors) if (tensor := tensors[name]) is not None}
         self._facts = {name: facts[name] for name in sorted(facts)}
 
     @property

@@ -55,9 +55,7 @@ def search_of(
         positions = positions.flatten(0, 1)
     if pbc is None:
         return Search(positions, cutoff, cell, None, _EVERY_AXIS, batch, n_systems, mask, n_centers)
-    flags, axes = periodicity_of(pbc, positions.device)
-    if cell is None and flags is None and True in axes:
-        raise ValueError("cell must be given where pbc is true; got None")
+    flags, axes = periodicity_of(pbc, cell, positions.device)
     return Search(positions, cutoff, cell, flags, axes, batch, n_systems, mask, n_centers)
 
 
@@ -78,7 +76,16 @@ def _real_atoms(positions: Tensor, mask: Tensor | None, species: Tensor | None) 
     return None if mask is None else mask.flatten()
 
 
-def periodicity_of(pbc: Periodicity, device: torch.device) -> tuple[Tensor | None, tuple[bool, ...]]:
+def periodicity_of(
+    pbc: Periodicity, cell: Tensor | None, device: torch.device
+) -> tuple[Tensor | None, tuple[bool, ...]]:
+    flags, axes = _flags_and_axes(pbc, device)
+    if cell is None and flags is None and True in axes:
+        raise ValueError("cell must be given where pbc is true; got None")
+    return flags, axes
+
+
+def _flags_and_axes(pbc: Periodicity, device: torch.device) -> tuple[Tensor | None, tuple[bool, ...]]:
     if isinstance(pbc, bool):
         return None, (pbc, pbc, pbc)
     if isinstance(pbc, tuple | list) and len(pbc) == 3 and all(isinstance(flag, int) for flag in pbc):

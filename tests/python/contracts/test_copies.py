@@ -44,3 +44,14 @@ def test_a_copied_verlet_list_goes_its_own_way(scene, how, max_pairs):
     twin, fresh = COPIES[how](verlet), kmlip.VerletList(2.0, 0.5, max_pairs=max_pairs)
     assert rows_of(twin(0.9 * scene.positions, scene.cell)) == rows_of(fresh(0.9 * scene.positions, scene.cell))
     assert rows_of(verlet(scene.positions, scene.cell)) == before
+
+
+class LabelledPairs(kmlip.Pairs):
+    pass
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_a_users_subclass_of_pairs_keeps_its_class(how):
+    twin = COPIES[how](LabelledPairs(torch.tensor([0, 1]), torch.tensor([1, 0]), 2))
+    assert type(twin) is LabelledPairs
+    assert twin.second.tolist() == [1, 0]
