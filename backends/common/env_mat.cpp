@@ -58,18 +58,23 @@ void rows_of_table(const Launch& launch, Precision precision, const EnvTable& ta
   });
 }
 
-void gradient(const Launch& launch, const EnvMapCall& call, const EnvRows<void>& arrays, Bytes workspace) {
-  dispatch(launch, call.precision, [&](auto space, auto zero) {
+std::int64_t gradient_workspace(Precision precision, const EnvTable& table) {
+  return with_scalar(precision, [&](auto zero) { return env_gradient_workspace<decltype(zero)>(table); });
+}
+
+void gradient(const Launch& launch, Precision precision, const EnvTable& table, const EnvRows<void>& arrays,
+              void* by_positions, void* by_cells, Bytes workspace) {
+  dispatch(launch, precision, [&](auto space, auto zero) {
     using Scalar = decltype(zero);
-    env_gradient(space, call.table, typed<Scalar>(arrays), static_cast<Scalar*>(call.outputs[0]),
-                 static_cast<Scalar*>(call.outputs[1]), wrap<decltype(space)>(workspace));
+    env_gradient(space, table, typed<Scalar>(arrays), static_cast<Scalar*>(by_positions),
+                 static_cast<Scalar*>(by_cells), wrap<decltype(space)>(workspace));
   });
 }
 
 }  // namespace
 
 KMLIP_EXPORT_TABLE EnvMatTable kmlip_env_mat() {
-  return {neighbors_workspace, neighbors, map_workspace, map, rows, rows_of_table, gradient};
+  return {neighbors_workspace, neighbors, map_workspace, map, rows, rows_of_table, gradient_workspace, gradient};
 }
 
 }  // namespace kmlip::backend

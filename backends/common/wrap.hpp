@@ -2,9 +2,7 @@
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
-#include <kmlip/derivatives.hpp>
 #include <kmlip/views.hpp>
-#include <type_traits>
 
 #include "runtime.hpp"
 

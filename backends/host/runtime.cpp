@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <kmlip/detail/launch.hpp>
 #include <map>
 #include <mutex>
@@ -28,6 +29,10 @@ Pool& pool() {
   return *instance;
 }
 
+// When the library loads, since a fork in the middle of the first start would leave the child's pool locked.
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { pool().mutex.lock(); }, [] { pool().mutex.unlock(); }, [] { pool().mutex.unlock(); });
+
 void start() {
   // One thread, because the default instance is never used and a wider region would hang in a forked child.
 #ifdef KOKKOS_ENABLE_OPENMP
@@ -40,8 +45,6 @@ void start() {
 #ifdef KOKKOS_ENABLE_OPENMP
   omp_set_num_threads(threads_before);  // Kokkos has just changed what torch sees.
 #endif
-  const auto unlock = [] { pool().mutex.unlock(); };
-  pthread_atfork([] { pool().mutex.lock(); }, unlock, unlock);
 }
 
 HostInstance borrow(int n_threads) {

@@ -56,7 +56,7 @@ struct Portable {
     schedule.envsum_packs = 3;
     schedule.featsum_packs = 2;
     schedule.search_threads = schedule.grouping_threads = schedule.envsum_threads = schedule.sensesum_threads =
-        schedule.featsum_threads = schedule.aev_threads = schedule.env_threads = n_threads;
+        schedule.featsum_threads = schedule.aev_threads = schedule.env_threads = schedule.nearest_threads = n_threads;
     return schedule;
   }
 };

@@ -178,5 +178,17 @@ TEMPLATE_TEST_CASE("A species out of range spoils its own molecule alone", "", T
   CHECK(Function::mismatches({actual.begin() + half, actual.end()}, {expected.begin() + half, expected.end()}) == 0);
 }
 
+TEMPLATE_TEST_CASE("The gradient reports a position that is not finite", "", Tuned, Portable) {
+  Molecules given = molecules_of(0);
+  given.species[0] = 0;
+  given.positions[0] = NAN;
+  const auto positions = upload(given.positions);
+  const auto weights = upload(Values(given.species.size() * given.form.n_features(), 1));
+  const auto gradient = poisoned<double>(std::int64_t(given.positions.size()));
+  CHECK(run_on_positions<TestType, double>(given, {positions.data(), nullptr, gradient.data()},
+                                           {nullptr, weights.data()}, Derivative::first) == position_not_finite);
+  CHECK(std::isnan(download(gradient)[0]));
+}
+
 }  // namespace
 }  // namespace kmlip::testing

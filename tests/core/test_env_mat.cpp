@@ -181,14 +181,38 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   CHECK(spread.mismatches(download(results[5])) == 0);
 }
 
+TEMPLATE_TEST_CASE("An atom that every slot names gets their whole sum, and one that none names 0", "", float, double) {
+  constexpr int n_centers = 5;
+  const int n_slots = GENERATE(1, 7, 1000);
+  const auto nlist = upload(Indices(std::size_t{n_centers} * n_slots, n_centers));
+  const auto status = upload(std::vector<std::int32_t>{0});
+  const EnvTable table{1, n_centers + 2, n_centers, n_slots, nlist.data(), nullptr, status.data()};
+  // The first two columns wrap a float64 sum, upwards and downwards. The third wraps it to and fro.
+  std::vector<TestType> terms;
+  std::vector<TestType> expected(3 * std::size_t{n_centers + 2});
+  for (int center = 0; center < n_centers; ++center) {
+    const std::array<TestType, 3> term{1.875, -1.75, TestType(center % 2 == 0 ? 1.5 : -1.5)};
+    for (int slot = 0; slot < n_slots; ++slot) terms.insert(terms.end(), term.begin(), term.end());
+    for (int a = 0; a < 3; ++a) {
+      expected[3 * center + a] = -term[a] * TestType(n_slots);
+      expected[3 * n_centers + a] += term[a] * TestType(n_slots);
+    }
+  }
+  const auto by_rij = upload(terms);
+  const auto sums = poisoned<TestType>(std::int64_t(expected.size()));
+  const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<TestType>(table));
+  env_vectors_transpose(Space(), table, by_rij.data(), sums.data(), static_cast<TestType*>(nullptr), workspace);
+  CHECK(download(sums) == expected);
+}
+
 TEST_CASE("The matrix of a given table has the gradient of its positions, unless an index is out of range") {
   const Frames frames = frames_at(0);
   PlainTable plain = frames.plain_table();
   const auto index = GENERATE(as<std::int64_t>{}, -1, -2, 40, std::int64_t{1} << 32);
   plain.nlist[5] = index;
   const UploadedTable uploaded(frames, plain);
-  const std::array slots{poisoned<double>(3 * frames.n_entries()), poisoned<double>(3 * frames.n_entries())};
-  const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<double>(uploaded.table));
+  const auto rij = poisoned<double>(3 * frames.n_entries());
+  const auto workspace = poisoned<std::byte>(env_gradient_workspace<double>(uploaded.table));
   const Function matrix({frames.positions, frames.cells}, {4 * frames.n_entries()}, [&](const Call& call) {
     const EnvRows<double> rows{n_frames * frames.size,
                                frames.n_slots(),
@@ -200,13 +224,12 @@ TEST_CASE("The matrix of a given table has the gradient of its positions, unless
                                uploaded.types.data(),
                                nullptr,
                                nullptr,
-                               {slots[0].data(), nullptr, slots[1].data()},
+                               {rij.data(), nullptr, nullptr},
                                call.outputs[0],
                                {},
                                nullptr};
     checked_launch_count(Space(), [&] {
-      env_rows_of_table(Space(), uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, slots[0].data(),
-                        rows);
+      env_rows_of_table(Space(), uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, rij.data(), rows);
       if (call.derivative == Derivative::first)
         env_gradient(Space(), uploaded.table, rows, call.inputs[0].gradient, call.inputs[1].gradient, workspace);
     });

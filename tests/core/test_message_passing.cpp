@@ -188,6 +188,15 @@ TEST_CASE("Shapes that disagree are refused") {
                     "kmlip: sense must have shape (5, 2); got (4, 2)");
 }
 
+TEST_CASE("Pairs with two status words are refused, since a fault in the second would go unseen") {
+  const Problem<float> problem({3, 3, 5, 2, 4});
+  const std::array lists{problem.grouped(), problem.grouped()};
+  const Pairs<Space> mixed{lists[0].pairs().by_first, lists[1].pairs().by_second};
+  const Arrays<float> arrays(problem, false);
+  CHECK_THROWS_WITH(envsum(Space(), arrays.sense, arrays.features, mixed, arrays.env, Tuned::schedule()),
+                    "kmlip: by_first and by_second must share one status word");
+}
+
 TEMPLATE_LIST_TEST_CASE("The products of segments equal plain loops", "", Configurations) {
   using Scalar = typename TestType::Scalar;
   const auto sizes = GENERATE(table<int, int, int>({{0, 3, 4}, {1, 1, 1}, {90, 9, 12}, {400, 20, 37}, {50, 16, 136}}));

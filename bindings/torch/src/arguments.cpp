@@ -3,8 +3,6 @@
 #include <ATen/ops/empty.h>
 #include <sys/mman.h>
 
-#include <kmlip/status.hpp>
-
 namespace kmlip::ops {
 namespace {
 

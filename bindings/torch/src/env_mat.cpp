@@ -67,22 +67,19 @@ Two gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em, const Op
   const Named leader{"rij", vectors};
   const Table table = Table{nlist, tensor_of(shifts), status, std::move(n_atoms)}.checked(leader);
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
-  const Arrays arrays{vectors, {}, tensor_of(by_em), tensor_of(by_switches), rows.result(true, {3}, vectors), {},
-                      {},      {}};
+  const Arrays arrays{vectors, {}, tensor_of(by_em), tensor_of(by_switches), {}, {}, {}, {}};
   rows.check(arrays);
   Tensor by_positions = allocate({table.n_frames(), table.n_atoms, 3}, vectors);
   Tensor by_cell = allocate({shifts ? table.n_frames() : 0, 3, 3}, vectors);
   if (!vectors.is_meta()) {
     const Target target(vectors.device());
-    const backend::EnvMapCall call{EnvMap::vectors_transpose,
-                                   precision_of(leader),
-                                   table.data(),
-                                   {},
-                                   {data_of(by_positions), shifts ? data_of(by_cell) : nullptr}};
+    const backend::Precision precision = precision_of(leader);
+    const EnvTable entries = table.data();
     const auto& functions = target.table<EnvMatTable>();
-    const Workspace workspace(functions.map_workspace(call), vectors);
+    const Workspace workspace(functions.gradient_workspace(precision, entries), vectors);
     variable_list dense;
-    functions.gradient(target.launch(), call, rows.data(arrays, dense), workspace.bytes());
+    functions.gradient(target.launch(), precision, entries, rows.data(arrays, dense), data_of(by_positions),
+                       shifts ? data_of(by_cell) : nullptr, workspace.bytes());
   }
   return {by_positions, by_cell};
 }
@@ -184,10 +181,9 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   const auto define = [&](const char* schema) { library.def(schema, {at::Tag::pt2_compliant_tag}); };
   // After the shared results come nlist, shifts, dropped and the two flags.
   define(
-      "env_mat(Tensor positions, Tensor? cell, Tensor? pbc, bool[3] axes, int[] sel, bool nearest_first, bool "
-      "with_shifts, "
-      "int n_types, bool with_deriv, Tensor types, Tensor? davg, Tensor? dstd, float rcut, float rcut_smth, float "
-      "protection) -> Tensor[]");
+      "env_mat(Tensor positions, Tensor? cell, Tensor? pbc, bool[3] axes, int[] sel, bool nearest_first, "
+      "bool with_shifts, int n_types, bool with_deriv, Tensor types, Tensor? davg, Tensor? dstd, float rcut, "
+      "float rcut_smth, float protection) -> Tensor[]");
   // After them comes the status.
   define(
       "env_mat_of_table(Tensor positions, Tensor? cell, Tensor? shifts, bool with_switches, int n_types, bool "

@@ -41,6 +41,15 @@ struct TransposeLayout {
 };
 
 template <class Scalar>
+struct GradientLayout : TransposeLayout<Scalar> {
+  Scalar* by_rij;  // Of the filled slots alone.
+
+  GradientLayout(Arena& arena, const EnvTable& table)
+      : TransposeLayout<Scalar>(arena, table),
+        by_rij(arena.take<Scalar>(3 * table.n_frames * table.n_centers * table.n_slots)) {}
+};
+
+template <class Scalar>
 struct OuterSumsLayout {
   IntegerSums<Scalar, 9> atoms;
   FrameSums frames;
@@ -51,16 +60,14 @@ struct OuterSumsLayout {
 };
 
 template <class Space, class Scalar, class Produce>
-void transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions, Scalar* by_cells,
-               Workspace<Space> workspace, const Produce& produce) {
-  const TableEntries entries(table);
-  if (by_cells != nullptr && entries.n_entries() > 0 && table.shifts == nullptr)
+void transpose(const Space& space, const TableEntries& entries, const Scalar* by_rij, Scalar* by_positions,
+               Scalar* by_cells, const TransposeLayout<Scalar>& work, const Produce& produce) {
+  if (by_cells != nullptr && entries.n_entries() > 0 && entries.shifts == nullptr)
     throw std::invalid_argument("kmlip: the table has no shifts");
-  const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
   sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, produce, work.by_center, by_positions);
   if (by_cells == nullptr) return;
-  launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * table.n_frames * table.n_centers,
-                            SumShifted<Scalar>{entries, {table.shifts, by_rij}, work.by_center});
+  launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * wide_product(entries.n_frames, entries.n_centers),
+                            SumShifted<Scalar>{entries, {entries.shifts, by_rij}, work.by_center});
   work.frames.run(space, work.by_center, by_cells);
 }
 
@@ -133,7 +140,10 @@ std::int64_t env_vectors_transpose_workspace(const EnvTable& table) {
 template <class Space, class Scalar>
 void env_vectors_transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions,
                            Scalar* by_cells, Workspace<Space> workspace) {
-  detail::transpose(space, table, by_rij, by_positions, by_cells, workspace, detail::TermsAreGiven{});
+  using namespace detail;
+  const TableEntries entries(table);
+  const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
+  transpose(space, entries, by_rij, by_positions, by_cells, work, SlotTerms<Scalar, Scalar, 3>{by_rij, nullptr});
 }
 
 template <class Scalar>
@@ -148,7 +158,8 @@ void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* lef
   using namespace detail;
   const TableEntries entries(table);
   const auto work = lay_out<OuterSumsLayout<Scalar>>(workspace, table);
-  sum_by_neighbor(space, entries, work.atoms, {left, right}, TermsAreGiven{}, static_cast<Scalar*>(nullptr), by_atom);
+  const SlotTerms<Scalar, Scalar, 9> terms{left, right};
+  sum_by_neighbor(space, entries, work.atoms, terms, terms, static_cast<Scalar*>(nullptr), by_atom);
   work.frames.run(space, by_atom, by_frame);
 }
 
@@ -183,13 +194,14 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
   });
 }
 
-/// env_vectors, which writes the `rij` that the rows read, and then their values. Sets the table's status to any fault
-/// of its indices, or of a type from n_types on.
+/// env_vectors, and then the values of the rows, which read this `rij` in place of their own. Sets the table's status
+/// to any fault of its indices, or of a type from n_types on.
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* positions, const Scalar* cells,
-                       std::int64_t n_types, Scalar* rij, const EnvRows<Scalar>& rows, const Schedule& schedule = {}) {
+                       std::int64_t n_types, Scalar* rij, EnvRows<Scalar> rows, const Schedule& schedule = {}) {
   using namespace detail;
   expect_rows_of(table, rows);
+  rows.rij.value = rij;
   const EnvSlots<Scalar, Scalar, true> values(rows);
   const Both vectors{EnvVectors<Scalar>(table, positions, cells, rij),
                      CheckTable{TableEntries(table), rows.types, n_types}};
@@ -200,13 +212,22 @@ void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* 
   env_rows(space, rows, Derivative::none, schedule);
 }
 
-/// The first derivative of env_rows, and then env_vectors_transpose of it, with the workspace of that.
+template <class Scalar>
+std::int64_t env_gradient_workspace(const EnvTable& table) {
+  return detail::bytes_of<detail::GradientLayout<Scalar>>(table);
+}
+
+/// The first derivative of env_rows, and then env_vectors_transpose of it. It does not use `rows.rij.gradient`.
 template <class Space, class Scalar>
-void env_gradient(const Space& space, const EnvTable& table, const EnvRows<Scalar>& rows, Scalar* by_positions,
+void env_gradient(const Space& space, const EnvTable& table, EnvRows<Scalar> rows, Scalar* by_positions,
                   Scalar* by_cells, Workspace<Space> workspace) {
-  detail::expect_rows_of(table, rows);
-  detail::transpose(space, table, rows.rij.gradient, by_positions, by_cells, workspace,
-                    detail::EnvSlots<Scalar, Scalar, false>(rows));
+  using namespace detail;
+  expect_rows_of(table, rows);
+  const TableEntries entries(table);
+  const auto work = lay_out<GradientLayout<Scalar>>(workspace, table);
+  rows.rij.gradient = work.by_rij;
+  transpose(space, entries, work.by_rij, by_positions, by_cells, work,
+            FilledSlotGradient<Scalar>{EnvSlots<Scalar, Scalar, false>(rows)});
 }
 
 }  // namespace kmlip

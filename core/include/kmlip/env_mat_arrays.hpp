@@ -51,13 +51,13 @@ struct EnvTable {
 ///     switch   = v^3 (10 - 15 v + 6 v^2)
 ///     R        = switch (1 / (r + protection), d / (r + protection)^2), and 0 in an empty slot
 ///     em       = (R - davg[type][slot]) / dstd[type][slot], by the centre's type, and 0 where that is negative
-///     em_deriv = minus the derivative of em for d
+///     em_deriv = the derivative of em for the centre's position, which is minus that for d
 template <class Scalar>
 struct EnvRows {
   std::int64_t n_rows, n_slots, n_types;
   double rcut, rcut_smth, protection;
   const std::int64_t* nlist;  ///< (rows, slots)
-  const std::int64_t* types;  ///< (rows). One from n_types on makes its row NaN.
+  const std::int64_t* types;  ///< (rows). A type of n_types or more makes its row NaN.
   const Scalar *davg, *dstd;  ///< (types, slots, 4), or null for 0 and 1.
   Input<Scalar> rij;          ///< (rows, slots, 3)
   Output<Scalar> em;          ///< (rows, slots, 4)

@@ -53,6 +53,8 @@ struct TensorInvariants {
   int degree;  ///< From 1 to 4.
 };
 
+namespace detail {
+
 /// A bit for each of the 13 invariants that is given.
 constexpr unsigned invariant_mask(int order, int degree) {
   constexpr int orders[] = {0, 1, 2, 2, 3, 3, 2, 2, 3, 3, 3, 3, 3};
@@ -62,6 +64,10 @@ constexpr unsigned invariant_mask(int order, int degree) {
   return mask;
 }
 
-constexpr int invariant_count(int order, int degree) { return __builtin_popcount(invariant_mask(order, degree)); }
+}  // namespace detail
+
+constexpr int invariant_count(int order, int degree) {
+  return __builtin_popcount(detail::invariant_mask(order, degree));
+}
 
 }  // namespace kmlip

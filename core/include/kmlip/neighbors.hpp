@@ -2,7 +2,7 @@
 // (first, second, S) has the vector  r[second] - r[first] + S H,  and is listed when that is shorter than the
 // cutoff, measured in float64. Shifts refer to the positions as given, which need not be wrapped.
 //
-// A search is count_neighbors and then write_neighbors or write_nearest, with the same systems, options,
+// A search is count_neighbors and then one write_neighbors or write_nearest, with the same systems, options,
 // summary, workspace and schedule. Read the summary in between to size a list exactly, or give the list a fixed
 // capacity and read nothing.
 #pragma once
@@ -13,7 +13,7 @@
 #include <kmlip/detail/list_tiles.hpp>
 #include <kmlip/detail/list_windows.hpp>
 #include <kmlip/detail/nearest.hpp>
-#include <kmlip/detail/pair_geometry.hpp>
+#include <kmlip/detail/pair_vectors.hpp>
 #include <kmlip/detail/skin.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
@@ -183,7 +183,7 @@ template <class Space, class Scalar>
 void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions,
                   Argument<Space, const Scalar***> atom_cells, const Pairs<Space>& pairs,
                   Argument<Space, const std::int32_t**> shifts, double padding_length, View<Space, Scalar**> vectors) {
-  const detail::PairGroups groups = detail::geometry_groups(positions, atom_cells, pairs, shifts, vectors, false);
+  const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, false);
   detail::launch_range("kmlip::pair_vectors", space, groups.receivers.n_items,
                        detail::PairVectors<Scalar>{groups, positions.data(), detail::data_or_null(atom_cells),
                                                    shifts.data(), vectors.data(), Scalar(padding_length)});
@@ -194,7 +194,7 @@ template <class Space, class Scalar>
 void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> vectors, const Pairs<Space>& pairs,
                             Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
                             Argument<Space, Scalar***> atom_cells) {
-  const detail::PairGroups groups = detail::geometry_groups(positions, atom_cells, pairs, shifts, vectors, true);
+  const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, true);
   constexpr int width = detail::components_per_item<Space>;
   detail::launch_range<detail::SmallBlocks>(
       "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / width),

@@ -16,6 +16,7 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int sensesum_resident = 2;
   static constexpr int featsum_resident = 2;
   static constexpr int count_resident = 2;
+  static constexpr int nearest_resident = 2;
   static constexpr int search_thread_limit = 320;
   static constexpr int search_resident = 2;
   static constexpr int aev_thread_limit = 64;

@@ -8,6 +8,9 @@ namespace kmlip {
 /// The most atoms, pairs or segments in one call. Arrays of values may have more elements.
 inline constexpr std::int64_t max_items = 2147483647;
 
+/// The most sensitivities or features, which leaves room to round them up in an int.
+inline constexpr std::int64_t max_channels = std::int64_t{1} << 30;
+
 /// The most systems in one neighbour search.
 inline constexpr std::int64_t max_systems = std::int64_t{1} << 27;
 

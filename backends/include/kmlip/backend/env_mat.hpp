@@ -27,8 +27,9 @@ struct EnvMatTable {
   void (*rows)(const Launch&, Precision, const EnvRows<void>&, Derivative);
   void (*rows_of_table)(const Launch&, Precision, const EnvTable&, const void* positions, const void* cells,
                         std::int64_t n_types, void* rij, const EnvRows<void>&);
-  /// The call is that of the transpose, with no inputs.
-  void (*gradient)(const Launch&, const EnvMapCall&, const EnvRows<void>&, Bytes);
+  std::int64_t (*gradient_workspace)(Precision, const EnvTable&);
+  void (*gradient)(const Launch&, Precision, const EnvTable&, const EnvRows<void>&, void* by_positions, void* by_cells,
+                   Bytes);
 };
 
 }  // namespace kmlip::backend

@@ -16,7 +16,7 @@ struct PointwiseCall {
   Precision precision;
   std::array<Input<void>, 4> inputs;
   std::array<Output<void>, 2> outputs;
-  const void* known;
+  const void* known;  // PairGeometry::known_sensitivities
   std::int64_t n_rows;
   std::int64_t n_columns;
   double constant;  // The cutoff, or epsilon.

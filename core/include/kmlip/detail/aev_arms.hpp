@@ -82,7 +82,9 @@ struct Arms {
 struct TilePair {
   Slots candidates;
   Slots arms, partners;
-  bool is_diagonal, is_last, is_only;  // Of the pairs of this tile; and whether there is no other tile.
+  bool is_diagonal;  // The partners are the tile's own arms.
+  bool is_last;      // They are its last partners.
+  bool is_only;      // There is no other tile.
 
   KOKKOS_FORCEINLINE_FUNCTION int n_triples() const {
     return is_diagonal ? arms.end * (arms.end - 1) >> 1 : arms.end * partners.size();

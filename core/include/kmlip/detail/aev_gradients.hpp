@@ -34,7 +34,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
     if (this->writes_blank_gradients(around, team.team_rank(), team.team_size())) return;
 
     const Scalar* const row = this->features.gradient + wide_product(center, this->n_features);
-    Scratch& scratch = *Schedule::known_scratch(scratch_of<Scratch>(team));
+    Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
     const auto write = [&](const Side& side, const Triad<Scalar>& gradient) {
       Scalar* const target = this->gradient_of(side);
       target[0] = gradient.x;

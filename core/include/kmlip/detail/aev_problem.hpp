@@ -61,8 +61,7 @@ struct AevProblem : Aev<Scalar> {
   int molecule_size;  // 0 for a list.
   bool half;
   int n_radial, n_per_pair, n_features;
-  bool in_quads;  // Whether a row of features, and each of its rows of shifts or sections, can be accessed four at a
-                  // time.
+  bool in_quads;  // Whether each row of shifts or sections in the features can be accessed four at a time.
   Scalar inverse_radial_cutoff, inverse_angular_cutoff;
 
   KOKKOS_FORCEINLINE_FUNCTION int n_centers() const {
@@ -116,7 +115,7 @@ struct AevProblem : Aev<Scalar> {
   KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_of(const Candidates& around, const Side& side,
                                                       bool is_spoiled = false) const {
     Triad<Number> far = load_row<Number>(this->geometry, molecule_size > 0 ? side.atom : side.item);
-    if (is_spoiled) far.x = far.x * Kokkos::Experimental::quiet_NaN<Scalar>::value;
+    if (is_spoiled) far.x = far.x * not_a_number<Scalar>;
     if (molecule_size == 0) return side.reversed ? Triad<Number>{-far.x, -far.y, -far.z} : far;
     const Triad<Number> near = load_row<Number>(this->geometry, around.center);
     return {far.x - near.x, far.y - near.y, far.z - near.z};
@@ -130,7 +129,8 @@ struct AevProblem : Aev<Scalar> {
   KOKKOS_FORCEINLINE_FUNCTION bool writes_blank_gradients(const Candidates& around, int first, int step) const {
     const std::int32_t faults = faults_of(around.center);
     if (faults == 0 && this->species[around.center] >= 0 && this->features.gradient != nullptr) return false;
-    const Scalar blank = faults != 0 ? Kokkos::Experimental::quiet_NaN<Scalar>::value : Scalar(0);
+    if (faults != 0 && first == 0) report(faults);
+    const auto blank = nan_if<Scalar>(faults != 0);
     for (int k = first; k < around.size(); k += step) {
       const Side mine = side(around, k);
       for (int axis = 0; axis < 3; ++axis) gradient_of(mine)[axis] = this->species[mine.atom] == -1 ? Scalar(0) : blank;
@@ -198,7 +198,7 @@ struct ScreenAtoms {
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const std::int64_t kind = species[item / 3];
-    screened[item] = kind < -1 || kind >= n_species ? Kokkos::Experimental::quiet_NaN<Scalar>::value : positions[item];
+    screened[item] = kind < -1 || kind >= n_species ? not_a_number<Scalar> : positions[item];
     if (item % 3 == 0) is_real[item / 3] = kind != -1;
   }
 };

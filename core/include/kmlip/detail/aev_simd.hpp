@@ -65,7 +65,7 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
     const std::int32_t faults = this->faults_of(int(center));
     Scalar* const row = this->features.value + center * this->n_features;
     if (faults != 0) {
-      std::fill_n(row, this->n_features, Kokkos::Experimental::quiet_NaN<Scalar>::value);
+      std::fill_n(row, this->n_features, not_a_number<Scalar>);
       return this->report(faults);
     }
     std::fill_n(row, this->n_features, Scalar(0));
@@ -144,7 +144,7 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
   using typename Base::Near;
   using typename Base::Triples;
 
-  /// What an arm gets as one of a strip's several, and lane by lane as its single one.
+  /// A strip pairs several arms j, one to a lane, with one arm k, whose sums stay apart by lane until the end.
   struct ArmSums {
     Scalar as_j[3][aev_arms + lanes];
     Scalar as_k[aev_arms + lanes][3][lanes];

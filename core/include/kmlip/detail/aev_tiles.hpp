@@ -75,7 +75,7 @@ struct AevKernel : AevProblem<Scalar> {
   }
 
   /// Sorts some candidates, and puts their arms into the tile from `base` on, unless they are too many. Calls
-  /// take(StagedNeighbor) for each neighbour, and reject(Side) for the rest.
+  /// take(StagedNeighbor, base == 0) for each neighbour, and reject(Side) for the rest. Returns the arms' places.
   template <class Team, class Take, class Reject>
   KOKKOS_FORCEINLINE_FUNCTION Slots stage(const Team& team, const Candidates& around, Slots candidates, int base,
                                           Tile& tile, CandidateRanks& ranks, const Take& take,

@@ -35,7 +35,7 @@ struct TripleOrder {
     });
   }
 
-  /// A run has the same numbers as it would if j were the slowest.
+  /// The triples whose j is in one run have consecutive numbers, so the run follows from the number alone.
   template <class Math>
   KOKKOS_FORCEINLINE_FUNCTION Triple at(const TilePair& pair, int triple) const {
     const auto divided = [](int value, int divisor) {
@@ -63,7 +63,7 @@ struct AevValues : AevKernel<Scalar, Number> {
   static constexpr int block_size = 32, n_factors = 12;
   static constexpr int chunk = round_up(int{Schedule::aev_thread_limit}, 4);
 
-  /// `targets` has the feature that a species, or a pair of them, starts at where its last term is, and else -1.
+  /// At the last term of a species, or of a pair of them, `targets` has its first feature. Elsewhere it has -1.
   struct Neighbors {
     CandidateRanks ranks;
     Pack<int, 4> targets[aev_candidates / 4];
@@ -91,11 +91,11 @@ struct AevValues : AevKernel<Scalar, Number> {
     const std::int32_t faults = this->faults_of(center);
     const bool is_padding = this->species[center] < 0;
     Scalar* const row = this->features.value + wide_product(center, this->n_features);
-    fill(team, row, faults != 0 ? Kokkos::Experimental::quiet_NaN<Scalar>::value : Scalar(0));
+    fill(team, row, nan_if<Scalar>(faults != 0));
     if (faults != 0 && team.team_rank() == 0) this->report(faults);
     if (faults != 0 || is_padding) return;
 
-    Scratch& scratch = *Schedule::known_scratch(scratch_of<Scratch>(team));
+    Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
     Neighbors& neighbors = scratch.neighbors;
     const auto take = [&](const StagedNeighbor<Number>& neighbor, bool /*is_diagonal*/) {
       neighbors.lengths.set(neighbor.rank, neighbor.length.value);

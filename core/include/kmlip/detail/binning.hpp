@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/search_state.hpp>
 
 namespace kmlip::detail {
@@ -159,7 +160,7 @@ struct PlaceAtoms : SearchState {
     // Below these bounds a probe is finite, and float64 rounds a vector far less than float32 rounds a probe.
     const bool usable =
         home.largest_magnitude() < 0x1p17 * cutoff && grid.terms_of(wraps) + grid.furthest_image < 0x1p24 * cutoff;
-    const Vector3 scaled = home * (usable ? 1 / cutoff : Kokkos::Experimental::quiet_NaN<double>::value);
+    const Vector3 scaled = home * (usable ? 1 / cutoff : not_a_number<double>);
     return {float(scaled.x), float(scaled.y), float(scaled.z), location.bin.tag()};
   }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/stencil.hpp>
 
 namespace kmlip::detail {
@@ -20,18 +21,16 @@ KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_of(const Identity& center, Identit
   return neighbor;
 }
 
-/// Every rounding is spelled out, so that (i, j, S) and (j, i, -S) agree exactly, in every kernel and backend.
+/// Those of (i, j, S) and (j, i, -S) agree exactly, but for the sign.
 KOKKOS_FORCEINLINE_FUNCTION Vector3 exact_vector(const Atoms& atoms, const Grid& grid, int center,
                                                  const Neighbor& neighbor) {
   Vector3 vector = atoms.position(neighbor.index) - atoms.position(center);
   const int(&shift)[3] = neighbor.shift;
   if ((shift[0] | shift[1] | shift[2]) == 0) return vector;
-  const auto offset = [&](double a, double b, double c) {
-    return Kokkos::fma(double(shift[2]), c, Kokkos::fma(double(shift[1]), b, shift[0] * a));
-  };
   const Vector3(&cell)[3] = grid.cell;
-  return vector + Vector3{offset(cell[0].x, cell[1].x, cell[2].x), offset(cell[0].y, cell[1].y, cell[2].y),
-                          offset(cell[0].z, cell[1].z, cell[2].z)};
+  return vector + Vector3{shift_times(shift, cell[0].x, cell[1].x, cell[2].x),
+                          shift_times(shift, cell[0].y, cell[1].y, cell[2].y),
+                          shift_times(shift, cell[0].z, cell[1].z, cell[2].z)};
 }
 
 KOKKOS_FORCEINLINE_FUNCTION double exact_square(const Vector3& vector) {

@@ -1,4 +1,5 @@
-// exp and log to within a few roundings. On a host they have no call and no branch, so loops over them vectorise.
+// The bits of floating-point numbers, and exp and log to within a few roundings. On a host they have no call and no
+// branch, so loops over them vectorise.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -18,6 +19,19 @@ struct Binary {
   KOKKOS_FORCEINLINE_FUNCTION static Bits bits(Scalar x) { return Kokkos::Experimental::bit_cast_builtin<Bits>(x); }
   KOKKOS_FORCEINLINE_FUNCTION static Scalar number(Bits x) { return Kokkos::Experimental::bit_cast_builtin<Scalar>(x); }
 };
+
+template <class Scalar>
+inline constexpr Scalar not_a_number = Kokkos::Experimental::quiet_NaN<Scalar>::value;
+
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Scalar nan_if(bool condition) {
+  return condition ? not_a_number<Scalar> : Scalar(0);
+}
+
+/// One component of shift · cell. Every rounding is spelled out, so that all kernels and backends agree exactly.
+KOKKOS_FORCEINLINE_FUNCTION double shift_times(const int* shift, double a, double b, double c) {
+  return Kokkos::fma(double(shift[2]), c, Kokkos::fma(double(shift[1]), b, shift[0] * a));
+}
 
 /// `x`, or zero where `condition` holds, whatever infinities went into it.
 template <class Scalar>

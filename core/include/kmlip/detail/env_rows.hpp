@@ -93,20 +93,20 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t entry) const {
-    run(entry, [&](int k, const Quad& slopes) { write(this->em_deriv, 3 * entry + k, slopes); });
+    run(entry, this->nlist[entry] >= 0,
+        [&](int k, const Quad& slopes) { write(this->em_deriv, 3 * entry + k, slopes); });
   }
 
-  /// Any em_deriv goes to keep(k, quad), for its three quads.
+  /// Any em_deriv goes to keep(k, quad), for its three quads. A gradient is returned as well as written.
   template <class Keep>
-  KOKKOS_FORCEINLINE_FUNCTION void run(std::int64_t entry, const Keep& keep) const {
+  KOKKOS_FORCEINLINE_FUNCTION auto run(std::int64_t entry, bool is_named, const Keep& keep) const {
     const auto row = std::uint32_t(entry) / std::uint32_t(this->n_slots);
     const std::int64_t type = this->types[row];
-    const bool is_named = this->nlist[entry] >= 0;
     // Loaded early, so that it does not wait behind the branches below.
     const Quad incoming = read(ForValues ? nullptr : this->em.gradient, entry, 0);
     auto vector = load_row<Number>(this->rij, entry);
     Number square = vector.dot(vector);
-    if (type >= this->n_types) square = square * Kokkos::Experimental::quiet_NaN<Scalar>::value;
+    if (type >= this->n_types) square = square * not_a_number<Scalar>;
 
     // NaN is a fault, which shows in an empty slot too.
     SlotFactors<Number> factors{};
@@ -122,7 +122,7 @@ struct EnvSlots : EnvRows<Scalar> {
     if constexpr (ForValues) {
       values(entry, vector, factors, read(is_known && is_plain ? this->davg : nullptr, place, 0), scales, keep);
     } else {
-      gradient(entry, vector, factors, times(incoming, scales));
+      return gradient(entry, vector, factors, times(incoming, scales));
     }
   }
 
@@ -153,15 +153,26 @@ struct EnvSlots : EnvRows<Scalar> {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void gradient(std::int64_t entry, const Triad<Number>& vector,
-                                            const SlotFactors<Number>& factors, const Quad& weights) const {
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, 3> gradient(std::int64_t entry, const Triad<Number>& vector,
+                                                                const SlotFactors<Number>& factors,
+                                                                const Quad& weights) const {
     const Number along = vector.x * weights.lane[1] + vector.y * weights.lane[2] + vector.z * weights.lane[3];
     const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
                            factors.weight_rate * gradient_at(this->switches, entry);
-    Scalar* const target = this->rij.gradient + 3 * entry;
-    target[0] = result_of(stretch * vector.x + factors.angular * weights.lane[1]);
-    target[1] = result_of(stretch * vector.y + factors.angular * weights.lane[2]);
-    target[2] = result_of(stretch * vector.z + factors.angular * weights.lane[3]);
+    const Kokkos::Array<Scalar, 3> found{result_of(stretch * vector.x + factors.angular * weights.lane[1]),
+                                         result_of(stretch * vector.y + factors.angular * weights.lane[2]),
+                                         result_of(stretch * vector.z + factors.angular * weights.lane[3])};
+    for (int a = 0; a < 3; ++a) this->rij.gradient[3 * entry + a] = found[a];
+    return found;
+  }
+};
+
+template <class Scalar>
+struct FilledSlotGradient {
+  EnvSlots<Scalar, Scalar, false> slots;
+
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, 3> operator()(std::int64_t entry) const {
+    return slots.run(entry, true, nullptr);
   }
 };
 
@@ -175,12 +186,13 @@ struct EnvSlotTiles {
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
-    auto* const staged = Schedule::known_scratch(scratch_of<typename Slots::Quad>(team));
+    auto* const staged = tiles_of<Schedule, typename Slots::Quad>(team);
     const std::int64_t first = wide_product(team.league_rank(), team.team_size());
     const auto count = int(smaller<std::int64_t>(team.team_size(), slots.n_rows * slots.n_slots - first));
     const int mine = team.team_rank();
     if (mine < count)
-      slots.run(first + mine, [&](int k, const typename Slots::Quad& quad) { staged[3 * mine + k] = quad; });
+      slots.run(first + mine, slots.nlist[first + mine] >= 0,
+                [&](int k, const typename Slots::Quad& quad) { staged[3 * mine + k] = quad; });
     team.team_barrier();
     const auto copy = [&](auto* units, int per_slot) {
       for_team(team, count * per_slot,

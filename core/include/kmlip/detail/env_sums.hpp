@@ -24,80 +24,107 @@ struct SlotTerms {
       return Scalar(factor) * right[3 * entry + column % 3];
     }
   }
+
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Width> operator()(std::int64_t entry) const {
+    Kokkos::Array<Scalar, Width> all;
+    for (int column = 0; column < Width; ++column) all[column] = (*this)(entry, column);
+    return all;
+  }
 };
 
-struct TermsAreGiven {
-  KOKKOS_FUNCTION void operator()(std::int64_t /*entry*/) const {}
-};
-
-/// A GPU sums a row in interleaved parts, so that neighbouring threads read neighbouring slots.
+/// A GPU takes a row in interleaved parts, so that neighbouring threads read neighbouring slots.
 inline constexpr int most_row_parts = 8;
 
-/// For vectors, the sum over the atom's own row is subtracted. A work item of `add` or `finish` takes `Columns`.
-/// produce(entry) may write the terms of a slot, just before they are first read.
+/// For vectors, the sum over the atom's own row is subtracted. A work item of `add` takes `Columns` of a slot's terms.
+/// produce(entry) gives the terms of a filled slot, and may write them where `terms` reads them later.
 template <class Scalar, int Width, int Columns, class Produce>
 struct SumByNeighbor : TableEntries {
+  using Sums = IntegerSums<Scalar, Width>;
+  static constexpr bool subtracts_row = Width == 3;
+  static constexpr bool shares_rows = Columns == 1;
   static constexpr int n_groups = Width / Columns;
-  static constexpr int n_in_flight = Columns == 1 ? 4 : 1;
-  static constexpr int n_row_parts = Width != 3 ? 0 : Columns == 1 ? most_row_parts : 1;
+  static constexpr int n_parts = shares_rows ? most_row_parts : 1;
+  static constexpr int n_in_flight = shares_rows ? 8 : 1;
 
-  IntegerSums<Scalar, Width> sums;
+  Sums sums;
   SlotTerms<Scalar, Scalar, Width> terms;
   Produce produce;
   Scalar* row_parts;  // (rows, parts, 3)
   Scalar* results;
 
-  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t entry) const {
-    produce(entry);
-    int largest = 0;
-    for (int k = 0; k < Width; ++k) largest = larger(largest, sums.exponent_of(terms(entry, k)));
-    if (is_filled(entry)) sums.measure(neighbor_of(entry), largest);
+  /// Of a row. Where it is shared, they have just one round of slots each.
+  KOKKOS_FORCEINLINE_FUNCTION int n_adders() const { return shares_rows ? divide_up(n_slots, n_in_flight) : 1; }
+
+  KOKKOS_FORCEINLINE_FUNCTION int first_atom_of(int row) const {
+    return int(std::uint32_t(row) / std::uint32_t(n_centers)) * n_atoms;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t index_at(int row, std::int64_t slot) const {
+    return slot < n_slots ? nlist[wide_product(row, n_slots) + slot] : -1;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION int n_adders() const { return divide_up(n_entries(), n_in_flight); }
+  KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t item) const {
+    const auto row = int(item / n_parts);
+    const int first_atom = first_atom_of(row);
+    Kokkos::Array<Scalar, Width> own{};
+    std::int64_t next = index_at(row, item % n_parts);
+    for (std::int64_t slot = item % n_parts; slot < n_slots; slot += n_parts) {
+      const std::int64_t index = next;
+      next = index_at(row, slot + n_parts);
+      if (!is_atom(index)) continue;
+      const Kokkos::Array<Scalar, Width> values = produce(wide_product(row, n_slots) + slot);
+      sums.measure(first_atom + index, values);
+      for (int k = 0; k < Width; ++k) own[k] += values[k];
+    }
+    for (int k = 0; k < Width && subtracts_row; ++k) row_parts[item * Width + k] = own[k];
+  }
 
-  /// Takes several slots, a whole launch apart, and loads for all of them before it adds.
   KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t item) const {
-    const int first = int(item % n_groups) * Columns;
-    std::int64_t atoms[n_in_flight];
+    const auto adder = std::uint32_t(item / n_groups);
+    const auto row = int(adder / std::uint32_t(n_adders()));
+    const int first_atom = first_atom_of(row);
+    const int first_slot = int(adder) - row * n_adders();
+    for (int slot = first_slot; slot < (shares_rows ? first_slot + 1 : n_slots); ++slot)
+      add_round(row, slot, first_atom, int(item % n_groups) * Columns);
+  }
+
+  /// Loads for all of its slots before it adds any.
+  KOKKOS_FORCEINLINE_FUNCTION void add_round(int row, int first_slot, int first_atom, int first_column) const {
+    const auto slot_at = [&](int turn) { return first_slot + wide_product(turn, n_adders()); };
+    int atoms[n_in_flight];
     int exponents[n_in_flight];
     Scalar values[n_in_flight][Columns];
+    typename Sums::Step steps[n_in_flight][Columns];
     for (int turn = 0; turn < n_in_flight; ++turn) {
-      const std::int64_t wanted = item / n_groups + wide_product(turn, n_adders());
-      const auto entry = smaller<std::int64_t>(wanted, n_entries() - 1);
-      const std::int64_t atom = neighbor_of(entry);
-      const bool counts = is_filled(entry);
-      atoms[turn] = counts && entry == wanted ? atom : -1;
-      for (int k = 0; k < Columns; ++k) values[turn][k] = terms(entry, first + k);
+      const std::int64_t index = index_at(row, slot_at(turn));
+      atoms[turn] = is_atom(index) ? first_atom + int(index) : -1;
     }
-    for (int turn = 0; turn < n_in_flight; ++turn)
-      exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : sums.not_finite;
     for (int turn = 0; turn < n_in_flight; ++turn) {
-      for (int k = 0; k < Columns; ++k) sums.add(atoms[turn], exponents[turn], first + k, values[turn][k]);
+      const std::int64_t entry = wide_product(row, n_slots) + slot_at(turn);
+      exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : Sums::not_finite;
+      for (int k = 0; k < Columns; ++k) values[turn][k] = atoms[turn] >= 0 ? terms(entry, first_column + k) : 0;
+    }
+    for (int turn = 0; turn < n_in_flight; ++turn) {
+      for (int k = 0; k < Columns; ++k)
+        steps[turn][k] = sums.add(atoms[turn], exponents[turn], first_column + k, values[turn][k]);
+    }
+    for (int turn = 0; turn < n_in_flight; ++turn) {
+      for (int k = 0; k < Columns; ++k) sums.carry(atoms[turn], first_column + k, steps[turn][k]);
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void sum_row_part(std::int64_t item) const {
-    constexpr int step = larger(int{n_row_parts}, 1);
-    const int part = int(item / n_groups % step);
-    const auto own =
-        row_sums<Scalar, Columns>(int(item / n_groups / step), part, step, terms, int(item % n_groups) * Columns);
-    for (int k = 0; k < Columns; ++k) row_parts[item * Columns + k] = own[k];
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t item) const {
-    const auto atom = int(item / n_groups);
-    const int frame = atom / n_atoms;
-    const int center = atom - frame * n_atoms;
-    for (int k = 0; k < Columns; ++k) {
-      const int column = int(item % n_groups) * Columns + k;
+  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t atom) const {
+    const int frame = int(atom) / n_atoms;
+    const int center = int(atom) - frame * n_atoms;
+    Scalar found[Width];
+    for (int column = 0; column < Width; ++column) {
       double total = sums.at(atom, column);
-      if (center < n_centers) {
-        const Scalar* const parts = row_parts + wide_product(frame * n_centers + center, 3 * n_row_parts) + column;
-        for (int part = 0; part < n_row_parts; ++part) total -= parts[std::ptrdiff_t{3} * part];
+      if (subtracts_row && center < n_centers) {
+        const Scalar* const parts = row_parts + wide_product(frame * n_centers + center, Width * n_parts) + column;
+        for (int part = 0; part < n_parts; ++part) total -= parts[std::ptrdiff_t{Width} * part];
       }
-      results[item * Columns + k] = Scalar(total) + blank<Scalar>();
+      found[column] = Scalar(total) + blank<Scalar>();
     }
+    for (int column = 0; column < Width; ++column) results[atom * Width + column] = found[column];
   }
 };
 
@@ -107,20 +134,16 @@ template <class Sum, SumStep Step>
 struct StepOfSum {
   Sum sum;
 
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_row_items() const {
-    return wide_product(sum.n_frames * sum.n_centers, Sum::n_row_parts * Sum::n_groups);
-  }
-  std::int64_t size() const {
-    if (Step == SumStep::add) return n_row_items() + wide_product(sum.n_adders(), Sum::n_groups);
-    return Step == SumStep::measure
-               ? sum.n_entries()
-               : sum.sums.n_atoms * (Step == SumStep::finish ? Sum::n_groups : sum.sums.stride / 2);
+  std::int64_t items_per_frame() const {
+    if (Step == SumStep::measure) return wide_product(sum.n_centers, Sum::n_parts);
+    if (Step == SumStep::add) return wide_product(sum.n_centers, sum.n_adders()) * Sum::n_groups;
+    return sum.n_atoms;
   }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t item) const {
     if constexpr (Step == SumStep::clear) sum.sums.clear(item);
     if constexpr (Step == SumStep::measure) sum.measure(item);
-    if constexpr (Step == SumStep::add) item < n_row_items() ? sum.sum_row_part(item) : sum.add(item - n_row_items());
+    if constexpr (Step == SumStep::add) sum.add(item);
     if constexpr (Step == SumStep::finish) sum.finish(item);
   }
 };
@@ -131,16 +154,14 @@ struct FrameOfSum {
   Sum sum;
 
   void operator()(std::int64_t frame) const {
-    const Sum own = sum;  // Which no store can alias.
-    const auto each = [&](std::int64_t count, const auto& step) {
+    const auto run = [&](const auto& step) {  // On a copy, which no store can alias.
+      const std::int64_t count = step.items_per_frame();
       for (std::int64_t item = frame * count; item < (frame + 1) * count; ++item) step(item);
     };
-    const std::int64_t n_entries = wide_product(own.n_centers, own.n_slots);
-    each(wide_product(own.n_atoms, own.sums.stride / 2), [&](std::int64_t item) { own.sums.clear(item); });
-    each(n_entries, [&](std::int64_t item) { own.measure(item); });
-    each(n_entries * Sum::n_groups, [&](std::int64_t item) { own.add(item); });
-    each(wide_product(own.n_centers, Sum::n_row_parts), [&](std::int64_t item) { own.sum_row_part(item); });
-    each(wide_product(own.n_atoms, Sum::n_groups), [&](std::int64_t item) { own.finish(item); });
+    run(StepOfSum<Sum, SumStep::clear>{sum});
+    run(StepOfSum<Sum, SumStep::measure>{sum});
+    run(StepOfSum<Sum, SumStep::add>{sum});
+    run(StepOfSum<Sum, SumStep::finish>{sum});
   }
 };
 
@@ -155,7 +176,9 @@ void sum_by_neighbor(const Space& space, const TableEntries& entries, const Inte
     if (!sum.sums.are_shared)
       return launch_range("kmlip::env_mat::sum_frame", space, entries.n_frames, FrameOfSum<Sum>{sum});
   }
-  const auto run = [&](const char* label, const auto& step) { launch_range(label, space, step.size(), step); };
+  const auto run = [&](const char* label, const auto& step) {
+    launch_range(label, space, entries.n_frames * step.items_per_frame(), step);
+  };
   run("kmlip::env_mat::clear_sums", StepOfSum<Sum, SumStep::clear>{sum});
   run("kmlip::env_mat::measure_terms", StepOfSum<Sum, SumStep::measure>{sum});
   run("kmlip::env_mat::add_terms", StepOfSum<Sum, SumStep::add>{sum});
@@ -169,7 +192,13 @@ struct SumShifted : TableEntries {
   Scalar* results;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const auto sums = row_sums<Scalar, 3>(int(item / 3), 0, 1, terms, 3 * int(item % 3));
+    Kokkos::Array<Scalar, 3> sums{};
+    add_terms(sums, {0, n_slots}, [&](int slot) {
+      const std::int64_t entry = item / 3 * n_slots + slot;
+      Kokkos::Array<Scalar, 3> values;
+      for (int k = 0; k < 3; ++k) values[k] = is_filled(entry) ? terms(entry, 3 * int(item % 3) + k) : 0;
+      return values;
+    });
     for (int k = 0; k < 3; ++k) results[3 * item + k] = sums[k] + blank<Scalar>();
   }
 };

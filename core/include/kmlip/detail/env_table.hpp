@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/arguments.hpp>
 #include <kmlip/detail/elementary.hpp>
-#include <kmlip/detail/term_sums.hpp>
+#include <kmlip/detail/integers.hpp>
 #include <kmlip/env_mat_arrays.hpp>
 
 namespace kmlip::detail {
@@ -32,9 +33,10 @@ struct TableEntries {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION int n_entries() const { return n_frames * n_centers * n_slots; }
-  KOKKOS_FORCEINLINE_FUNCTION bool is_filled(std::int64_t entry) const {
-    return std::uint64_t(nlist[entry]) < std::uint64_t(n_atoms);
+  KOKKOS_FORCEINLINE_FUNCTION bool is_atom(std::int64_t index) const {
+    return std::uint64_t(index) < std::uint64_t(n_atoms);
   }
+  KOKKOS_FORCEINLINE_FUNCTION bool is_filled(std::int64_t entry) const { return is_atom(nlist[entry]); }
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_spoiled(std::int64_t entry) const {
     return !is_filled(entry) && nlist[entry] != -1;
@@ -49,21 +51,7 @@ struct TableEntries {
   /// 0, or NaN after a fault.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const {
-    return *status == 0 ? Scalar(0) : Kokkos::Experimental::quiet_NaN<Scalar>::value;
-  }
-
-  /// Adds terms(entry, column) over every `step`th slot of a row from `slot` on, for a few columns from `first` on.
-  template <class Scalar, int Columns, class Terms>
-  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, Columns> row_sums(int row, int slot, int step, const Terms& terms,
-                                                                      int first) const {
-    Kokkos::Array<Scalar, Columns> sums{};
-    add_terms(sums, {0, divide_up(larger(n_slots - slot, 0), step)}, [&](int turn) {
-      const int entry = row * n_slots + slot + turn * step;
-      Kokkos::Array<Scalar, Columns> values;
-      for (int k = 0; k < Columns; ++k) values[k] = zero_if(!is_filled(entry), terms(entry, first + k));
-      return values;
-    });
-    return sums;
+    return nan_if<Scalar>(*status != 0);
   }
 };
 
@@ -97,7 +85,7 @@ struct EnvVectors : TableEntries {
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
-    const Scalar start = is_spoiled(entry) ? Kokkos::Experimental::quiet_NaN<Scalar>::value : 0;
+    const auto start = nan_if<Scalar>(is_spoiled(entry));
     Scalar vector[3] = {start, start, start};
     if (is_filled(entry)) {
       const auto row = std::uint32_t(entry) / std::uint32_t(n_slots);
@@ -113,10 +101,8 @@ struct EnvVectors : TableEntries {
 
   /// Rounds as the search does.
   KOKKOS_FORCEINLINE_FUNCTION Scalar shifted(std::int64_t entry, int frame, int a, double far, double near) const {
-    const std::int32_t* shift = shifts + 3 * entry;
     const Scalar* column = cells + wide_product(frame, 9) + a;
-    const double rest = Kokkos::fma(double(shift[1]), double(column[3]), shift[0] * double(column[0]));
-    return Scalar(far - near + Kokkos::fma(double(shift[2]), double(column[6]), rest));
+    return Scalar(far - near + shift_times(shifts + 3 * entry, column[0], column[3], column[6]));
   }
 };
 

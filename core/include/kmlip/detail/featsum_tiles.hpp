@@ -28,7 +28,7 @@ struct FeatsumTiles {
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int receiver = team.league_rank() / n_feature_blocks;
     if (receiver < problem.receivers.n_segments) multiply_block(team, receiver);
-    if (pair_rows != problem.output) return;
+    if (pair_rows != problem.output) return;  // Rows that are only summed need none for padding.
     problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), team.team_rank(),
                           team.team_size());
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/elementary.hpp>
 #include <kmlip/detail/integers.hpp>
 #include <kmlip/views.hpp>
 
@@ -49,7 +50,7 @@ struct Groups {
   /// What every sum starts from: 0, or NaN after a fault.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const {
-    return *status == 0 ? Scalar(0) : Kokkos::Experimental::quiet_NaN<Scalar>::value;
+    return nan_if<Scalar>(*status != 0);
   }
 };
 
@@ -83,6 +84,8 @@ template <class Space>
 PairGroups groups_of(const Pairs<Space>& pairs, std::int64_t n_atoms, bool by_sender) {
   expect_shape("second", pairs.by_second.ids, pairs.by_first.n_items());
   if (by_sender) expect_shape("by_second.offsets", pairs.by_second.offsets, n_atoms + 1);
+  if (pairs.by_first.status.data() != pairs.by_second.status.data())
+    throw std::invalid_argument("kmlip: by_first and by_second must share one status word");
   if (pairs.by_first.n_segments() > n_atoms) {
     throw std::invalid_argument("kmlip: " + std::to_string(pairs.by_first.n_segments()) + " receivers among only " +
                                 std::to_string(n_atoms) + " atoms");

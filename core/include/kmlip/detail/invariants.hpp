@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <kmlip/detail/dual.hpp>
-#include <kmlip/detail/integers.hpp>
 #include <kmlip/interaction_arrays.hpp>
 
 namespace kmlip::detail {

@@ -1,9 +1,10 @@
-// The only place that builds execution policies.
+// Launches kernels, and divides their work between teams and threads. Nothing else builds an execution policy.
 #pragma once
 
 #include <Kokkos_Core.hpp>
 #include <atomic>
 #include <cstdint>
+#include <kmlip/detail/integers.hpp>
 #include <kmlip/status.hpp>
 #include <stdexcept>
 #include <string>
@@ -83,6 +84,23 @@ KOKKOS_FORCEINLINE_FUNCTION void for_team(const Team& team, int count, const Vis
   for (int k = team.team_rank(); k < count; k += team.team_size()) visit(k);
 }
 
+/// Where a team's even share of `count` items starts. The share of the next rank follows it.
+template <class Team>
+int start_of_share(const Team& team, int rank, int count) {
+  return int(wide_product(count, rank) / team.league_size());
+}
+
+/// Rounds a team up to whole warps, within the limit.
+template <class Schedule>
+int team_size(int n_threads, const Schedule& schedule) {
+  return smaller(round_up(n_threads, schedule.team_granule), Schedule::thread_limit);
+}
+
+/// 2^bits of a team's threads take a row, which spares them a division.
+inline int bits_for_row(int n_wanted, int n_threads) {
+  return smaller(ceil_log2(n_wanted), ceil_log2(n_threads & -n_threads));
+}
+
 inline constexpr int scratch_alignment = 16;
 
 struct TeamShape {
@@ -106,6 +124,12 @@ void launch_teams(const char* label, const Space& space, const TeamShape& shape,
 template <class Type, class Team>
 KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
   return static_cast<Type*>(team.team_shmem().get_shmem_aligned(0, scratch_alignment, 0));
+}
+
+/// The same, for a kernel whose time goes into scratch.
+template <class Schedule, class Type, class Team>
+KOKKOS_FORCEINLINE_FUNCTION Type* tiles_of(const Team& team) {
+  return Schedule::known_scratch(scratch_of<Type>(team));
 }
 
 }  // namespace kmlip::detail

@@ -36,7 +36,7 @@ struct WritePairs : PairList {
     if (found != 0 || rank < 0 || first_slot >= n_slots()) return;
     const int n_rows = smaller(1 << slot_bits, n_slots() - int(first_slot));
 
-    auto* rows = Schedule::known_scratch(scratch_of<StagedRow>(team));
+    auto* rows = tiles_of<Schedule, StagedRow>(team);
     auto* staged = reinterpret_cast<StagedHit*>(rows + (1 << slot_bits));
     for (int item = team.team_rank(); item < n_parts << slot_bits; item += team.team_size()) {
       const int row = item & ((1 << slot_bits) - 1);
@@ -111,7 +111,7 @@ struct WritePairs : PairList {
 
 /// For a symmetric list: a few threads take the first half of a row, a pair each at a time.
 struct LinkReverses : PairList {
-  static constexpr int n_lanes = 32;
+  static constexpr int n_lanes = 16;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     if (fault() != 0 || item / n_lanes >= n_slots()) return;
@@ -121,9 +121,10 @@ struct LinkReverses : PairList {
     const int end = starts[n_parts / 2 + 1];
     int part = 0;
     for (std::int64_t pair = starts[0] + item % n_lanes; pair < end; pair += n_lanes) {
-      const int step = step_of(keys[pair]);
-      const int other = int(second[pair]);
+      const std::uint64_t key = keys[pair];
+      const int step = step_of(key);
       if (step > last_step / 2) return;
+      const int other = work.identities[slot_of(key)].index;  // Unlike `second`, that is mostly in the cache.
       while (pair >= starts[part + 1]) ++part;
       link(int(pair), find(other, n_parts - 1 - part, key_of(last_step - step, slot)), step, last_step);
     }
@@ -161,8 +162,8 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   kernel.row_capacity = int(smaller<double>(wanted, room(kernel.slot_bits))) | 1;
   shape.n_threads = smaller(round_up(list.n_parts << kernel.slot_bits, schedule.team_granule), schedule.search_threads);
   shape.scratch_bytes = int(sizeof(StagedRow) + kernel.row_capacity * sizeof(StagedHit)) << kernel.slot_bits;
-  kernel.writer_bits = smaller(std::clamp(ceil_log2(std::int64_t(1.1 * mean / Schedule::search_in_flight) + 1), 3, 5),
-                               ceil_log2(shape.n_threads & -shape.n_threads));
+  kernel.writer_bits =
+      bits_for_row(int(std::clamp(1.1 * mean / Schedule::search_in_flight + 1, 8.0, 32.0)), shape.n_threads);
   constexpr int padding_per_team = 8192;
   kernel.n_system_teams = divide_up(list.n_systems + 1, shape.n_threads);
   shape.n_teams = std::int64_t{kernel.n_system_teams} +

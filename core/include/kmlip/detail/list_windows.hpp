@@ -28,9 +28,8 @@ struct FillList : PairList {
     for_each_in_share(team, 0, n_systems + 1,
                       [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
     if (found != 0) return;
-    const auto share = [&](int rank) { return int(wide_product(n_centers, rank) / team.league_size()); };
-    const int begin = share(team.league_rank());
-    const int end = share(team.league_rank() + 1);
+    const int begin = start_of_share(team, team.league_rank(), n_centers);
+    const int end = start_of_share(team, team.league_rank() + 1, n_centers);
     for (int atom = begin; atom < end; ++atom)
       std::fill(first + work.starts[atom], first + work.starts[atom + 1], atom);
     std::fill(shifts + wide_product(work.starts[begin], 3), shifts + wide_product(work.starts[end], 3), 0);

@@ -22,7 +22,7 @@ struct FinishTable : RowHeaps {
     const bool is_blank = found != 0 || n_neighbors(atom) == 0;
     if (!is_blank && is_ranked(atom)) return;
     if (is_blank && item % Lanes == 0) note_dropped(atom, 0);
-    const double blank = found == 0 ? 0 : Kokkos::Experimental::quiet_NaN<double>::value;
+    const auto blank = nan_if<double>(found != 0);
     const int first_index = is_blank ? 0 : first_index_of(int(atoms.system_of(atom)));
     for (std::int64_t column = item % Lanes; column < n_columns; column += Lanes) {
       const std::int64_t entry = wide_product(atom, n_columns) + column;
@@ -42,14 +42,14 @@ void select_nearest(const Space& space, Selection table, const bool* only_if, co
     using Kernel = RankInTiles<Schedule>;
     constexpr int rows_bytes = Kernel::n_rows * int{sizeof(RankedRow)};
     const int n_atoms = table.atoms.n_atoms;
-    const int capacity = (schedule.scratch_bytes - rows_bytes) / Kernel::entry_bytes & -Kernel::key_lanes;
+    // Scratch comes out of the cache, which the gathers of the positions need.
+    const int scratch_bytes = schedule.scratch_bytes / 4 * 3;
+    const int capacity = (scratch_bytes - rows_bytes) / Kernel::entry_bytes & -Kernel::key_lanes;
     table.longest_ranked = smaller(capacity, Ranking::longest_row);
-    const int n_threads =
-        smaller(round_up(larger(table.n_parts * Kernel::n_rows, schedule.nearest_threads), schedule.team_granule),
-                schedule.search_threads);
-    const Kernel kernel{Ranking(table), capacity, smaller(5, ceil_log2(n_threads & -n_threads))};
-    const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, schedule.scratch_bytes};
-    launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
+    const int n_threads = team_size(schedule.nearest_threads, schedule);
+    const Kernel kernel{Ranking(table), capacity, bits_for_row(32, n_threads)};
+    const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, scratch_bytes};
+    launch_teams<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::nearest_resident>>(
         "kmlip::nearest::rank", space, shape, OnlyIf<Kernel>{only_if, kernel});
     // Without bounds, an AMD card would leave it too few registers.
     launch_range<SmallBlocks>("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});

@@ -27,6 +27,7 @@ struct PairList : SearchState {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION static int step_of(std::uint64_t key) { return int(key >> 32); }
+  KOKKOS_FORCEINLINE_FUNCTION static int slot_of(std::uint64_t key) { return int(std::uint32_t(key)); }
 
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t fault() const {
     const std::int32_t found = final_fault();

@@ -3,18 +3,19 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
-#include <cstdint>
 
 namespace kmlip::detail {
 
-KOKKOS_FORCEINLINE_FUNCTION std::int64_t peek(const std::int64_t* word) {
+template <class Word>
+KOKKOS_FORCEINLINE_FUNCTION Word peek(const Word* word) {
   KOKKOS_IF_ON_HOST((return __atomic_load_n(word, __ATOMIC_RELAXED);))
-  KOKKOS_IF_ON_DEVICE((return *static_cast<const volatile std::int64_t*>(word);))
+  KOKKOS_IF_ON_DEVICE((return *static_cast<const volatile Word*>(word);))
 }
 
-KOKKOS_FORCEINLINE_FUNCTION void publish(std::int64_t* word, std::int64_t value) {
-  KOKKOS_IF_ON_HOST((__atomic_store_n(word, value, __ATOMIC_RELAXED);))
-  KOKKOS_IF_ON_DEVICE((*static_cast<volatile std::int64_t*>(word) = value;))
+template <class Word, class Value>
+KOKKOS_FORCEINLINE_FUNCTION void publish(Word* word, Value value) {
+  KOKKOS_IF_ON_HOST((__atomic_store_n(word, Word(value), __ATOMIC_RELAXED);))
+  KOKKOS_IF_ON_DEVICE((*static_cast<volatile Word*>(word) = Word(value);))
 }
 
 }  // namespace kmlip::detail

@@ -8,9 +8,6 @@
 
 namespace kmlip::detail {
 
-/// The most sensitivities or features, which leaves room to round them up in an int.
-inline constexpr std::int64_t max_channels = std::int64_t{1} << 30;
-
 template <class Scalar>
 struct SumProblem {
   Groups receivers;

@@ -20,22 +20,6 @@ inline int typical_pairs(const Groups& receivers) {
   return int(smaller(1.15 * mean + 1, 4096.0));
 }
 
-/// Rounds a team up to whole warps, within the limit.
-template <class Schedule>
-int team_size(int n_threads, const Schedule& schedule) {
-  return smaller(round_up(n_threads, schedule.team_granule), Schedule::thread_limit);
-}
-
-/// 2^bits threads stage a row, which spares them a division.
-inline int bits_for_row(int n_packs, int n_threads) {
-  return smaller(ceil_log2(n_packs), ceil_log2(n_threads & -n_threads));
-}
-
-template <class Schedule, class Type, class Team>
-KOKKOS_FORCEINLINE_FUNCTION Type* tiles_of(const Team& team) {
-  return Schedule::known_scratch(scratch_of<Type>(team));
-}
-
 /// A block of rows on its way to scratch.
 struct Staging {
   int n_rows;

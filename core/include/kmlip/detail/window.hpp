@@ -20,14 +20,13 @@ struct Cohort {
   template <class Team, class Visit>
   static void for_each(const SearchState& search, const Team& team, const Visit& visit) {
     const int n_slots = search.n_slots();
-    const auto share = [&](int rank) { return int(wide_product(n_slots, rank) / team.league_size()); };
     const auto next_start = [&](int slot) {
       const Bin* bins = search.work.bins;
       while (slot < n_slots && slot % limit != 0 && std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0) ++slot;
       return slot;
     };
-    const int end = share(team.league_rank() + 1);
-    for (int begin = next_start(share(team.league_rank())); begin < end;) {
+    const int end = start_of_share(team, team.league_rank() + 1, n_slots);
+    for (int begin = next_start(start_of_share(team, team.league_rank(), n_slots)); begin < end;) {
       const int next = next_start(begin + 1);
       visit(Cohort{begin, next - begin});
       begin = next;

@@ -7,8 +7,8 @@
 namespace kmlip::detail {
 
 template <class Space, class Positions, class Cells, class Shifts, class Vectors>
-PairGroups geometry_groups(const Positions& positions, const Cells& atom_cells, const Pairs<Space>& pairs,
-                           const Shifts& shifts, const Vectors& vectors, bool by_sender) {
+PairGroups vector_groups(const Positions& positions, const Cells& atom_cells, const Pairs<Space>& pairs,
+                         const Shifts& shifts, const Vectors& vectors, bool by_sender) {
   const std::int64_t n_atoms = extent(positions, 0);
   const PairGroups groups = groups_of(pairs, n_atoms, by_sender);
   expect_shape("positions", positions, n_atoms, 3);
