@@ -41,7 +41,8 @@ class Record:
 
     def _fill(self, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> None:
         # Sorted, so that equal records have equal pytree structures however they were made.
-        self._tensors = {name: tensor for name in sorted(tensors) if (tensor := tensors[name]) is not None}
+        present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        self._tensors = {name: present[name] for name in sorted(present)}
         self._facts = {name: facts[name] for name in sorted(facts)}
 
     @property
