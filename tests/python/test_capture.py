@@ -75,6 +75,19 @@ def test_a_bad_batch_leaves_the_weights_and_the_next_one_works(device):
     assert not all(map(torch.equal, model.parameters(), before))
 
 
+def test_a_kept_autograd_graph_does_not_disturb_a_recording(device):
+    models = [make_model(device), make_model(device)]
+    models[1].load_state_dict(models[0].state_dict())
+    batches, kept = [make_batch((5, 6)), make_batch((15, 16))], []
+    for model, keeps in zip(models, (False, True), strict=True):
+        step, _ = stepper(model)
+        for batch in batches:
+            if keeps:
+                kept.append(sum(parameter.sum() for parameter in model.parameters()))
+            step(*batch)
+    assert all(map(torch.equal, models[0].parameters(), models[1].parameters()))
+
+
 @pytest.mark.parametrize("stage", ["padding", "search", "loss"])
 def test_a_batch_that_fails_while_the_capacities_grow_leaves_nothing_behind(device, stage):
     model, lengths = make_model(device), []

@@ -118,6 +118,9 @@ class CapturedStep:
 
     def _record(self) -> torch.cuda.CUDAGraph:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        for group in self._optimizer.param_groups:
+            for parameter in group["params"]:
+                _renew_accumulator(parameter)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             self._results = self._step(rehearsal=True)
@@ -125,3 +128,11 @@ class CapturedStep:
             self._results = self._step()
         torch.cuda.current_stream().wait_stream(stream)
         return graph
+
+
+def _renew_accumulator(parameter: Tensor) -> None:
+    """A tensor that the caller keeps, such as a validation loss, ties the parameter's AccumulateGrad node to its own
+    stream, which a capture may not touch. Torch forgets that node when the dtype changes."""
+    values = parameter.data
+    parameter.data = values.new_empty(0, dtype=torch.float32 if values.dtype == torch.float64 else torch.float64)
+    parameter.data = values
