@@ -78,6 +78,11 @@ struct SumByNeighbor : TableEntries {
     for (int k = 0; k < Width && subtracts_row; ++k) row_parts[item * Width + k] = own[k];
   }
 
+  /// Compiled once for all ways of sharing the work, since inlined copies may fuse different products and round apart.
+  [[gnu::noinline]] void measure_on_host(std::int64_t item) const {
+    SumByNeighbor(*this).measure(item);  // On a copy, which no store can alias.
+  }
+
   KOKKOS_FORCEINLINE_FUNCTION void add(std::int64_t item) const {
     const auto adder = std::uint32_t(item / n_groups);
     const auto row = int(adder / std::uint32_t(n_adders()));
@@ -142,7 +147,10 @@ struct StepOfSum {
 
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t item) const {
     if constexpr (Step == SumStep::clear) sum.sums.clear(item);
-    if constexpr (Step == SumStep::measure) sum.measure(item);
+    if constexpr (Step == SumStep::measure) {
+      KOKKOS_IF_ON_HOST((sum.measure_on_host(item);))
+      KOKKOS_IF_ON_DEVICE((sum.measure(item);))
+    }
     if constexpr (Step == SumStep::add) sum.add(item);
     if constexpr (Step == SumStep::finish) sum.finish(item);
   }
