@@ -35,14 +35,16 @@ struct RankFromWindows : Ranking {
       }
     });
     alignas(16) std::int32_t keys[2][longest_row];
+    LocatedHit located[longest_row];
+    const Ranking table = *this;  // A copy, which no store can alias.
     for (int k = 0; k < cohort.size; ++k) {
       if (staged[k].size == 0) continue;
       const RankedHits mine{hits[k], keys[0], keys[1]};
       constexpr Ranker alone{0, 1};
-      measure(staged[k], mine, alone);
-      sort<simd_bytes / 2>(staged[k], mine, alone);
-      settle(staged[k], mine, alone);
-      write(staged[k], mine, alone);
+      table.measure(staged[k], mine, alone, located);
+      table.sort<simd_bytes / 2>(staged[k], mine, alone);
+      table.settle(staged[k], mine, alone);
+      table.write(staged[k], mine, alone, located);
     }
   }
 };

@@ -27,6 +27,11 @@ struct RankedHits {
   }
 };
 
+struct LocatedHit {
+  Neighbor neighbor;
+  Vector3 vector;
+};
+
 /// One of the threads that share a row.
 struct Ranker {
   int rank, count;
@@ -59,10 +64,14 @@ struct Ranking : Selection {
     return neighbor_of(row.center, work.identities[hit.slot], shift);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+  /// A host has the room to keep the hits in `located` for `write`. A GPU works them out again.
+  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const RankedHits& mine, Ranker ranker,
+                                           LocatedHit* located = nullptr) const {
     for (int k = ranker.rank; k < round_up(row.size, key_lanes); k += ranker.count) {
       const Neighbor neighbor = neighbor_at(row, mine, smaller(k, row.size - 1));
-      const double level = candidate(grid_of(row.system), row.center.index, neighbor).square * levels_per_square;
+      const Vector3 vector = exact_vector(atoms, grid_of(row.system), row.center.index, neighbor);
+      if (located != nullptr) located[k] = {neighbor, vector};
+      const double level = exact_square(vector) * levels_per_square;
       const int key = block_of(neighbor.index) << level_bits | (level < last_level ? int(level) : last_level);
       mine.keys[k] = k < row.size ? key << place_bits | k : no_key;
     }
@@ -105,7 +114,8 @@ struct Ranking : Selection {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankedHits& mine, Ranker ranker,
+                                         const LocatedHit* located = nullptr) const {
     const int atom = row.center.index;
     int n_dropped = 0;
     Slots found{0, 0};
@@ -116,7 +126,11 @@ struct Ranking : Selection {
       for (std::int64_t k = ranker.rank; k < columns.size(); k += ranker.count) {
         Neighbor neighbor{-1, {}};
         Vector3 vector{};
-        if (k < found.size()) {
+        if (k < found.size() && located != nullptr) {
+          const LocatedHit& hit = located[mine.keys[found.begin + k] & (longest_row - 1)];
+          neighbor = hit.neighbor;
+          vector = hit.vector;
+        } else if (k < found.size()) {
           neighbor = neighbor_at(row, mine, mine.keys[found.begin + k]);
           vector = exact_vector(atoms, grid_of(row.system), atom, neighbor);
         }
