@@ -6,16 +6,17 @@ import pytest
 import torch
 
 from cases import CASES, Network, Scene, results_of
+from dense_layers import dense_layers_on_one_thread
 from support import assert_same_bits, in_new_process, thread_count
 
 
 def test_any_repeat_and_thread_count(case, device, dtype):
-    # Torch's own products and sums depend on the threads once they are large.
-    case, scene = case.to(dtype), Scene.random(device, 3, 10 if isinstance(case, Network) else 90, dtype)
-    expected = results_of(case, scene)
-    for n_threads in (1, 2, 3, 7):
-        with thread_count(n_threads):
-            assert_same_bits(results_of(case, scene), expected)
+    case, scene = case.to(dtype), Scene.random(device, 3, 90, dtype)
+    with dense_layers_on_one_thread(case, scene):
+        expected = results_of(case, scene)
+        for n_threads in (1, 2, 3, 7):
+            with thread_count(n_threads):
+                assert_same_bits(results_of(case, scene), expected)
 
 
 def digests_of_every_case(device):

@@ -5,13 +5,15 @@ import torch
 
 import kmlip
 from cases import CASES, Scene, results_of
+from dense_layers import dense_layers_on_one_thread
 from support import assert_same_bits, rows_of, thread_count
 
 
 def run(job):
     case, scene = job
-    # Autograd refuses a forked child of a parent that has used a GPU.
-    results = results_of(case, scene, order=0 if torch.cuda.is_available() else 2)
+    with dense_layers_on_one_thread(case, scene):
+        # Autograd refuses a forked child of a parent that has used a GPU.
+        results = results_of(case, scene, order=0 if torch.cuda.is_available() else 2)
     return results, kmlip.neighbor_list(scene.positions, 2.0, scene.cell)
 
 

@@ -1,0 +1,19 @@
+"""Torch's matrix products round by the thread count, on some CPUs at any size. This keeps that out of a comparison."""
+
+import contextlib
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cases import Network
+from support import thread_count
+
+
+class _TorchOnOneThread(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, _types, arguments=(), options=None):
+        with contextlib.nullcontext() if operator.namespace == "kmlip" else thread_count(1):
+            return operator(*arguments, **options or {})
+
+
+def dense_layers_on_one_thread(case, scene):
+    """A context in which kmlip's operators keep all their threads."""
+    return _TorchOnOneThread() if isinstance(case, Network) and scene.positions.is_cpu else contextlib.nullcontext()
