@@ -61,7 +61,8 @@ void nearest(const Launch& launch, const SearchCall& call, const NearestData& da
                                               wrap<Space, Scalar***>(data.vectors, n_rows, data.k, 3),
                                               wrap<Space, std::int64_t**>(data.species, n_rows, data.k),
                                               wrap<Space, std::int32_t*>(data.dropped, n_rows),
-                                              wrap<Space, std::int32_t*>(data.flags, 2)};
+                                              View<Space, std::int32_t>(data.status),
+                                              View<Space, std::int32_t>(data.outcome)};
     write_nearest(space, systems_of<Space, Scalar>(call.systems), call.options,
                   View<Space, SearchSummary>(call.summary),
                   wrap<Space, const std::int64_t*>(data.atom_species, call.systems.n_atoms), output,

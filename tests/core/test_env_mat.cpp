@@ -99,7 +99,8 @@ TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort",
   const auto shifts = poisoned<std::int32_t>(3 * frames.n_entries());
   const auto rij = poisoned<double>(3 * frames.n_entries());
   const auto dropped = poisoned<std::int32_t>(n_frames);
-  const auto flags = poisoned<std::int32_t>(2);
+  const auto status = poisoned<std::int32_t>(1);
+  const auto outcome = poisoned<std::int32_t>(1);
   const EnvSearch<double> search{n_frames,
                                  frames.size,
                                  positions.data(),
@@ -116,7 +117,8 @@ TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort",
                                  shifts.data(),
                                  rij.data(),
                                  dropped.data(),
-                                 flags.data()};
+                                 status.data(),
+                                 outcome.data()};
   const auto workspace = poisoned<std::byte>(env_neighbors_workspace<Space>(search, TestType::schedule()));
   const Space space = TestType::space();
   checked_launch_count(space, [&] { env_neighbors(space, search, workspace, TestType::schedule()); });
@@ -125,7 +127,8 @@ TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort",
   CHECK(download(nlist) == expected.nlist);
   CHECK(download(shifts) == expected.shifts);
   CHECK(download(dropped) == expected.dropped);
-  CHECK(download(flags) == std::vector<std::int32_t>{0, expected.dropped[0] + expected.dropped[1] > 0 ? 1 : 0});
+  CHECK(download(status)[0] == 0);
+  CHECK(download(outcome)[0] == (expected.dropped[0] + expected.dropped[1] > 0 ? table_truncated : table_complete));
   CHECK(Function::mismatches(download(rij), expected.rij) == 0);
 }
 

@@ -156,13 +156,15 @@ TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shif
   const auto shifts_out = poisoned<std::int32_t>(3 * n_rows * k);
   const auto vectors_out = poisoned<double>(3 * n_rows * k);
   const auto dropped_out = poisoned<std::int32_t>(n_rows);
-  const auto flags = poisoned<std::int32_t>(2);
+  const auto status = poisoned<std::int32_t>(1);
+  const auto outcome = poisoned<std::int32_t>(1);
   const NearestArrays<Space, double> output{View<Space, std::int64_t**>(indices_out.data(), n_rows, k),
                                             View<Space, std::int32_t***>(shifts_out.data(), n_rows, k, 3),
                                             View<Space, double***>(vectors_out.data(), n_rows, k, 3),
                                             View<Space, std::int64_t**>(species_out.data(), n_rows, k),
                                             dropped_out,
-                                            flags};
+                                            View<Space, std::int32_t>(status.data()),
+                                            View<Space, std::int32_t>(outcome.data())};
   const auto workspace = poisoned<std::byte>(write_nearest_workspace(n_rows, k));
   checked_launch_count(search.space, [&] {
     write_nearest(search.space, search.systems, options, search.on_device, atom_species, output, search.workspace,
@@ -173,7 +175,9 @@ TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shif
   CHECK((download(shifts_out) == shifts));
   CHECK(vectors.mismatches(download(vectors_out)) == 0);
   CHECK(download(dropped_out) == dropped);
-  CHECK(download(flags) == std::vector{0, *std::max_element(dropped.begin(), dropped.end()) > 0 ? 1 : 0});
+  CHECK(download(status)[0] == 0);
+  CHECK(download(outcome)[0] ==
+        (*std::max_element(dropped.begin(), dropped.end()) > 0 ? table_truncated : table_complete));
 }
 
 TEST_CASE("A search runs only if the skin check asks for it") {

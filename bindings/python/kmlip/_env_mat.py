@@ -11,7 +11,7 @@ from torch import Tensor
 from kmlip._env_table import ANY_TYPE, Table, name_fault
 from kmlip._library import ops
 from kmlip._record import Record, expect_type
-from kmlip._search import Periodicity, periodicity_of
+from kmlip._search import COMPLETE, FAULTED, TRUNCATED, Periodicity, periodicity_of
 
 
 class EnvMat(Record):
@@ -110,21 +110,19 @@ def env_mat(
         for_cell = cell is not None and cell.requires_grad
         search = (*_periodicity(positions, cell, pbc), blocks, truncation == "nearest", for_cell)
         results = ops.env_mat.default(positions, cell, *search, n_types, deriv, types, *terms)
-        em, _, em_deriv, rij, table, _, dropped, flags = results
-        status = flags[0]
+        table, dropped, outcome = results[3:6]
     else:
         table, types = _given_table(positions, types, pbc, nlist, sum(blocks))
         results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
-        em, _, em_deriv, rij, status = results
-        dropped = None
+        dropped = outcome = None
     tensors = {
         "dropped": dropped,
         "dstd": dstd,
-        "em": em,
-        "em_deriv": em_deriv if deriv else None,
+        "em": results[0],
+        "em_deriv": results[-1] if deriv else None,
         "nlist": table,
-        "rij": rij,
-        "status": status,
+        "rij": results[1],
+        "status": results[2],
         "types": types,
     }
     facts = {
@@ -134,11 +132,11 @@ def env_mat(
         "rcut_smth": float(rcut_smth),
     }
     env = EnvMat._assemble(tensors, facts)
-    fault, truncated = flags.tolist() if check and nlist is None else (0, 0)
-    if fault:
+    found = outcome.item() if check and outcome is not None else COMPLETE
+    if found == FAULTED:
         name_fault(positions, types, cell, pbc, n_types, rcut)
         env.check()
-    if truncated:
+    if found == TRUNCATED:
         warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
     return env
 

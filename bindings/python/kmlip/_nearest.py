@@ -9,7 +9,7 @@ from torch import Tensor
 from kmlip._library import ops
 from kmlip._neighbors import pair_vectors
 from kmlip._pairs import Pairs
-from kmlip._search import Periodicity, Search, search_of
+from kmlip._search import COMPLETE, FAULTED, TRUNCATED, Periodicity, Search, search_of
 
 
 class NeighborTable(NamedTuple):
@@ -52,16 +52,14 @@ def nearest_neighbors(
     if differentiated:
         # Not _replace, whose result torch.compile cannot carry over the read below.
         values = Search(search.positions.detach(), cutoff, None if cell is None else cell.detach(), *search[3:])
-    indices, shifts, vectors, table_species, dropped, flags = ops.nearest_neighbors.default(
+    indices, shifts, vectors, table_species, dropped, status, outcome = ops.nearest_neighbors.default(
         *values, k, None if species is None else species.flatten()
     )
-    if check:
-        fault, truncated = flags.tolist()
-        if fault:
-            ops.neighbor_list.default(*values, False, False)  # It meets the same fault, and names the culprit.
-        if truncated:
-            warnings.warn(f"Some atoms have more than k={k} neighbours; `dropped` counts the rest", stacklevel=2)
-    status = flags[0]
+    found = outcome.item() if check else COMPLETE
+    if found == FAULTED:
+        ops.neighbor_list.default(*values, False, False)  # It meets the same fault, and names the culprit.
+    if found == TRUNCATED:
+        warnings.warn(f"Some atoms have more than k={k} neighbours; `dropped` counts the rest", stacklevel=2)
     if differentiated:
         vectors = _differentiable_vectors(search, indices, shifts, status)
     return NeighborTable(indices, shifts, vectors, None if species is None else table_species, dropped, status)

@@ -11,6 +11,7 @@ from kmlip._record import expect_type
 
 Periodicity = bool | Sequence[bool] | Sequence[Sequence[bool]] | Tensor
 
+COMPLETE, TRUNCATED, FAULTED = range(3)  # The outcome of a search for a table.
 _EVERY_AXIS = (True, True, True)
 
 

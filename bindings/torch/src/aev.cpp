@@ -156,25 +156,24 @@ class Problem {
     const auto input = [&](const Tensor& tensor) { return data_of(dense.emplace_back(contiguous(tensor))); };
     const auto& constants = setting_.constants;
     const Tensor& species = setting_.species;
-    backend::AevCall call{
-        derivative,
-        precision_,
-        {form_,
-         input(constants[0]),
-         input(constants[1]),
-         input(constants[2]),
-         input(constants[3]),
-         input(constants[4]),
-         input(constants[5]),
-         static_cast<const std::int64_t*>(input(species.scalar_type() == at::kLong ? species : species.to(at::kLong))),
-         species.numel(),
-         {input(geometry_.tensor), input(arrays.tangent), data_of(arrays.gradient)},
-         {data_of(arrays.features), input(arrays.by_features)},
-         data_of<std::int32_t>(arrays.status)},
-        pairs_ ? std::optional(data_of(*pairs_)) : std::nullopt,
-        setting_.half,
-        species.size(-1),
-        {}};
+    backend::AevCall call{derivative,
+                          precision_,
+                          {form_,
+                           input(constants[0]),
+                           input(constants[1]),
+                           input(constants[2]),
+                           input(constants[3]),
+                           input(constants[4]),
+                           input(constants[5]),
+                           static_cast<const std::int64_t*>(input(as_indices(species))),
+                           species.numel(),
+                           {input(geometry_.tensor), input(arrays.tangent), data_of(arrays.gradient)},
+                           {data_of(arrays.features), input(arrays.by_features)},
+                           data_of<std::int32_t>(arrays.status)},
+                          pairs_ ? std::optional(data_of(*pairs_)) : std::nullopt,
+                          setting_.half,
+                          species.size(-1),
+                          {}};
     const auto& table = target.table<backend::AevTable>();
     const Workspace workspace(table.workspace(call), geometry_.tensor);
     call.workspace = workspace.bytes();
@@ -230,7 +229,7 @@ Two screen_kernel(const Tensor& positions, const Tensor& species, std::int64_t n
   Tensor is_real = allocate({species.sym_numel()}, positions, at::kBool);
   if (!positions.is_meta()) {
     const Target target(positions.device());
-    const std::array dense{species.to(at::kLong).contiguous(), positions.contiguous()};
+    const std::array dense{as_indices(species), positions.contiguous()};
     target.table<backend::AevTable>().screen(target.launch(), precision, species.numel(),
                                              data_of<std::int64_t>(dense[0]), n_species, data_of(dense[1]),
                                              data_of<bool>(is_real), data_of(screened));

@@ -21,6 +21,11 @@ inline at::Tensor tensor_of(const OptionalTensor& tensor) { return tensor.value_
 
 inline at::Tensor contiguous(const at::Tensor& tensor) { return tensor.defined() ? tensor.contiguous() : tensor; }
 
+/// Contiguous and in int64. It asks first, because even a conversion that does nothing goes through the dispatcher.
+inline at::Tensor as_indices(const at::Tensor& tensor) {
+  return (tensor.scalar_type() == at::kLong ? tensor : tensor.to(at::kLong)).contiguous();
+}
+
 /// Null for an undefined tensor. Inputs and outputs share the fields of a call, hence no const.
 template <class Element = void>
 Element* data_of(const at::Tensor& tensor) {

@@ -4,24 +4,28 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <algorithm>
 #include <functional>
+#include <span>
 
 namespace kmlip::ops::env {
 namespace {
 
-/// Both operators return these first.
-enum Result : std::uint8_t { em, switches, em_deriv, rij, n_shared };
+/// Both operators start with the first three, and the search goes on with the others. After those come the results
+/// that were asked for: any shifts or switches, and last em_deriv.
+enum Result : std::uint8_t { em, rij, status, nlist_found, dropped, outcome, shifts_found };
+
+variable_list defined_among(variable_list results) {
+  std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
+  return results;
+}
 
 Arrays values_for(const Tensor& vectors, const Rows& rows, bool with_switches, bool with_deriv) {
-  return {vectors,
-          {},
-          {},
-          {},
-          {},
-          rows.result(true, {4}, vectors),
-          rows.result(with_switches, {}, vectors),
-          rows.result(with_deriv, {4, 3}, vectors)};
+  Arrays arrays;
+  arrays.rij = vectors;
+  arrays.em = allocate(rows.shape({4}), vectors);
+  if (with_switches) arrays.switches = allocate(rows.shape({}), vectors);
+  if (with_deriv) arrays.em_deriv = allocate(rows.shape({4, 3}), vectors);
+  return arrays;
 }
 
 variable_list searched_kernel(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& pbc,
@@ -33,7 +37,8 @@ variable_list searched_kernel(const Tensor& positions, const OptionalTensor& cel
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
   const Arrays arrays = values_for(found.rij, rows, false, with_deriv);
   rows.run(Derivative::none, arrays);
-  return {arrays.em, arrays.switches, arrays.em_deriv, found.rij, nlist, found.shifts, found.dropped, found.flags};
+  return defined_among(
+      {arrays.em, found.rij, found.status, nlist, found.dropped, found.outcome, found.shifts, arrays.em_deriv});
 }
 
 variable_list given_kernel(const Tensor& positions, const OptionalTensor& cell, const OptionalTensor& shifts,
@@ -58,19 +63,20 @@ variable_list given_kernel(const Tensor& positions, const OptionalTensor& cell, 
     target.table<EnvMatTable>().rows_of_table(target.launch(), precision_of(leader), table.data(), data_of(dense[0]),
                                               data_of(dense[1]), n_types, data_of(arrays.rij), data);
   }
-  return {arrays.em, arrays.switches, arrays.em_deriv, arrays.rij, table.status};
+  return defined_among({arrays.em, arrays.rij, table.status, arrays.switches, arrays.em_deriv});
 }
 
-// With no derivative of its own.
-Two gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em, const OptionalTensor& by_switches,
-                    const OptionalTensor& shifts, const Tensor& status, c10::SymInt n_atoms, KMLIP_ROWS_PARAMETERS) {
+/// For the positions, and with shifts for the cell. It has no derivative of its own.
+variable_list gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em, const OptionalTensor& by_switches,
+                              const OptionalTensor& shifts, const Tensor& faults, c10::SymInt n_atoms,
+                              KMLIP_ROWS_PARAMETERS) {
   const Named leader{"rij", vectors};
-  const Table table = Table{nlist, tensor_of(shifts), status, std::move(n_atoms)}.checked(leader);
+  const Table table = Table{nlist, tensor_of(shifts), faults, std::move(n_atoms)}.checked(leader);
   const Rows rows = KMLIP_ROWS_FROM_PARAMETERS;
   const Arrays arrays{vectors, {}, tensor_of(by_em), tensor_of(by_switches), {}, {}, {}, {}};
   rows.check(arrays);
   Tensor by_positions = allocate({table.n_frames(), table.n_atoms, 3}, vectors);
-  Tensor by_cell = allocate({shifts ? table.n_frames() : 0, 3, 3}, vectors);
+  Tensor by_cell = shifts ? allocate({table.n_frames(), 3, 3}, vectors) : Tensor();
   if (!vectors.is_meta()) {
     const Target target(vectors.device());
     const backend::Precision precision = precision_of(leader);
@@ -79,48 +85,57 @@ Two gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em, const Op
     const Workspace workspace(functions.gradient_workspace(precision, entries), vectors);
     variable_list dense;
     functions.gradient(target.launch(), precision, entries, rows.data(arrays, dense), data_of(by_positions),
-                       shifts ? data_of(by_cell) : nullptr, workspace.bytes());
+                       data_of(by_cell), workspace.bytes());
   }
-  return {by_positions, by_cell};
+  return defined_among({by_positions, by_cell});
 }
 
-Two gradient_of(const Tensor& vectors, const variable_list& gradients, const Rows& rows, const Table& table) {
-  const std::array inputs{vectors, gradients[em], if_real(gradients[switches])};
-  if (!gradients[rij].defined() && std::ranges::none_of(inputs, is_differentiated)) {
+/// Of the results that may or may not be there, only the switches and em_deriv are not integers.
+Tensor gradient_of_switches(const variable_list& gradients) {
+  Tensor found;
+  for (const Tensor& gradient : std::span(gradients).subspan(status)) {
+    if (!gradient.defined()) continue;
+    TORCH_CHECK(gradient.dim() == 3, "em_deriv has no derivative. Differentiate em, or use prod_force.");
+    found = gradient;
+  }
+  return found;
+}
+
+Two gradient_of(const Tensor& vectors, const Tensor& by_em, const Tensor& by_switches, Tensor by_rij, const Rows& rows,
+                const Table& table) {
+  if (!by_rij.defined() && !is_differentiated(vectors) && !is_differentiated(by_em) &&
+      !is_differentiated(by_switches)) {
     static const auto handle = find_operator<decltype(gradient_kernel)>("_env_gradient");
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return rows.call(handle, vectors, optional_of(inputs[1]), optional_of(inputs[2]), optional_of(table.shifts),
-                     table.status, table.n_atoms);
+    const variable_list found = rows.call(handle, vectors, optional_of(by_em), optional_of(by_switches),
+                                          optional_of(table.shifts), table.status, table.n_atoms);
+    return {found[0], table.shifts.defined() ? found[1] : Tensor()};
   }
-  Tensor by_rij = gradients[rij];
-  if (inputs[1].defined() || inputs[2].defined()) {
-    const Tensor through_rows = std::get<0>(call_derivative(vectors, inputs[1], inputs[2], {}, {true}, rows));
+  if (by_em.defined() || by_switches.defined()) {
+    const Tensor through_rows = std::get<0>(call_derivative(vectors, by_em, by_switches, {}, {true}, rows));
     by_rij = by_rij.defined() ? by_rij.add(through_rows) : through_rows;
   }
   return call_map(EnvMap::vectors_transpose, by_rij, {}, table);
 }
 
 struct Matrix : torch::autograd::Function<Matrix> {
-  /// Gives an operator's results, and completes the rows and the table. The table has shifts only for a cell's
-  /// gradient.
-  using Compute = std::function<variable_list(Rows&, Table&)>;
+  /// Gives an operator's results, and completes the rows. It sets the shifts only for a cell's gradient.
+  using Compute = std::function<variable_list(Rows&, Tensor& shifts)>;
 
   static variable_list forward(AutogradContext* context, const Tensor& positions, const OptionalTensor& cell, Rows rows,
                                const Compute& compute) {
-    Table table{};
-    variable_list results = compute(rows, table);
+    Tensor shifts;
+    variable_list results = compute(rows, shifts);
     const bool is_traced = c10::impl::TorchDispatchModeTLS::any_modes_set();
-    rows.save(context, {results[rij], table.shifts, table.status, is_traced ? positions : Tensor(),
-                        is_traced && table.shifts.defined() ? tensor_of(cell) : Tensor()});
+    rows.save(context, {results[rij], shifts, results[status], is_traced ? positions : Tensor(),
+                        is_traced && shifts.defined() ? tensor_of(cell) : Tensor()});
     context->saved_data["n_atoms"] = positions.sym_size(1);
     return results;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    TORCH_CHECK(!if_real(gradients[em_deriv]).defined(),
-                "em_deriv has no derivative. Differentiate em, or use prod_force.");
-    if (!gradients[em].defined() && !if_real(gradients[switches]).defined() && !gradients[rij].defined())
-      return variable_list(4);
+    const Tensor by_switches = gradient_of_switches(gradients);
+    if (!gradients[em].defined() && !by_switches.defined() && !gradients[rij].defined()) return variable_list(4);
     const variable_list saved = context->get_saved_variables();
     const Rows rows = Rows::saved(context, saved);
     const Table table{rows.nlist, saved[1], saved[2], context->saved_data["n_atoms"].toSymInt()};
@@ -130,7 +145,7 @@ struct Matrix : torch::autograd::Function<Matrix> {
       const Tensor linear = std::get<0>(call_map(EnvMap::vectors, saved[3], optional_of(saved[4]), table));
       vectors = vectors.detach().add(linear.sub(linear.detach()));
     }
-    auto [by_positions, by_cell] = gradient_of(vectors, gradients, rows, table);
+    auto [by_positions, by_cell] = gradient_of(vectors, gradients[em], by_switches, gradients[rij], rows, table);
     return {by_positions, saved[1].defined() ? by_cell : Tensor(), {}, {}};
   }
 
@@ -138,7 +153,7 @@ struct Matrix : torch::autograd::Function<Matrix> {
     rows = without_derivatives(std::move(rows));
     if (is_differentiated(positions) || is_differentiated(tensor_of(cell)))
       return apply(positions, cell, rows, compute);
-    Table unused{};
+    Tensor unused;
     return compute(rows, unused);
   }
 };
@@ -151,13 +166,12 @@ variable_list searched_autograd(const Tensor& positions, const OptionalTensor& c
   const bool for_cell = cell && cell->requires_grad() && at::GradMode::is_enabled();
   TORCH_CHECK_VALUE(with_shifts || !for_cell, "with_shifts must be true where cell requires a gradient; got false");
   const Tensor nlist;
-  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Table& table) {
+  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Tensor& kept_shifts) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     variable_list results = handle.call(positions, cell, pbc, axes, sel, nearest_first, with_shifts, n_types,
                                         with_deriv, types, davg, dstd, rcut, rcut_smth, protection);
-    rows.nlist = results[n_shared];
-    if (for_cell) table.shifts = results[n_shared + 1];
-    table.status = results.back().select(0, 0);
+    rows.nlist = results[nlist_found];
+    if (for_cell) kept_shifts = results[shifts_found];
     return results;
   });
 }
@@ -166,12 +180,10 @@ variable_list given_autograd(const Tensor& positions, const OptionalTensor& cell
                              bool with_switches, std::int64_t n_types, bool with_deriv, KMLIP_ROWS_PARAMETERS) {
   static const auto handle = find_operator<decltype(given_kernel)>("env_mat_of_table");
   const bool for_cell = is_differentiated(tensor_of(cell));
-  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Table& table) {
+  return Matrix::run(positions, cell, KMLIP_ROWS_FROM_PARAMETERS, [&](Rows& rows, Tensor& kept_shifts) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    variable_list results = rows.call(handle, positions, cell, shifts, with_switches, n_types, with_deriv);
-    if (for_cell) table.shifts = tensor_of(shifts);
-    table.status = results.back();
-    return results;
+    if (for_cell) kept_shifts = tensor_of(shifts);
+    return rows.call(handle, positions, cell, shifts, with_switches, n_types, with_deriv);
   });
 }
 
@@ -179,18 +191,16 @@ variable_list given_autograd(const Tensor& positions, const OptionalTensor& cell
 
 TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   const auto define = [&](const char* schema) { library.def(schema, {at::Tag::pt2_compliant_tag}); };
-  // After the shared results come nlist, shifts, dropped and the two flags.
   define(
       "env_mat(Tensor positions, Tensor? cell, Tensor? pbc, bool[3] axes, int[] sel, bool nearest_first, "
       "bool with_shifts, int n_types, bool with_deriv, Tensor types, Tensor? davg, Tensor? dstd, float rcut, "
       "float rcut_smth, float protection) -> Tensor[]");
-  // After them comes the status.
   define(
       "env_mat_of_table(Tensor positions, Tensor? cell, Tensor? shifts, bool with_switches, int n_types, bool "
       "with_deriv, " KMLIP_ROWS_SCHEMA ") -> Tensor[]");
   define(
       "_env_gradient(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? shifts, Tensor status, SymInt "
-      "n_atoms, " KMLIP_ROWS_SCHEMA ") -> (Tensor, Tensor)");
+      "n_atoms, " KMLIP_ROWS_SCHEMA ") -> Tensor[]");
   register_differentiable(library, "env_mat", TORCH_FN(searched_kernel), TORCH_FN(searched_autograd));
   register_differentiable(library, "env_mat_of_table", TORCH_FN(given_kernel), TORCH_FN(given_autograd));
   register_kernel(library, "_env_gradient", TORCH_FN(gradient_kernel));

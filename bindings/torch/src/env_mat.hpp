@@ -40,7 +40,7 @@ struct Table {
 Two call_map(EnvMap map, const Tensor& first, const OptionalTensor& second, const Table& table);
 
 struct Found {
-  Tensor rij, nlist, shifts, dropped, flags;
+  Tensor rij, nlist, shifts, dropped, status, outcome;
 };
 
 Found search(const Tensor& positions, const Tensor& types, const OptionalTensor& cell, const OptionalTensor& pbc,

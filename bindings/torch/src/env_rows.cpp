@@ -44,7 +44,7 @@ EnvRows<void> Rows::data(const Arrays& arrays, variable_list& dense) const {
           rcut_smth,
           protection,
           static_cast<const std::int64_t*>(input(nlist)),
-          static_cast<const std::int64_t*>(input(types.to(at::kLong))),
+          static_cast<const std::int64_t*>(input(as_indices(types))),
           input(davg),
           input(dstd),
           {input(arrays.rij), input(arrays.tangent), output(arrays.by_rij)},

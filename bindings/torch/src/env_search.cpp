@@ -37,14 +37,15 @@ Found search(const Tensor& positions, const Tensor& types, const OptionalTensor&
   expect_within_limit("the sum of sel times the number of atoms", n_frames * n_atoms * n_slots);
 
   Tensor nlist = allocate({n_frames, n_atoms, n_slots}, positions, at::kLong);
-  Tensor shifts = allocate({with_shifts ? n_frames : 0, n_atoms, n_slots, 3}, positions, at::kInt);
+  Tensor shifts = with_shifts ? allocate({n_frames, n_atoms, n_slots, 3}, positions, at::kInt) : Tensor();
   Tensor rij = allocate({n_frames, n_atoms, n_slots, 3}, positions);
   Tensor dropped = allocate({n_frames}, positions, at::kInt);
-  Tensor flags = allocate({2}, positions, at::kInt);
+  Tensor status = allocate({}, positions, at::kInt);
+  Tensor outcome = allocate({}, positions, at::kInt);
   if (!positions.is_meta()) {
     const Target target(positions.device());
     const std::array dense{positions.contiguous(), contiguous(tensor_of(cell)), contiguous(tensor_of(pbc)),
-                           types.to(at::kLong).contiguous()};
+                           as_indices(types)};
     const EnvSearch<void> arrays{positions.size(0),
                                  positions.size(1),
                                  data_of(dense[0]),
@@ -58,15 +59,16 @@ Found search(const Tensor& positions, const Tensor& types, const OptionalTensor&
                                  std::ssize(sel),
                                  nearest_first ? Truncation::nearest : Truncation::per_type,
                                  data_of<std::int64_t>(nlist),
-                                 with_shifts ? data_of<std::int32_t>(shifts) : nullptr,
+                                 data_of<std::int32_t>(shifts),
                                  data_of(rij),
                                  data_of<std::int32_t>(dropped),
-                                 data_of<std::int32_t>(flags)};
+                                 data_of<std::int32_t>(status),
+                                 data_of<std::int32_t>(outcome)};
     const auto& functions = target.table<EnvMatTable>();
     const Workspace workspace(functions.neighbors_workspace(precision, arrays), positions);
     functions.neighbors(target.launch(), precision, arrays, workspace.bytes());
   }
-  return {rij, nlist, shifts, dropped, flags};
+  return {rij, nlist, shifts, dropped, status, outcome};
 }
 
 namespace {
@@ -74,7 +76,7 @@ namespace {
 Three table_kernel(const Tensor& positions, const Tensor& types, const OptionalTensor& cell, double rcut,
                    at::IntArrayRef sel, std::int64_t n_types) {
   const Found found = search(positions, types, cell, std::nullopt, {true, true, true}, rcut, sel, n_types, true, true);
-  return {found.nlist, found.shifts, found.flags};
+  return {found.nlist, found.shifts, found.status};
 }
 
 }  // namespace
@@ -83,7 +85,7 @@ Three table_kernel(const Tensor& positions, const Tensor& types, const OptionalT
 TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   library.def(
       "_env_table(Tensor positions, Tensor types, Tensor? cell, float rcut, int[] sel, int n_types) -> "
-      "(Tensor nlist, Tensor shifts, Tensor flags)",
+      "(Tensor nlist, Tensor shifts, Tensor status)",
       {at::Tag::pt2_compliant_tag});
   register_kernel(library, "_env_table", TORCH_FN(table_kernel));
 }

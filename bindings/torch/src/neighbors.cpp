@@ -170,14 +170,15 @@ auto nearest_kernel(KMLIP_SEARCH_PARAMETERS,
     expect_same_device({"species", *given_species}, {"positions", positions});
     expect_integers({"species", *given_species});
     expect_shape({"species", *given_species}, {search.n_atoms()}, "(atoms,)");
-    atom_species = given_species->to(at::kLong).contiguous();
+    atom_species = as_indices(*given_species);
   }
   Tensor indices = allocate({n_rows, k}, positions, at::kLong);
   Tensor shifts = allocate({n_rows, k, 3}, positions, at::kInt);
   Tensor vectors = allocate({n_rows, k, 3}, positions);
   Tensor species = allocate({given_species ? n_rows : 0, k}, positions, at::kLong);
   Tensor dropped = allocate({n_rows}, positions, at::kInt);
-  Tensor flags = allocate({2}, positions, at::kInt);
+  Tensor status = allocate({}, positions, at::kInt);
+  Tensor outcome = allocate({}, positions, at::kInt);
   if (!positions.is_meta()) {
     const Target target(positions.device());
     const auto& table = target.table<NeighborsTable>();
@@ -186,10 +187,10 @@ auto nearest_kernel(KMLIP_SEARCH_PARAMETERS,
     table.write_nearest(
         target.launch(), counted.call(),
         {data_of<std::int64_t>(atom_species), data_of<std::int64_t>(indices), data_of<std::int32_t>(shifts),
-         data_of(vectors), data_of<std::int64_t>(species), data_of<std::int32_t>(dropped), data_of<std::int32_t>(flags),
-         k.expect_int(), workspace.bytes()});
+         data_of(vectors), data_of<std::int64_t>(species), data_of<std::int32_t>(dropped),
+         data_of<std::int32_t>(status), data_of<std::int32_t>(outcome), k.expect_int(), workspace.bytes()});
   }
-  return std::make_tuple(indices, shifts, vectors, species, dropped, flags);
+  return std::make_tuple(indices, shifts, vectors, species, dropped, status, outcome);
 }
 
 /// On the Autograd key, because further down torch.func has unwrapped its tensors.
@@ -239,7 +240,7 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
          "Tensor status) -> Tensor");
   define("nearest_neighbors",
          "SymInt k, Tensor? species) -> (Tensor indices, Tensor shifts, Tensor vectors, Tensor species, "
-         "Tensor dropped, Tensor flags)");
+         "Tensor dropped, Tensor status, Tensor outcome)");
   for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
     library.impl("neighbor_list", torch::dispatch(key, TORCH_FN(neighbor_list_kernel)));
   }

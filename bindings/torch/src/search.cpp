@@ -46,7 +46,7 @@ Search::Search(const Tensor& given_positions, double given_cutoff, const Optiona
     expect_same_device({"batch", batch}, leader);
     expect_integers({"batch", batch});
     expect_shape({"batch", batch}, {n_atoms()}, "(atoms,)");
-    batch = (batch.scalar_type() == at::kLong ? batch : batch.to(at::kLong)).contiguous();
+    batch = as_indices(batch);
     if (!n_systems && n_atoms().maybe_as_int() == 0) n_systems = 0;
   } else {
     TORCH_CHECK_VALUE(!n_systems || holds(n_systems->sym_eq(1)),

@@ -101,15 +101,15 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
   const SearchState state = search_state(frames, options, work.summary, search_memory, schedule);
 
   const PrepareFrames<Scalar> prepare{search, work, starts};
-  launch_range("kmlip::env_mat::prepare", space, prepare.size(), prepare);
-  count_neighbors(space, frames, options, View<Space, SearchSummary>(work.summary), search_memory, schedule);
-  launch_range("kmlip::env_mat::check_types", space, state.atoms.n_atoms,
-               CheckTypes{state, search.types, search.n_types});
+  const CheckTypes check{state, search.types, search.n_types};
+  count_pairs<Schedule>(space, state, nullptr,
+                        Riders<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check});
   const TableRows rows = work.splits ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
   const Selection table{state,
                         rows,
                         search.dropped,
-                        search.flags,
+                        search.status,
+                        search.outcome,
                         search.types,
                         work.heap_squares,
                         rows.shifts != nullptr ? rows.shifts : work.spare_shifts,

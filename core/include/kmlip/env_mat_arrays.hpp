@@ -35,7 +35,8 @@ struct EnvSearch {
   std::int32_t* shifts;   ///< (frames, atoms, slots, 3), or null.
   Scalar* rij;            ///< (frames, atoms, slots, 3); NaN after a fault.
   std::int32_t* dropped;  ///< (frames): the neighbours that did not fit.
-  std::int32_t* flags;    ///< Two: 0 or a Fault, and whether any neighbour was dropped.
+  std::int32_t* status;   ///< 0 or a Fault.
+  std::int32_t* outcome;  ///< An Outcome.
 };
 
 /// A table, from a search or from anywhere. Its centres are the first atoms of each frame.

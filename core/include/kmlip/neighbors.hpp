@@ -22,6 +22,27 @@
 #include <kmlip/views.hpp>
 
 namespace kmlip {
+namespace detail {
+
+template <class Schedule, class Space, class Prepare, class Check>
+void count_pairs(const Space& space, const SearchState& search, const bool* only_if,
+                 const Riders<Prepare, Check>& riders) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const SearchLayout& work = search.work;
+  bin_atoms<tiled>(space, search, only_if, riders);
+  if constexpr (tiled) {
+    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
+        "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits>{only_if, {search}});
+  } else {
+    launch_cohorts("kmlip::search::count", space, only_if, CountInWindows{search});
+  }
+  exclusive_scan(space, work.starts, work.n_starts, &search.summary->n_pairs, work.scan_state(1), only_if);
+  if (search.counts_senders()) {
+    exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), only_if);
+  }
+}
+
+}  // namespace detail
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const SearchOptions& options,
@@ -37,20 +58,8 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                      Argument<Space, SearchSummary> summary, Workspace<Space> workspace,
                      const Schedule& schedule = {}) {
   using namespace detail;
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
-  const SearchLayout& work = search.work;
-  bin_atoms<tiled>(space, search, options.only_if);
-  if constexpr (tiled) {
-    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
-        "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits>{options.only_if, {search}});
-  } else {
-    launch_cohorts("kmlip::search::count", space, options.only_if, CountInWindows{search});
-  }
-  exclusive_scan(space, work.starts, work.n_starts, &summary.data()->n_pairs, work.scan_state(1), options.only_if);
-  if (search.counts_senders()) {
-    exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), options.only_if);
-  }
+  count_pairs<Schedule>(space, search, options.only_if, Riders<>{});
 }
 
 /// A list sorted by `first`. Within an atom the order is unspecified, but depends on its own system alone. The
@@ -124,7 +133,8 @@ struct NearestArrays {
   View<Space, Scalar***> vectors;       ///< (centers, k, 3); NaN after a fault.
   View<Space, std::int64_t**> species;  ///< (centers, k); used only where the atoms' species are given.
   View<Space, std::int32_t*> dropped;   ///< For each centre, the neighbours that did not fit.
-  View<Space, std::int32_t*> flags;     ///< Two: 0 or a Fault, and whether any neighbour was dropped.
+  View<Space, std::int32_t> status;     ///< 0 or a Fault.
+  View<Space, std::int32_t> outcome;    ///< An Outcome.
 };
 
 inline std::int64_t write_nearest_workspace(std::int64_t n_centers, std::int64_t k) {
@@ -144,7 +154,8 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
   expect_shape("shifts", output.shifts, search.n_centers, k, 3);
   expect_shape("vectors", output.vectors, search.n_centers, k, 3);
   expect_shape("dropped", output.dropped, search.n_centers);
-  expect_shape("flags", output.flags, 2);
+  if (output.status.data() == nullptr || output.outcome.data() == nullptr)
+    throw std::invalid_argument("kmlip: the table needs a status word and an outcome word");
   if (species.size() > 0) {
     expect_shape("the atoms' species", species, search.atoms.n_atoms);
     expect_shape("species", output.species, search.n_centers, k);
@@ -154,7 +165,8 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
                         {output.indices.data(), output.shifts.data(), output.vectors.data(),
                          species.size() > 0 ? output.species.data() : nullptr},
                         output.dropped.data(),
-                        output.flags.data(),
+                        output.status.data(),
+                        output.outcome.data(),
                         species.data(),
                         reinterpret_cast<double*>(write_workspace.data()),
                         output.shifts.data(),

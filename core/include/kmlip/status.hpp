@@ -28,6 +28,13 @@ enum Fault : std::int32_t {
   species_out_of_range = 512,
 };
 
+/// How a search for a table of nearest neighbours ended, in one word for the host to read.
+enum Outcome : std::int32_t {  // NOLINT(performance-enum-size): it is stored as a word.
+  table_complete = 0,
+  table_truncated = 1,  ///< Some neighbours did not fit.
+  table_faulted = 2,
+};
+
 /// A position may lie this many cutoffs, or cells, from the origin. It keeps every shift within an int32.
 inline constexpr std::int64_t max_distance_in_cells = std::int64_t{1} << 29;
 

@@ -52,7 +52,8 @@ struct NearestData {
   void* vectors;
   std::int64_t* species;
   std::int32_t* dropped;
-  std::int32_t* flags;
+  std::int32_t* status;
+  std::int32_t* outcome;
   std::int64_t k;
   Bytes workspace;
 };

@@ -32,8 +32,8 @@ def _search(
     blocks = [sum(sel)] if mixed_types else sel
     n_types = ANY_TYPE if mixed_types else len(sel)
     box = None if cell is None else cell.detach()
-    table, shifts, flags = ops._env_table.default(positions.detach(), atype, box, rcut, blocks, n_types)
-    fault, *reaches = torch.cat([flags[:1], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
+    table, shifts, status = ops._env_table.default(positions.detach(), atype, box, rcut, blocks, n_types)
+    fault, *reaches = torch.cat([status[None], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
     if fault:
         name_fault(positions, atype, cell, None, n_types, rcut)
     owners = torch.arange(n_atoms, device=coord.device)
@@ -71,7 +71,7 @@ def _matrix(
     positions = extended_coord.reshape(len(nlist), -1, 3)
     terms = (mean.to(positions.dtype), stddev.to(positions.dtype), rcut, rcut_smth, protection)
     results = ops.env_mat_of_table.default(positions, None, None, True, len(mean), False, nlist.long(), atype, *terms)
-    em, switches, _, rij, _ = results
+    em, rij, _, switches = results
     return em.to(torch.promote_types(em.dtype, mean.dtype)), rij, switches.unsqueeze(3)
 
 

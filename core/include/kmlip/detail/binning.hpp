@@ -18,7 +18,7 @@ struct PrepareSearch : SearchState {
     }
     if (index < atoms.n_grids) work.grids[index] = grid_for(index);
     if (index > 0) return;
-    const std::int64_t last = atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
+    const std::int64_t last = atoms.n_systems < 0 && atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
     *summary = {
         0, atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1, SearchSummary::no_fault, 0, 0,
         0};
@@ -191,17 +191,33 @@ struct PlaceAtoms : SearchState {
   }
 };
 
-template <bool Tiled, class Space>
-void bin_atoms(const Space& space, const SearchState& search, const bool* only_if) {
+struct Idle {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t /*index*/) const {}
+};
+
+/// A caller's kernels that ride in the first two launches, since a launch costs the host more than they cost a GPU.
+/// Both must ignore indices past their sizes. `prepare` may fill the batch and the mask where the number of systems is
+/// given, and `check` may report a fault of an atom.
+template <class Prepare = Idle, class Check = Idle>
+struct Riders {
+  std::int64_t n_prepared = 0;
+  Prepare prepare;
+  Check check;
+};
+
+template <bool Tiled, class Space, class Prepare, class Check>
+void bin_atoms(const Space& space, const SearchState& search, const bool* only_if,
+               const Riders<Prepare, Check>& riders) {
   const SearchLayout& work = search.work;
   const std::int64_t n_atoms = search.atoms.n_atoms;
   const std::int64_t n_grids = search.atoms.n_grids;
   const auto run = [&](const char* label, std::int64_t size, auto kernel) {
     launch_range(label, space, size, OnlyIf<decltype(kernel)>{only_if, kernel});
   };
-  run("kmlip::search::prepare", std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}}),
-      PrepareSearch{search});
-  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), CountBuckets{search});
+  run("kmlip::search::prepare",
+      std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}, riders.n_prepared}),
+      Both{PrepareSearch{search}, riders.prepare});
+  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), Both{CountBuckets{search}, riders.check});
   exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if);
   run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
   if constexpr (!Tiled) {

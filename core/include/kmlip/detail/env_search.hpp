@@ -78,7 +78,7 @@ struct CheckTypes : SearchState {
   std::int64_t n_types;
 
   KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
-    if (types[atom] >= n_types) report(species_out_of_range, atom);
+    if (atom < atoms.n_atoms && types[atom] >= n_types) report(species_out_of_range, atom);
   }
 };
 
@@ -92,7 +92,7 @@ struct SplitByType : EnvSearch<Scalar> {
     const std::int64_t type = item % this->n_blocks;
     const std::int64_t row = atom * work.block_starts[this->n_blocks];
     const std::int64_t end = row + work.block_starts[type + 1];
-    const bool faulted = this->flags[0] != 0;
+    const bool faulted = *this->status != 0;
     const auto copy = [&](std::int64_t to, std::int64_t from, bool is_empty) {
       this->nlist[to] = is_empty ? -1 : work.mixed.indices[from];
       for (int a = 0; a < 3; ++a) {
@@ -106,7 +106,7 @@ struct SplitByType : EnvSearch<Scalar> {
     }
     if (next > end) {
       Kokkos::atomic_add(this->dropped + atom / this->n_atoms, int(next - end));
-      Kokkos::atomic_or(this->flags + 1, 1);
+      publish(this->outcome, table_truncated);
     }
     for (; next < end; ++next) copy(next, next, !faulted);
   }

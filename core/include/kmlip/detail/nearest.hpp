@@ -14,8 +14,8 @@ struct FinishTable : RowHeaps {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const std::int32_t found = final_fault();
     if (item == 0) {
-      flags[0] = found;
-      flags[1] = int(summary->truncated);
+      *status = found;
+      *outcome = found != 0 ? table_faulted : summary->truncated != 0 ? table_truncated : table_complete;
     }
     const int atom = int(item / Lanes);
     if (atom >= n_centers) return;

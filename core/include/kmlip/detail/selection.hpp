@@ -34,7 +34,8 @@ struct TableRows {
 struct Selection : SearchState {
   TableRows rows;
   std::int32_t* dropped;
-  std::int32_t* flags;
+  std::int32_t* status;
+  std::int32_t* outcome;
   const std::int64_t* atom_species;
   double* heap_squares;
   std::int32_t* heap_shifts;
