@@ -61,7 +61,9 @@ def run_python(code, **environment):
 def in_new_process(function, *arguments, **environment):
     """What a function of a test file returns there, by way of JSON."""
     call = f"{function.__module__}.{function.__name__}(*{arguments!r})"
-    result = run_python(f"import json, {function.__module__}; print(json.dumps({call}))", **environment)
+    # Torch aborts if Python shuts down while its autograd thread for a GPU is still dropping tensors.
+    code = f"import json, time, {function.__module__}; print(json.dumps({call})); time.sleep(0.2)"
+    result = run_python(code, **environment)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout.splitlines()[-1])
 
