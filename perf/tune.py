@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import torch
 from harness import measure
 from harness.results import markdown_table
 from harness.tuning_workloads import Call, workloads_of
+from kmlip._storage import write_whole
 
 _FORMAT, _VERSION = "kmlip-tiles", 1
 _CHOICES = Path(__file__).parents[1] / "backends/tile_choices.json"
@@ -78,11 +80,9 @@ def main(arguments: list[str] | None = None) -> None:
     libraries = {"cpu": "host", **({"cuda": gpu_library} if gpu_library else {})}
     if options.device and options.device not in libraries:
         parser.error("--device cuda needs a GPU, and kmlip built for it")
-    partial = options.table.parent / f"{options.table.name}.partial"
     try:
         table = table_in(options.table)
-        partial.touch()
-        partial.unlink()
+        tempfile.TemporaryFile(dir=options.table.parent).close()
     except (OSError, ValueError) as error:
         parser.error(f"cannot write to {options.table}: {error}")
 
@@ -97,8 +97,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(measure.device_name(device), markdown_table(["size", "built", "chosen", "gain"], rows), sep="\n\n")
         sizes = {name: chosen for name, _, chosen, _ in rows}
         table["libraries"][libraries[device.type]] = {"hardware": measure.device_name(device), "sizes": sizes}
-        partial.write_text(json.dumps(table, indent=2) + "\n")
-        partial.replace(options.table)
+        write_whole(options.table, f"{json.dumps(table, indent=2)}\n".encode())
     print(f"\nBuild kmlip again with KMLIP_TILES={options.table.absolute()}")
 
 

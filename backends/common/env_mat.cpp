@@ -35,9 +35,9 @@ void map(const Launch& launch, const EnvMapCall& call, Bytes workspace) {
       case EnvMap::vectors:
         return env_vectors(space, call.table, input(0), input(1), output(0));
       case EnvMap::vectors_transpose:
-        return env_vectors_transpose(space, call.table, input(0), output(0), output(1), bytes);
+        return env_vectors_transpose(space, call.table, input(0), output(0), output(1), bytes, schedule());
       case EnvMap::outer_sums:
-        return env_outer_sums(space, call.table, input(0), input(1), output(0), output(1), bytes);
+        return env_outer_sums(space, call.table, input(0), input(1), output(0), output(1), bytes, schedule());
       case EnvMap::spread:
         return env_spread(space, call.table, input(0), input(1), output(0));
     }
@@ -67,7 +67,7 @@ void gradient(const Launch& launch, Precision precision, const EnvTable& table, 
   dispatch(launch, precision, [&](auto space, auto zero) {
     using Scalar = decltype(zero);
     env_gradient(space, table, typed<Scalar>(arrays), static_cast<Scalar*>(by_positions),
-                 static_cast<Scalar*>(by_cells), wrap<decltype(space)>(workspace));
+                 static_cast<Scalar*>(by_cells), wrap<decltype(space)>(workspace), schedule());
   });
 }
 

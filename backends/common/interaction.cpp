@@ -51,7 +51,7 @@ void run(const Launch& launch, const PointwiseCall& call) {
       case Pointwise::pair_geometry:
         return pair_geometry(space, typed.geometry(), call.derivative, bytes, schedule());
       case Pointwise::tensor_norms:
-        return tensor_norms(space, typed.norms(), call.derivative, bytes);
+        return tensor_norms(space, typed.norms(), call.derivative, bytes, schedule());
       case Pointwise::tensor_invariants:
         return tensor_invariants(space, typed.invariants(), call.derivative);
     }

@@ -91,7 +91,7 @@ void vectors(const Launch& launch, const VectorsCall& call) {
     const auto vectors = wrap<Space, Scalar**>(call.vectors, n_pairs, 3);
     const auto shifts = wrap<Space, const std::int32_t**>(call.shifts, n_pairs, 3);
     if (Transposed) {
-      pair_vectors_transpose(space, vectors, wrap<Space>(call.pairs), shifts, positions, atom_cells);
+      pair_vectors_transpose(space, vectors, wrap<Space>(call.pairs), shifts, positions, atom_cells, schedule());
     } else {
       pair_vectors(space, positions, atom_cells, wrap<Space>(call.pairs), shifts, call.padding_length, vectors);
     }

@@ -16,7 +16,10 @@ struct Schedule : DefaultSchedule {
   static constexpr int aev_values_resident[4] = {32, 24, 16, 12};
   static constexpr int aev_gradients_resident[4] = {28, 20, 16, 12};
 
-  Schedule() { team_granule = aev_threads = 32; }
+  Schedule() {
+    team_granule = aev_threads = 32;
+    scratch_bytes = 32 * 1024;
+  }
 
 #ifdef __CUDA_ARCH__
   template <class Type>

@@ -1,8 +1,9 @@
 #include "runtime.hpp"
 
+#include <cstdlib>
 #include <kmlip/detail/launch.hpp>
 #include <map>
-#include <set>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -15,7 +16,7 @@ namespace {
 
 struct Cache {
   std::mutex mutex;
-  std::set<int> checked_devices;
+  std::map<int, StandIn> stand_ins;  // One for each device that has been used.
   // The default stream has the same handle on every device. Torch's streams come from fixed pools.
   std::map<std::pair<int, void*>, native::Space> instances;
 };
@@ -27,13 +28,11 @@ Cache& cache() {
 
 // Kokkos would abort on a card that cannot run its code.
 void check_architecture(int device) {
-  if (cache().checked_devices.count(device) > 0) return;
   if (!native::runs_on(device)) {
     const std::string card = native::architecture_of(device);
     throw std::runtime_error("kmlip was built for " KMLIP_ARCHITECTURE " but GPU " + std::to_string(device) + " is " +
                              card + ". Build it again: KMLIP_GPU_ARCH=" + card + " " + rebuild_command);
   }
-  cache().checked_devices.insert(device);
 }
 
 struct Nothing {
@@ -41,40 +40,86 @@ struct Nothing {
   KOKKOS_FUNCTION void operator()(const Team& /*team*/) const {}
 };
 
-native::Space make_instance(const Launch& launch) {
-  native::set_device(launch.device);  // An autograd thread may have no context yet.
-  check_architecture(launch.device);
-  if (!Kokkos::is_initialized()) {
-    if (native::is_capturing(launch.stream)) {
-      throw std::runtime_error("kmlip cannot start inside a graph capture. Run the code once before capturing it.");
-    }
-    start_kokkos(Kokkos::InitializationSettings().set_device_id(launch.device), [] { cache().instances.clear(); });
-    native::set_device(launch.device);
-  }
-  native::Space space = native::make_space(launch.stream);
+native::Space make_instance(void* stream) {
+  native::Space space = native::make_space(stream);
   // Until an instance has served level-1 scratch once, every team launch calls the allocator for 0 bytes.
   Kokkos::TeamPolicy<native::Space> policy(space, 1, 1);
   detail::launch("kmlip::warm_up", policy.set_scratch_size(1, Kokkos::PerTeam(8)), Nothing{});
   return space;
 }
 
-const native::Space* instance_for(const Launch& launch) {
-  expect_kokkos_alive();
-  const std::pair<int, void*> key{launch.device, launch.stream};
-  auto found = cache().instances.find(key);
-  if (found == cache().instances.end()) found = cache().instances.emplace(key, make_instance(launch)).first;
-  return &found->second;
+/// Takes a variable out of the environment for a while.
+class HiddenVariable {
+ public:
+  explicit HiddenVariable(const char* name) : name_(name) {
+    if (const char* value = std::getenv(name)) {
+      value_ = value;
+      unsetenv(name);
+    }
+  }
+  ~HiddenVariable() {
+    if (value_) setenv(name_, value_->c_str(), 1);
+  }
+  HiddenVariable(const HiddenVariable&) = delete;
+  HiddenVariable& operator=(const HiddenVariable&) = delete;
+
+ private:
+  const char* name_;
+  std::optional<std::string> value_;
+};
+
+void start_on(int device) {
+  // Kokkos would take the device for an index into this list, which is meant for the program's own Kokkos.
+  const HiddenVariable visible_devices("KOKKOS_VISIBLE_DEVICES");
+  start_kokkos(Kokkos::InitializationSettings().set_device_id(device), [] {
+    cache().instances.clear();
+    cache().stand_ins.clear();
+  });
+  // After each launch, since with ROCm 6 any later call that succeeds clears the error.
+  detail::after_launch = native::check_last_launch;
+}
+
+/// The first call for a device also prepares that device.
+const StandIn& stand_in_for(const Launch& launch) {
+  if (const auto found = cache().stand_ins.find(launch.device); found != cache().stand_ins.end()) return found->second;
+  check_architecture(launch.device);
+  if (native::is_capturing(launch.stream))
+    throw std::runtime_error("kmlip cannot start inside a graph capture. Run the code once before capturing it.");
+  if (!Kokkos::is_initialized()) start_on(launch.device);
+  const native::Stream stream = native::make_stream();
+  return cache()
+      .stand_ins.emplace(launch.device, StandIn{stream, native::make_event(), make_instance(stream)})
+      .first->second;
 }
 
 }  // namespace
 
-StreamScope::StreamScope(const Launch& launch) : lock_(cache().mutex), space_(instance_for(launch)) {}
+StreamScope::StreamScope(const Launch& launch) : lock_(cache().mutex), stream_(launch.stream) {
+  expect_kokkos_alive();
+  const std::pair<int, void*> key{launch.device, launch.stream};
+  if (const auto found = cache().instances.find(key); found != cache().instances.end()) {
+    space_ = &found->second;
+    return;
+  }
+  native::set_device(launch.device);  // An autograd thread may have no context yet.
+  const StandIn& stand_in = stand_in_for(launch);
+  if (native::is_capturing(launch.stream)) {
+    native::chain(launch.stream, stand_in.stream, stand_in.event);
+    stand_in_ = &stand_in;
+    space_ = &stand_in.space;
+  } else {
+    space_ = &cache().instances.emplace(key, make_instance(launch.stream)).first->second;
+  }
+}
+
+void StreamScope::finish() const {
+  if (stand_in_ != nullptr) native::chain(stand_in_->stream, stream_, stand_in_->event);
+}
 
 KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
   return {KMLIP_BACKEND_NAME,
           KMLIP_ARCHITECTURE,
           KMLIP_KOKKOS_RELEASE,
-          []() -> const char* { return nullptr; },
           [](const Launch& launch) { return native::is_capturing(launch.stream); },
           [] { return detail::launch_count.load(); },
           tile_size};

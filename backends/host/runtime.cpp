@@ -6,6 +6,7 @@
 #include <kmlip/detail/launch.hpp>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "lifetime.hpp"
@@ -33,6 +34,15 @@ Pool& pool() {
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { pool().mutex.lock(); }, [] { pool().mutex.unlock(); }, [] { pool().mutex.unlock(); });
 
+/// Kokkos aborts if its OpenMP backend is started or used in a parallel region, even one that got a single thread.
+bool is_in_parallel_region() {
+#ifdef KOKKOS_ENABLE_OPENMP
+  return omp_get_level() > 0;
+#else
+  return false;
+#endif
+}
+
 void start() {
   // One thread, because the default instance is never used and a wider region would hang in a forked child.
 #ifdef KOKKOS_ENABLE_OPENMP
@@ -50,7 +60,7 @@ void start() {
 HostInstance borrow(int n_threads) {
   const std::lock_guard lock(pool().mutex);
   expect_kokkos_alive();
-  if (!Kokkos::is_initialized()) start();
+  if (!Kokkos::is_initialized()) is_in_parallel_region() ? std::thread(start).join() : start();
   if (auto node = pool().idle.extract(n_threads)) return std::move(node.mapped());
 #ifdef KOKKOS_ENABLE_OPENMP
   if (n_threads > 1) return Kokkos::OpenMP(n_threads);
@@ -58,21 +68,12 @@ HostInstance borrow(int n_threads) {
   return Kokkos::Serial(Kokkos::NewInstance{});
 }
 
-const char* missing_instructions() {
-#ifdef __AVX512F__
-  if (!__builtin_cpu_supports("avx512f")) return "AVX-512";
-#endif
-#ifdef __AVX2__
-  if (!__builtin_cpu_supports("avx2")) return "AVX2";
-#endif
-  return nullptr;
-}
-
 constexpr int most_threads = 512;  // What a Kokkos instance has room for.
 
 }  // namespace
 
-Loan::Loan(int n_threads) : n_threads_(std::min(n_threads, most_threads)), instance_(borrow(n_threads_)) {}
+Loan::Loan(int n_threads)
+    : n_threads_(is_in_parallel_region() ? 1 : std::min(n_threads, most_threads)), instance_(borrow(n_threads_)) {}
 
 Loan::~Loan() {
   const std::lock_guard lock(pool().mutex);
@@ -83,7 +84,6 @@ KMLIP_EXPORT_TABLE Runtime kmlip_runtime() {
   return {KMLIP_BACKEND_NAME,
           KMLIP_ARCHITECTURE,
           KMLIP_KOKKOS_RELEASE,
-          missing_instructions,
           [](const Launch& /*launch*/) { return false; },
           [] { return detail::launch_count.load(); },
           tile_size};

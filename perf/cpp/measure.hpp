@@ -15,7 +15,7 @@ namespace kmlip::perf {
 
 using namespace oracle;
 
-inline constexpr bool on_cpu = detail::on_host<Space>;
+inline constexpr bool on_cpu = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
 
 struct Timing {
   double median_ms;

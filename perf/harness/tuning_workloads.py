@@ -47,13 +47,34 @@ def _env(crystal: Structures) -> Call:
     return call
 
 
+def _aev(crystal: Structures) -> Call:
+    aev = kmlip.nn.AEV.ani2x().to(crystal.positions.device)
+    pairs = kmlip.neighbor_list(crystal.positions, aev.cutoff, crystal.cell)
+    vectors = kmlip.pair_vectors(crystal.positions, pairs, crystal.cell).requires_grad_()
+    species = torch.arange(len(crystal.positions), device=vectors.device) % 2
+
+    def call() -> list[Tensor]:
+        features = aev.from_pairs(species, vectors, pairs)
+        return [features, *torch.autograd.grad(features, vectors, features)]
+
+    return call
+
+
 @functools.lru_cache(1)
 def workloads_of(family: str, device: torch.device) -> list[Call]:
     """`family` is the first word of a size's name."""
+    if family == "scratch":
+        return [workloads_of(user, device)[1] for user in ("envsum", "sensesum", "featsum", "search", "nearest")]
     if family.endswith("sum"):
         scale = 1 if device.type == "cpu" else 20
         cases = [Case(50 * scale, 20, 80), Case(50 * scale, 20, 128), Case(25 * scale, 100, 128)]
         return [_sum(family, case, device) for case in (*cases, Case(25 * scale, 20, 64, torch.float64))]
     # The search's threads are also the most that the k nearest take.
-    kinds = {"grouping": [_grouping], "search": [_search, _nearest], "nearest": [_nearest], "env": [_env]}[family]
-    return [kind(fcc(repeats).to(device, torch.float32)) for kind in kinds for repeats in (15, 35)]
+    kinds = {
+        "grouping": [_grouping],
+        "search": [_search, _nearest],
+        "nearest": [_nearest],
+        "env": [_env],
+        "aev": [_aev],
+    }
+    return [kind(fcc(repeats).to(device, torch.float32)) for kind in kinds[family] for repeats in (15, 35)]

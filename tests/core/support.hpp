@@ -33,6 +33,8 @@ struct Portable {
   static DefaultSchedule schedule() { return {}; }
 };
 
+using Wide = Portable;
+
 #else
 
 /// The GPU kernels on a host, with teams and scratch so small that every loop of theirs repeats.
@@ -49,17 +51,35 @@ struct Portable {
   static Space space() { return {}; }
 #endif
 
-  static Schedule schedule() {
+  static Schedule schedule(int n_threads = Portable::n_threads) {
     Schedule schedule;
     schedule.team_granule = 1;
     schedule.scratch_bytes = 4096;
     schedule.envsum_packs = 3;
     schedule.featsum_packs = 2;
     schedule.search_threads = schedule.grouping_threads = schedule.envsum_threads = schedule.sensesum_threads =
-        schedule.featsum_threads = schedule.aev_threads = schedule.env_threads = schedule.nearest_threads = n_threads;
+        schedule.featsum_threads = schedule.aev_threads = schedule.env_threads = schedule.nearest_threads =
+            schedule.reduction_threads = n_threads;
     return schedule;
   }
 };
+
+#ifdef KOKKOS_ENABLE_OPENMP
+/// The same with teams of 64: a wavefront, two warps, and the most that OpenMP allows. Their barriers are slow on few
+/// cores, so its cases are small.
+struct Wide {
+  static Space space() { return Space(64); }
+  static Portable::Schedule schedule() {
+    Portable::Schedule schedule = Portable::schedule(64);
+    schedule.team_granule = 64;
+    schedule.scratch_bytes = DefaultSchedule().scratch_bytes;
+    schedule.envsum_packs = schedule.featsum_packs = DefaultSchedule().envsum_packs;
+    return schedule;
+  }
+};
+#else
+using Wide = Portable;
+#endif
 
 #endif
 

@@ -119,15 +119,21 @@ Molecules molecules_of(int index) {
   return all.at(index);
 }
 
-TEMPLATE_TEST_CASE("The AEV of molecules follows its formulas", "", Tuned, Portable) {
-  const Molecules given = molecules_of(GENERATE(0, 1, 2, 3));
+template <class Configuration>
+void check_formulas(const Molecules& given) {
   const Values expected = given.plain_features();
   const Function aev({given.positions}, {int(expected.size())}, [&](const Call& call) {
-    CHECK(run_on_positions<TestType>(given, call.inputs[0], call.outputs[0], call.derivative) == 0);
+    CHECK(run_on_positions<Configuration>(given, call.inputs[0], call.outputs[0], call.derivative) == 0);
   });
   CHECK(Function::mismatches(aev.at(0, Derivative::none).outputs[0], expected) == 0);
   aev.check_derivatives();
 }
+
+TEMPLATE_TEST_CASE("The AEV of molecules follows its formulas", "", Tuned, Portable) {
+  check_formulas<TestType>(molecules_of(GENERATE(0, 1, 2, 3)));
+}
+
+TEST_CASE("The AEV follows its formulas in teams of 64", "[wide]") { check_formulas<Wide>({molecules_of(0).form, 6}); }
 
 TEMPLATE_TEST_CASE("The AEV of a full or half list is that of its molecules", "", Tuned, Portable) {
   const Molecules given = molecules_of(GENERATE(0, 2));

@@ -171,9 +171,10 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
                               poisoned<std::byte>(env_outer_sums_workspace<double>(uploaded.table))};
   checked_launch_count(space, [&] {
     env_vectors(space, uploaded.table, given[0].data(), given[1].data(), results[0].data());
-    env_vectors_transpose(space, uploaded.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0]);
+    env_vectors_transpose(space, uploaded.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0],
+                          TestType::schedule());
     env_outer_sums(space, uploaded.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(),
-                   workspaces[1]);
+                   workspaces[1], TestType::schedule());
     env_spread(space, uploaded.table, given[3].data(), given[2].data(), results[5].data());
   });
   CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
@@ -184,31 +185,37 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   CHECK(spread.mismatches(download(results[5])) == 0);
 }
 
-TEMPLATE_TEST_CASE("An atom that every slot names gets their whole sum, and one that none names 0", "", float, double) {
+TEMPLATE_LIST_TEST_CASE("An atom that every slot names gets their whole sum, and one that none names 0", "",
+                        Configurations) {
+  using Scalar = typename TestType::Scalar;
   constexpr int n_centers = 5;
   const int n_slots = GENERATE(1, 7, 1000);
   const auto nlist = upload(Indices(std::size_t{n_centers} * n_slots, n_centers));
   const auto status = upload(std::vector<std::int32_t>{0});
   const EnvTable table{1, n_centers + 2, n_centers, n_slots, nlist.data(), nullptr, status.data()};
   // The first two columns wrap a float64 sum, upwards and downwards. The third wraps it to and fro.
-  std::vector<TestType> terms;
-  std::vector<TestType> expected(3 * std::size_t{n_centers + 2});
+  std::vector<Scalar> terms;
+  std::vector<Scalar> expected(3 * std::size_t{n_centers + 2});
   for (int center = 0; center < n_centers; ++center) {
-    const std::array<TestType, 3> term{1.875, -1.75, TestType(center % 2 == 0 ? 1.5 : -1.5)};
+    const std::array<Scalar, 3> term{1.875, -1.75, Scalar(center % 2 == 0 ? 1.5 : -1.5)};
     for (int slot = 0; slot < n_slots; ++slot) terms.insert(terms.end(), term.begin(), term.end());
     for (int a = 0; a < 3; ++a) {
-      expected[3 * center + a] = -term[a] * TestType(n_slots);
-      expected[3 * n_centers + a] += term[a] * TestType(n_slots);
+      expected[3 * center + a] = -term[a] * Scalar(n_slots);
+      expected[3 * n_centers + a] += term[a] * Scalar(n_slots);
     }
   }
   const auto by_rij = upload(terms);
-  const auto sums = poisoned<TestType>(std::int64_t(expected.size()));
-  const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<TestType>(table));
-  env_vectors_transpose(Space(), table, by_rij.data(), sums.data(), static_cast<TestType*>(nullptr), workspace);
+  const auto sums = poisoned<Scalar>(std::int64_t(expected.size()));
+  const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<Scalar>(table));
+  const Space space = TestType::space();
+  env_vectors_transpose(space, table, by_rij.data(), sums.data(), static_cast<Scalar*>(nullptr), workspace,
+                        TestType::schedule());
+  space.fence();
   CHECK(download(sums) == expected);
 }
 
-TEST_CASE("The matrix of a given table has the gradient of its positions, unless an index is out of range") {
+TEMPLATE_TEST_CASE("The matrix of a given table has the gradient of its positions, unless an index is out of range", "",
+                   Tuned, Portable) {
   const Frames frames = frames_at(0);
   PlainTable plain = frames.plain_table();
   const auto index = GENERATE(as<std::int64_t>{}, -1, -2, 40, std::int64_t{1} << 32);
@@ -231,10 +238,13 @@ TEST_CASE("The matrix of a given table has the gradient of its positions, unless
                                call.outputs[0],
                                {},
                                nullptr};
-    checked_launch_count(Space(), [&] {
-      env_rows_of_table(Space(), uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, rij.data(), rows);
+    const Space space = TestType::space();
+    checked_launch_count(space, [&] {
+      env_rows_of_table(space, uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, rij.data(), rows,
+                        TestType::schedule());
       if (call.derivative == Derivative::first)
-        env_gradient(Space(), uploaded.table, rows, call.inputs[0].gradient, call.inputs[1].gradient, workspace);
+        env_gradient(space, uploaded.table, rows, call.inputs[0].gradient, call.inputs[1].gradient, workspace,
+                     TestType::schedule());
     });
   });
   const Lists gradients = matrix.at(0, Derivative::first).gradients;
@@ -243,9 +253,9 @@ TEST_CASE("The matrix of a given table has the gradient of its positions, unless
   if (index == -1) matrix.check_gradients();
 }
 
-TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "", Tuned, Portable) {
+TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "[wide]", Tuned, Portable, Wide) {
   const double protection = GENERATE(0.0, 0.1);
-  const Frames frames = frames_at(0);
+  const Frames frames = std::is_same_v<TestType, Wide> ? Frames(5, 4.0, {4, 7}, Truncation::per_type) : frames_at(0);
   const PlainTable plain = frames.plain_table();
   std::mt19937 random(2);
   const Values means = random_values<double>(random, 4 * n_types * frames.n_slots());

@@ -54,7 +54,7 @@ TEMPLATE_TEST_CASE("The geometry of pairs follows its formulas", "", Tuned, Port
   geometry.check_derivatives();
 }
 
-TEST_CASE("The norms of tensors follow their formula") {
+TEMPLATE_TEST_CASE("The norms of tensors follow their formula", "[wide]", Tuned, Portable, Wide) {
   constexpr int n_rows = 1031;
   constexpr int width = 3;
   std::mt19937 random(2);
@@ -64,7 +64,9 @@ TEST_CASE("The norms of tensors follow their formula") {
     const TensorNorms<double> arrays{call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0],
                                      n_rows,         width,          0.01,           2};
     const auto workspace = poisoned<std::byte>(tensor_norms_workspace(arrays));
-    CHECK(checked_launch_count(Space(), [&] { tensor_norms(Space(), arrays, call.derivative, workspace); }) <= 2);
+    const Space space = TestType::space();
+    CHECK(checked_launch_count(
+              space, [&] { tensor_norms(space, arrays, call.derivative, workspace, TestType::schedule()); }) <= 2);
   });
 
   Values expected;

@@ -8,6 +8,10 @@
 #include "kokkos_kernels_envsum.hpp"
 #include "support.hpp"
 
+#ifdef KOKKOS_ENABLE_OPENMP
+#include <omp.h>
+#endif
+
 namespace kmlip::testing {
 namespace {
 
@@ -127,6 +131,11 @@ TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at random sizes", "", Config
   }
 }
 
+TEMPLATE_TEST_CASE("The sums equal plain loops in teams of 64", "[wide]", float, double) {
+  check_against_plain_loops<With<Wide, TestType>>({2, 3, 70, 20, 80, 2});
+  check_against_plain_loops<With<Wide, TestType>>({2, 2, 30, 9, 37});
+}
+
 TEMPLATE_TEST_CASE("envsum equals Kokkos Kernels' sparse and batched products", "", float, double) {
   const Problem<TestType> problem({30, 30, 400, 9, 21});
   const auto ours = three_sums<Tuned>(problem, problem.grouped(), Space())[0];
@@ -176,6 +185,17 @@ TEST_CASE("The number of threads changes no bit") {
   const Problem<float> problem({40, 40, 4000, 7, 37});
   const GroupedPairs grouped = problem.grouped();
   CHECK(three_sums<Tuned>(problem, grouped, Space(GENERATE(2, 3, 7))) == three_sums<Tuned>(problem, grouped, Space(1)));
+}
+
+TEST_CASE("Threads that OpenMP does not grant change no bit") {
+  const Problem<float> problem({40, 40, 4000, 7, 37});
+  const GroupedPairs grouped = problem.grouped();
+  const auto expected = three_sums<Tuned>(problem, grouped, Space(1));
+  const int levels = omp_get_max_active_levels();
+  omp_set_max_active_levels(0);
+  const auto actual = three_sums<Tuned>(problem, grouped, Space(4));
+  omp_set_max_active_levels(levels);
+  CHECK(actual == expected);
 }
 #endif
 

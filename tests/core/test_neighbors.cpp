@@ -110,10 +110,9 @@ TEMPLATE_LIST_TEST_CASE("The launches of a search do not grow with the systems",
         List(Counted<TestType>(random_batch(random, 1000), options)).n_launches);
 }
 
-TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shift", "", Schedules) {
+template <class Configuration>
+void check_nearest(std::int64_t k, int kind) {
   std::mt19937 random(4);
-  const std::int64_t k = GENERATE(0, 5, 70);
-  const int kind = GENERATE(0, 1, 2, 3);
   const Structure tied{{0, 0, 0, 1, 1, 1}, {2, 0, 0, 0, 2, 0, 0, 0, 2}, {1, 1, 1}};
   Structure nearly_tied{{0, 0, 0}};
   for (int step = 9; step > 0; --step) {
@@ -147,7 +146,7 @@ TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shif
     }
   }
 
-  const Counted<TestType> search(structure, options);
+  const Counted<Configuration> search(structure, options);
   Indices own_indices(structure.n_atoms());
   std::iota(own_indices.begin(), own_indices.end(), 0);
   const auto atom_species = upload(own_indices);
@@ -168,7 +167,7 @@ TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shif
   const auto workspace = poisoned<std::byte>(write_nearest_workspace(n_rows, k));
   checked_launch_count(search.space, [&] {
     write_nearest(search.space, search.systems, options, search.on_device, atom_species, output, search.workspace,
-                  workspace, TestType::schedule());
+                  workspace, Configuration::schedule());
   });
   CHECK((download(indices_out) == indices));
   CHECK((download(species_out) == indices));
@@ -178,6 +177,53 @@ TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shif
   CHECK(download(status)[0] == 0);
   CHECK(download(outcome)[0] ==
         (*std::max_element(dropped.begin(), dropped.end()) > 0 ? table_truncated : table_complete));
+}
+
+TEMPLATE_LIST_TEST_CASE("The nearest neighbours come by distance, index and shift", "", Schedules) {
+  const std::int64_t k = GENERATE(0, 5, 70);
+  check_nearest<TestType>(k, GENERATE(0, 1, 2, 3));
+}
+
+TEST_CASE("Lists and tables are right in teams of 64", "[wide]") {
+  std::mt19937 random(5);
+  const Structure structure = random_batch(random, 4, 5);
+  for (const SearchOptions& options : {SearchOptions{3.0}, SearchOptions{3.0, true, true, structure.n_atoms() / 2}})
+    check_list(List(Counted<Wide>(structure, options)), structure.by_brute_force(options, 2));
+  check_nearest<Wide>(5, 0);
+}
+
+/// A few centres among ghosts that crowd two bins.
+Structure crowd(int n_atoms) {
+  std::mt19937 random(6);
+  Structure structure{random_values<double>(random, std::int64_t{3} * n_atoms)};
+  for (std::size_t k = 0; k < structure.positions.size(); ++k) structure.positions[k] += k % 3 == 2 ? 0 : 1;
+  return structure;
+}
+
+TEMPLATE_LIST_TEST_CASE("Ghosts that crowd their bins are listed, in the order of the CPU form", "", Schedules) {
+  const Structure structure = crowd(GENERATE(2048, 5001));
+  const SearchOptions options{2.1, GENERATE(false, true), true, 3};
+  const List list(Counted<TestType>(structure, options));
+  check_list(list, structure.by_brute_force(options, 0));
+  CHECK((list.pairs() == List(Counted<Tuned>(structure, options)).pairs()));
+}
+
+TEST_CASE("Ghosts that crowd a bin are listed in teams of 64", "[wide]") {
+  const SearchOptions options{2.1, false, true, 1};
+  const Structure structure = crowd(2100);
+  const Counted<Wide> search(structure, options);
+  CHECK(search.summary.n_pairs == std::int64_t(structure.by_brute_force(options, 0).size()));
+}
+
+TEMPLATE_LIST_TEST_CASE("The pairs that are foreseen in a tiny cell are no more than are found", "", Schedules) {
+  std::mt19937 random(GENERATE(range(0, 6)));
+  Structure structure = random_batch(random, 6, 4);
+  for (double& value : structure.cells) value *= 0.06;
+  for (double& value : structure.positions) value *= 0.25;
+  for (std::int64_t atom = 0; atom < structure.n_atoms(); ++atom) structure.mask.push_back(random() % 4 == 0 ? 0 : 1);
+  const SearchSummary summary = Counted<TestType>(structure, {2.0, false, false, structure.n_atoms() * 3 / 4}).summary;
+  CHECK(summary.pairs_foreseen <= summary.n_pairs);
+  CHECK(summary.pairs_foreseen > summary.n_pairs / 30);
 }
 
 TEST_CASE("A search runs only if the skin check asks for it") {
@@ -205,7 +251,7 @@ TEMPLATE_LIST_TEST_CASE("Faults name their atom or system", "", Schedules) {
   CHECK(fault_of({{0, 0, 0}, cube}, 1e5) == fault(too_many_pairs, 0));
 }
 
-TEST_CASE("Pair vectors and their transpose equal plain loops") {
+TEMPLATE_TEST_CASE("Pair vectors and their transpose equal plain loops", "", Tuned, Portable) {
   std::mt19937 random(8);
   const Structure structure = random_batch(random, 6);
   const Counted<Tuned> search(structure, {3.0});
@@ -244,10 +290,11 @@ TEST_CASE("Pair vectors and their transpose equal plain loops") {
   const auto vectors_out = poisoned<double>(3 * n_pairs);
   const auto positions_out = poisoned<double>(3 * n_atoms);
   const auto cells_out = poisoned<double>(9 * n_atoms);
-  const auto n_launches = checked_launch_count(Space(), [&] {
-    pair_vectors(Space(), rows(search.positions), matrices(cells_in), pairs, found.shift_rows(), 0, rows(vectors_out));
-    pair_vectors_transpose(Space(), rows(weights_in), pairs, found.shift_rows(), rows(positions_out),
-                           matrices(cells_out));
+  const Space space = TestType::space();
+  const auto n_launches = checked_launch_count(space, [&] {
+    pair_vectors(space, rows(search.positions), matrices(cells_in), pairs, found.shift_rows(), 0, rows(vectors_out));
+    pair_vectors_transpose(space, rows(weights_in), pairs, found.shift_rows(), rows(positions_out), matrices(cells_out),
+                           TestType::schedule());
   });
   CHECK(n_launches == 2);
   CHECK(vectors.mismatches(download(vectors_out)) == 0);

@@ -23,11 +23,8 @@ Grouped group(const std::vector<Id>& ids, int n_segments, std::int64_t count) {
   return grouped;
 }
 
-TEMPLATE_TEST_CASE("Grouping is a stable sort", "", Tuned, Portable) {
-  const auto sizes =
-      GENERATE(table<int, int>({{0, 0}, {0, 5}, {1, 1}, {700, 1}, {1025, 255}, {2500, 256}, {3000, 70000}}));
-  const int n_items = std::get<0>(sizes);
-  const int n_segments = std::get<1>(sizes);
+template <class Configuration>
+void check_stable_sort(int n_items, int n_segments) {
   CAPTURE(n_items, n_segments);
   std::mt19937 random(1);
   const Indices ids = random_indices(random, n_items, n_segments);
@@ -38,12 +35,20 @@ TEMPLATE_TEST_CASE("Grouping is a stable sort", "", Tuned, Portable) {
   for (const auto id : ids) ++offsets[id + 1];
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
 
-  const Grouped grouped = group<TestType>(std::vector<std::int32_t>(ids.begin(), ids.end()), n_segments, n_items);
+  const Grouped grouped = group<Configuration>(std::vector<std::int32_t>(ids.begin(), ids.end()), n_segments, n_items);
   CHECK(download(grouped.ids) == ids);
   CHECK(download(grouped.order) == order);
   CHECK(download(grouped.offsets) == offsets);
   CHECK(download(grouped.status)[0] == 0);
 }
+
+TEMPLATE_TEST_CASE("Grouping is a stable sort", "", Tuned, Portable) {
+  const auto sizes =
+      GENERATE(table<int, int>({{0, 0}, {0, 5}, {1, 1}, {700, 1}, {1025, 255}, {2500, 256}, {3000, 70000}}));
+  check_stable_sort<TestType>(std::get<0>(sizes), std::get<1>(sizes));
+}
+
+TEST_CASE("Grouping is a stable sort in teams of 64", "[wide]") { check_stable_sort<Wide>(2100, 40); }
 
 TEST_CASE("Padding is set aside, and only bad ids before it are faults") {
   const Grouped padded = group<Tuned>(Indices{2, 0, 99, -7}, 3, 2);

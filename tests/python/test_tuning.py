@@ -11,7 +11,7 @@ import torch
 import kmlip
 import tune
 from harness.tuning_workloads import workloads_of
-from support import assert_same_bits, our_sums, random_arrays, random_crystals
+from support import assert_same_bits, our_sums, random_arrays, random_crystals, with_derivatives
 
 MODULES = Path(__file__).parents[2] / "cmake"
 
@@ -41,12 +41,15 @@ def test_no_choice_of_sizes_changes_a_bit(device, dtype):
     n_pairs = len(kmlip.neighbor_list(positions, 3.0, cell, batch=batch).first)
     arrays = [random_arrays(113, n_pairs, *shape, dtype, device) for shape in [(3, 5), (20, 83), (70, 150)]]
 
+    aev = kmlip.nn.AEV.ani2x().to(positions)
+
     def results():
+        features = with_derivatives(lambda x: aev(batch, x, cell, batch=batch), positions)
         pairs = kmlip.neighbor_list(positions, 3.0, cell, batch=batch)
         table = kmlip.nearest_neighbors(positions, 3.0, 9, cell, batch=batch, check=False)
         env = kmlip.env_mat(positions[None], batch[None], rcut=3, rcut_smth=1, sel=7, deriv=True, check=False)
         sums = [result for given in arrays for result in our_sums(given, pairs.first, pairs.second)]
-        return [pairs.second, pairs.by_second.order, table.vectors, env.em_deriv, *sums]
+        return [pairs.second, pairs.by_second.order, table.vectors, env.em_deriv, *sums, *features]
 
     expected, choices = results(), tune.choices_for(device)
     assert all(tune.exchange(device, name) in sizes for name, sizes in choices.items())

@@ -19,9 +19,12 @@ template <template <class...> class Tiled, template <class...> class OnHost, cla
 void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>& problem, const Schedule& schedule) {
   if constexpr (uses_tiles<Space, Schedule>) {
     using Kernel = Tiled<Scalar, Number, Schedule>;
-    using Bounds = Kokkos::LaunchBounds<Schedule::aev_thread_limit, Kernel::resident>;
+    using Bounds = RegisterCap<Schedule::aev_thread_limit, Kernel::resident>;
     const int n_threads = schedule.aev_threads;
-    expect_size("aev_threads less 1", n_threads - 1, Schedule::aev_thread_limit - 1);
+    if (n_threads < 1 || n_threads > int{Bounds::maxTperB}) {
+      throw std::invalid_argument("kmlip: aev_threads must be from 1 to " + std::to_string(int{Bounds::maxTperB}) +
+                                  "; got " + std::to_string(n_threads));
+    }
     launch_teams<Bounds>(label, space, {problem.n_centers(), n_threads, int{sizeof(typename Kernel::Scratch)}},
                          Kernel{{problem}});
   } else {
@@ -38,7 +41,7 @@ void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative d
       launch_aev<AevValues, SimdAevValues, Number>("kmlip::aev::values", space, problem, schedule);
     if (derivative != Derivative::none && problem.geometry.gradient != nullptr) {
       launch_aev<AevGradients, SimdAevGradients, Number>("kmlip::aev::gradients", space, problem, schedule);
-      const FinishAevGradients<Scalar> finish{problem};
+      const FinishAevGradients<Scalar, uses_tiles<Space, Schedule>> finish{problem};
       launch_range("kmlip::aev::finish", space, finish.size(), finish);
     }
   });

@@ -59,16 +59,16 @@ struct OuterSumsLayout {
         frames(arena, table.n_frames, table.n_atoms) {}
 };
 
-template <class Space, class Scalar, class Produce>
+template <bool Tiled, class Space, class Scalar, class Produce>
 void transpose(const Space& space, const TableEntries& entries, const Scalar* by_rij, Scalar* by_positions,
                Scalar* by_cells, const TransposeLayout<Scalar>& work, const Produce& produce) {
   if (by_cells != nullptr && entries.n_entries() > 0 && entries.shifts == nullptr)
     throw std::invalid_argument("kmlip: the table has no shifts");
-  sum_by_neighbor(space, entries, work.atoms, {by_rij, nullptr}, produce, work.by_center, by_positions);
+  sum_by_neighbor<Tiled>(space, entries, work.atoms, {by_rij, nullptr}, produce, work.by_center, by_positions);
   if (by_cells == nullptr) return;
   launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * wide_product(entries.n_frames, entries.n_centers),
-                            SumShifted<Scalar>{entries, {entries.shifts, by_rij}, work.by_center});
-  work.frames.run(space, work.by_center, by_cells);
+                            SumShifted<Scalar, Tiled>{entries, {entries.shifts, by_rij}, work.by_center});
+  work.frames.template run<Tiled>(space, work.by_center, by_cells);
 }
 
 template <class Scalar>
@@ -102,8 +102,8 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
 
   const PrepareFrames<Scalar> prepare{search, work, starts};
   const CheckTypes check{state, search.types, search.n_types};
-  count_pairs<Schedule>(space, state, nullptr,
-                        Riders<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check});
+  count_pairs(space, state, nullptr, Riders<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check},
+              schedule);
   const TableRows rows = work.splits ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
   const Selection table{state,
                         rows,
@@ -137,13 +137,14 @@ std::int64_t env_vectors_transpose_workspace(const EnvTable& table) {
 }
 
 /// Turns a gradient for rij into those for the positions and, unless `by_cells` is null, the cells.
-template <class Space, class Scalar>
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_vectors_transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions,
-                           Scalar* by_cells, Workspace<Space> workspace) {
+                           Scalar* by_cells, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
   const TableEntries entries(table);
   const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
-  transpose(space, entries, by_rij, by_positions, by_cells, work, SlotTerms<Scalar, Scalar, 3>{by_rij, nullptr});
+  transpose<uses_tiles<Space, Schedule>>(space, entries, by_rij, by_positions, by_cells, work,
+                                         SlotTerms<Scalar, Scalar, 3>{by_rij, nullptr});
 }
 
 template <class Scalar>
@@ -152,15 +153,16 @@ std::int64_t env_outer_sums_workspace(const EnvTable& table) {
 }
 
 /// by_atom[n][a][b] adds left[a] right[b] over the slots that name atom n, and by_frame adds those over each frame.
-template <class Space, class Scalar>
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* left, const Scalar* right, Scalar* by_atom,
-                    Scalar* by_frame, Workspace<Space> workspace) {
+                    Scalar* by_frame, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
   const TableEntries entries(table);
   const auto work = lay_out<OuterSumsLayout<Scalar>>(workspace, table);
   const SlotTerms<Scalar, Scalar, 9> terms{left, right};
-  sum_by_neighbor(space, entries, work.atoms, terms, terms, static_cast<Scalar*>(nullptr), by_atom);
-  work.frames.run(space, by_atom, by_frame);
+  sum_by_neighbor<tiled>(space, entries, work.atoms, terms, terms, static_cast<Scalar*>(nullptr), by_atom);
+  work.frames.template run<tiled>(space, by_atom, by_frame);
 }
 
 /// products[a] = the sum of matrices[neighbor][a][b] vectors[b] in each slot: the transpose of env_outer_sums.
@@ -175,22 +177,24 @@ void env_spread(const Space& space, const EnvTable& table, const Scalar* matrice
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
-  const std::int64_t size = EnvSlots<Scalar, Scalar, true>(rows).size();
-  if constexpr (uses_tiles<Space, Schedule>) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const EnvSlots<Scalar, Scalar, true, tiled> values(rows);
+  const std::int64_t size = values.size();
+  if constexpr (tiled) {
     if (derivative == Derivative::none && rows.em_deriv != nullptr) {
       using Kernel = EnvSlotTiles<Scalar, Schedule>;
       const int n_threads = schedule.env_threads;
       const TeamShape shape{divide_up(size, n_threads), n_threads, n_threads * Kernel::bytes_per_slot};
-      return launch_teams("kmlip::env_mat::values", space, shape, Kernel{EnvSlots<Scalar, Scalar, true>(rows)});
+      return launch_teams("kmlip::env_mat::values", space, shape, Kernel{values});
     }
   }
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
     if (derivative != Derivative::first &&
         (rows.em.value != nullptr || rows.switches.value != nullptr || rows.em_deriv != nullptr))
-      launch_range("kmlip::env_mat::values", space, size, EnvSlots<Scalar, Number, true>(rows));
+      launch_range("kmlip::env_mat::values", space, size, EnvSlots<Scalar, Number, true, tiled>(rows));
     if (derivative != Derivative::none && rows.rij.gradient != nullptr)
-      launch_range("kmlip::env_mat::gradients", space, size, EnvSlots<Scalar, Number, false>(rows));
+      launch_range("kmlip::env_mat::gradients", space, size, EnvSlots<Scalar, Number, false, tiled>(rows));
   });
 }
 
@@ -202,7 +206,7 @@ void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* 
   using namespace detail;
   expect_rows_of(table, rows);
   rows.rij.value = rij;
-  const EnvSlots<Scalar, Scalar, true> values(rows);
+  const EnvSlots<Scalar, Scalar, true, uses_tiles<Space, Schedule>> values(rows);
   const Both vectors{EnvVectors<Scalar>(table, positions, cells, rij),
                      CheckTable{TableEntries(table), rows.types, n_types}};
   launch_range("kmlip::env_mat::clear_status", space, 1, ClearStatus{table.status});
@@ -218,16 +222,17 @@ std::int64_t env_gradient_workspace(const EnvTable& table) {
 }
 
 /// The first derivative of env_rows, and then env_vectors_transpose of it. It does not use `rows.rij.gradient`.
-template <class Space, class Scalar>
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_gradient(const Space& space, const EnvTable& table, EnvRows<Scalar> rows, Scalar* by_positions,
-                  Scalar* by_cells, Workspace<Space> workspace) {
+                  Scalar* by_cells, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
   expect_rows_of(table, rows);
   const TableEntries entries(table);
   const auto work = lay_out<GradientLayout<Scalar>>(workspace, table);
   rows.rij.gradient = work.by_rij;
-  transpose(space, entries, work.by_rij, by_positions, by_cells, work,
-            FilledSlotGradient<Scalar>{EnvSlots<Scalar, Scalar, false>(rows)});
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  transpose<tiled>(space, entries, work.by_rij, by_positions, by_cells, work,
+                   FilledSlotGradient<Scalar, tiled>{EnvSlots<Scalar, Scalar, false, tiled>(rows)});
 }
 
 }  // namespace kmlip

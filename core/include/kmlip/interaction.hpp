@@ -22,7 +22,7 @@ std::int64_t pair_geometry_workspace(const PairGeometry<Scalar>& arrays) {
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Derivative derivative,
-                   Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
+                   Workspace<Space> workspace, const Schedule& schedule = {}) {
   using namespace detail;
   expect_size("the number of pairs", arrays.n_pairs);
   expect_size("the number of sensitivities", arrays.n_sensitivities);
@@ -46,7 +46,7 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
                                      int(arrays.n_sensitivities)};
     if (!sums.wanted()) return;
     run("kmlip::pair_geometry::by_parameter", GeometryParameterGradients<Scalar, Number, Tile>{{arrays}, sums});
-    sums.finish("kmlip::pair_geometry::sums", space);
+    sums.finish("kmlip::pair_geometry::sums", space, schedule);
   });
 }
 
@@ -57,8 +57,9 @@ std::int64_t tensor_norms_workspace(const TensorNorms<Scalar>& arrays) {
                                                   arrays.n_columns);
 }
 
-template <class Space, class Scalar>
-void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative derivative, Workspace<Space> workspace) {
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
+void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative derivative, Workspace<Space> workspace,
+                  const Schedule& schedule = {}) {
   using namespace detail;
   expect_size("the number of rows", arrays.n_rows);
   expect_size("the number of columns", arrays.n_columns);
@@ -78,7 +79,7 @@ void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative der
     arrays.order == 1 ? run(NormsKernel<Scalar, decltype(zero), 1>{arrays, sums})
                       : run(NormsKernel<Scalar, decltype(zero), 2>{arrays, sums});
   });
-  sums.finish("kmlip::tensor_norms::sums", space);
+  sums.finish("kmlip::tensor_norms::sums", space, schedule);
 }
 
 template <class Space, class Scalar>

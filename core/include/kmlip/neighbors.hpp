@@ -24,21 +24,19 @@
 namespace kmlip {
 namespace detail {
 
-template <class Schedule, class Space, class Prepare, class Check>
+template <class Space, class Prepare, class Check, class Schedule>
 void count_pairs(const Space& space, const SearchState& search, const bool* only_if,
-                 const Riders<Prepare, Check>& riders) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+                 const Riders<Prepare, Check>& riders, const Schedule& schedule) {
   const SearchLayout& work = search.work;
-  bin_atoms<tiled>(space, search, only_if, riders);
-  if constexpr (tiled) {
-    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
-        "kmlip::search::count", space, SlotPart::count(search), OnlyIf<CountHits>{only_if, {search}});
+  bin_atoms(space, search, only_if, riders, schedule);
+  if constexpr (uses_tiles<Space, Schedule>) {
+    launch_by_parts<CountHits, Schedule>("kmlip::search::count", space, only_if, search);
   } else {
     launch_cohorts("kmlip::search::count", space, only_if, CountInWindows{search});
   }
-  exclusive_scan(space, work.starts, work.n_starts, &search.summary->n_pairs, work.scan_state(1), only_if);
+  exclusive_scan(space, work.starts, work.n_starts, &search.summary->n_pairs, work.scan_state(1), only_if, schedule);
   if (search.counts_senders()) {
-    exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), only_if);
+    exclusive_scan(space, work.sender_starts, work.n_starts, nullptr, work.scan_state(2), only_if, schedule);
   }
 }
 
@@ -59,7 +57,7 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                      const Schedule& schedule = {}) {
   using namespace detail;
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
-  count_pairs<Schedule>(space, search, options.only_if, Riders<>{});
+  count_pairs(space, search, options.only_if, Riders<>{}, schedule);
 }
 
 /// A list sorted by `first`. Within an atom the order is unspecified, but depends on its own system alone. The
@@ -202,16 +200,15 @@ void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions,
 }
 
 /// The transpose of pair_vectors, which turns gradients for the vectors into gradients for its inputs.
-template <class Space, class Scalar>
+template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> vectors, const Pairs<Space>& pairs,
                             Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
-                            Argument<Space, Scalar***> atom_cells) {
+                            Argument<Space, Scalar***> atom_cells, const Schedule& /*schedule*/ = {}) {
   const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, true);
-  constexpr int width = detail::components_per_item<Space>;
+  using Kernel = detail::PairVectorsTranspose<Scalar, detail::uses_tiles<Space, Schedule>>;
   detail::launch_range<detail::SmallBlocks>(
-      "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / width),
-      detail::PairVectorsTranspose<Scalar, width>{groups, vectors.data(), shifts.data(), positions.data(),
-                                                  detail::data_or_null(atom_cells)});
+      "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / Kernel::width),
+      Kernel{groups, vectors.data(), shifts.data(), positions.data(), detail::data_or_null(atom_cells)});
 }
 
 }  // namespace kmlip

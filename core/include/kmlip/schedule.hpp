@@ -1,5 +1,5 @@
 // How the team kernels divide their work. The defaults are portable; a backend derives from this to set its
-// own sizes and to supply intrinsics. No size changes the bits of a result.
+// own sizes and to supply intrinsics. No size that can be tuned changes the bits of a result.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -10,7 +10,8 @@ namespace kmlip {
 struct DefaultSchedule : detail::PortableMath {
   /// Runs the GPU form of a kernel on a host space too, so that it can be tested without a GPU.
   static constexpr bool tiles_on_host = false;
-  /// Launch bounds: so many teams of `thread_limit` threads must fit on a multiprocessor, which caps registers.
+  /// A kernel's registers are capped so that so many teams of `thread_limit` threads could share a multiprocessor. No
+  /// launch needs them to fit. The product of the two must not exceed 1,024.
   static constexpr int thread_limit = 256;
   static constexpr int envsum_resident = 2;
   static constexpr int sensesum_resident = 2;
@@ -27,7 +28,10 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int search_in_flight = 2;
 
   int team_granule = 64;  ///< Teams are a multiple of this many threads.
-  int scratch_bytes = 32 * 1024;
+  /// With what Kokkos adds to it, two teams fit in the 64 KiB of an AMD compute unit or of a T4's multiprocessor.
+  int scratch_bytes = 28 * 1024;
+  /// Of prefix sums and of the parameters' gradients. This size alone can change the last bits of those gradients.
+  int reduction_threads = 256;
 
   int grouping_threads = 256;
   int search_threads = search_thread_limit;

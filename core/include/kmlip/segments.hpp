@@ -78,9 +78,9 @@ void segment_sum(const Space& space, Argument<Space, const Scalar**> values, con
   const detail::RowArguments<Scalar> rows{
       groups, values.data(), output.data(), {sums, sums + n_chunks * n_columns}, int(n_columns)};
   // Without bounds the compiler saves registers by keeping few loads in flight.
-  detail::launch_rows<detail::SumChunks, Schedule, Kokkos::LaunchBounds<Schedule::thread_limit, 4>>(
+  detail::launch_rows<detail::SumChunks, Schedule, detail::RegisterCap<Schedule::thread_limit, 4>>(
       "kmlip::segment_sum::chunks", space, n_chunks, rows);
-  detail::launch_rows<detail::SumChunksAgain, Schedule, Kokkos::LaunchBounds<Schedule::thread_limit, 2>>(
+  detail::launch_rows<detail::SumChunksAgain, Schedule, detail::RegisterCap<Schedule::thread_limit, 2>>(
       "kmlip::segment_sum::chunks_again", space, detail::chunks_in(n_chunks), rows);
   detail::launch_rows<detail::SumSegments, Schedule>("kmlip::segment_sum::segments", space, groups.n_segments, rows);
 }

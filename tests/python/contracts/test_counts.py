@@ -41,7 +41,8 @@ def test_counts_through_kokkos_tools(device_name, tmp_path):
     subprocess.run([os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", source, "-o", tool], check=True)
     counts = in_new_process(counts_of_every_case, device_name, tool, KOKKOS_TOOLS_LIBS=tool)
     start = counts[CASES[0].__name__][0][0][0]
-    assert start["allocations"] > 0, "the tool must see Kokkos start"
+    # Kokkos allocates when it starts on a GPU, which shows that the tool counts. On a CPU it never does.
+    assert (start["allocations"] > 0) == (device_name != "cpu")
     for name, forms in counts.items():
         for (_, few), (_, many) in forms:
             assert 0 < many.pop("launches") <= few.pop("launches"), name

@@ -1,5 +1,6 @@
 """Work runs on as many threads as torch has, in torch's own OpenMP runtime."""
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import torch
 
 import kmlip
 from cases import CASES, Scene, results_of
-from support import in_new_process
+from dense_layers import dense_layers_on_one_thread
+from support import in_new_process, poisoned_memory
 
 pytestmark = pytest.mark.skipif(kmlip.build_info()["host_backend"] != "openmp", reason="needs the OpenMP backend")
 
@@ -57,3 +59,39 @@ def openmp_runtimes():
 
 def test_one_openmp_runtime_is_loaded():
     assert len(in_new_process(openmp_runtimes)) == 1  # In this process, peers have brought their own.
+
+
+def mismatches_with_four_threads():
+    wrong = []
+    for kind in CASES:
+        torch.set_num_threads(1)
+        job = kind(), Scene.random("cpu")
+        with poisoned_memory(), dense_layers_on_one_thread(*job):
+            expected = results_of(*job)
+            torch.set_num_threads(4)
+            wrong += [kind.__name__] * (not all(map(torch.equal, results_of(*job), expected)))
+    return wrong
+
+
+@pytest.mark.parametrize("setting", ["OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"])
+def test_results_are_the_same_however_many_threads_openmp_grants(setting):
+    assert in_new_process(mismatches_with_four_threads, **dict([setting.split("=")])) == []
+
+
+def pairs_found_in_a_region(n_threads):
+    """As from a C++ program's own parallel loop, with kmlip's first call among them."""
+    counts = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def body(_):
+        torch.set_num_threads(2)
+        counts.append(int(kmlip.neighbor_list(torch.eye(3), 2.0).count))
+
+    (runtime,) = set(re.findall(r"\S*/libgomp\S*", Path("/proc/self/maps").read_text()))
+    ctypes.CDLL(runtime).GOMP_parallel(body, None, n_threads, 0)
+    return counts
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_call_in_a_parallel_region(n_threads):
+    assert in_new_process(pairs_found_in_a_region, n_threads) == [6] * n_threads

@@ -45,8 +45,6 @@ struct Runtime {
   const char* backend;
   const char* architecture;
   const char* kokkos_version;
-  /// The instruction set that the library was built for and this CPU lacks, or null.
-  const char* (*missing_instructions)();
   bool (*is_capturing)(const Launch&);
   std::int64_t (*launch_count)();
   int* (*tile_size)(const char* name);

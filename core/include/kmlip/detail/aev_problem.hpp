@@ -204,7 +204,7 @@ struct ScreenAtoms {
 };
 
 /// Joins the sides of each pair, or in a molecule those of each atom. A work item is a pair, or an atom's component.
-template <class Scalar>
+template <class Scalar, bool Tiled>
 struct FinishAevGradients : AevProblem<Scalar> {
   std::int64_t size() const { return this->molecule_size > 0 ? 3 * this->n_atoms : this->pairs.receivers.n_items; }
 
@@ -218,7 +218,7 @@ struct FinishAevGradients : AevProblem<Scalar> {
     const int place = atom % n;
     const Scalar* sides = this->work.by_side + 3 * wide_product(atom - place, n) + item % 3;
     Kokkos::Array<Scalar, 1> sum{};
-    add_terms(sum, {0, n}, [&](int k) {
+    add_terms<Tiled>(sum, {0, n}, [&](int k) {
       return Kokkos::Array<Scalar, 1>{sides[3 * (wide_product(k, n) + place)] -
                                       sides[3 * (wide_product(place, n) + k)]};
     });

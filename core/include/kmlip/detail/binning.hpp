@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <kmlip/detail/elementary.hpp>
+#include <kmlip/detail/pair_limit.hpp>
 #include <kmlip/detail/search_state.hpp>
 
 namespace kmlip::detail {
@@ -19,9 +20,13 @@ struct PrepareSearch : SearchState {
     if (index < atoms.n_grids) work.grids[index] = grid_for(index);
     if (index > 0) return;
     const std::int64_t last = atoms.n_systems < 0 && atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
-    *summary = {
-        0, atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1, SearchSummary::no_fault, 0, 0,
-        0};
+    *summary = {0,
+                atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1,
+                SearchSummary::no_fault,
+                0,
+                0,
+                0,
+                0};
     work.starts[work.n_starts - 1] = work.sender_starts[work.n_starts - 1] = 0;
   }
 
@@ -94,17 +99,7 @@ struct CountBuckets : SearchState {
       report(fault, atom);
       return -1;
     }
-    if (grid.fewest_images > 1 && atom < n_centers && fewest_pairs(grid, system) > most_pairs()) {
-      report(too_many_pairs, system);
-    }
     return bucket_of(location.bin, grid);
-  }
-
-  /// From the images that a small cell must have, which stops a hopeless search before it starts.
-  KOKKOS_FUNCTION double fewest_pairs(const Grid& grid, int system) const {
-    const bool all_count = atoms.mask == nullptr && n_centers == atoms.n_atoms;
-    const double size = all_count ? atoms.first_atom_of(system + 1) - atoms.first_atom_of(system) : 1;
-    return size * ((grid.fully_periodic ? size : 1) * grid.fewest_images - 1);
   }
 };
 
@@ -124,6 +119,33 @@ struct SortBuckets : SearchState {
   }
 };
 
+/// The GPU form sorts a bucket by counting, in time that follows its size squared. The pairs of centres grow as fast,
+/// but ghosts can crowd a bucket and have few pairs, so a team sorts each such bucket with a bitonic network.
+struct SortCrowds : SearchState {
+  static constexpr int crowd = 1024;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const int watched = team.league_rank() * crowd;  // A crowd covers such a slot, and its first decides the team.
+    if (watched >= n_slots()) return;
+    const int next = partition_point(0, int(work.n_bucket_offsets),
+                                     [&](int bucket) { return work.bucket_offsets[bucket] <= watched; });
+    const int begin = work.bucket_offsets[next - 1];
+    const std::int64_t size = work.bucket_offsets[next] - begin;
+    if (size <= crowd || watched - begin >= crowd) return;
+    std::int32_t* const values = work.arrivals + begin;
+    for (std::int64_t sorted = 1; sorted < size; sorted *= 2) {
+      for (std::int64_t stride = sorted; stride > 0; stride /= 2) {
+        for (std::int64_t low = team.team_rank(); low < size; low += team.team_size()) {
+          const std::int64_t high = low ^ (stride == sorted ? 2 * sorted - 1 : stride);
+          if (low < high && high < size && values[high] < values[low]) Kokkos::kokkos_swap(values[low], values[high]);
+        }
+        team.team_barrier();
+      }
+    }
+  }
+};
+
 /// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
 template <bool Tiled>
 struct PlaceAtoms : SearchState {
@@ -137,9 +159,10 @@ struct PlaceAtoms : SearchState {
     const int bucket = work.places[atom].bucket;
     const int begin = work.bucket_offsets[bucket];
     const int end = work.bucket_offsets[bucket + 1];
-    if (double(end - begin) * (end - begin) > most_pairs() && is_hopeless(atom, begin, end, int(arrival))) return;
-    int slot = Tiled ? begin : int(arrival);
-    for (int other = begin; Tiled && other < end; ++other) slot += work.arrivals[other] < atom ? 1 : 0;
+    if (PairLimit{*this, atom, begin, end}.is_exceeded(int(arrival))) return;
+    const bool is_sorted = !Tiled || (has_ghosts() && end - begin > SortCrowds::crowd);
+    int slot = is_sorted ? int(arrival) : begin;
+    for (int other = begin; !is_sorted && other < end; ++other) slot += work.arrivals[other] < atom ? 1 : 0;
 
     Location location{};
     location.find(*this, atom);
@@ -175,20 +198,6 @@ struct PlaceAtoms : SearchState {
       columns.tags[slot] = probe.tag;
     }
   }
-
-  /// Looks, from a few atoms of a crowded bucket, for a clump whose atoms are all neighbours and too many.
-  KOKKOS_FUNCTION bool is_hopeless(int atom, int begin, int end, int arrival) const {
-    if (faulted()) return true;
-    if (n_centers < atoms.n_atoms || (arrival - begin) % 4096 != 0) return false;
-    double clump = 0;
-    for (int k = begin; k < end && clump * (clump - 1) <= most_pairs(); ++k) {
-      const int other = work.arrivals[k];
-      const bool close = 4.001 * (atoms.position(other) - atoms.position(atom)).square() < threshold;
-      clump += close && atoms.system_of(other) == atoms.system_of(atom) ? 1 : 0;
-    }
-    if (clump * (clump - 1) > most_pairs()) report(too_many_pairs, atoms.system_of(atom));
-    return faulted();
-  }
 };
 
 struct Idle {
@@ -205,9 +214,10 @@ struct Riders {
   Check check;
 };
 
-template <bool Tiled, class Space, class Prepare, class Check>
-void bin_atoms(const Space& space, const SearchState& search, const bool* only_if,
-               const Riders<Prepare, Check>& riders) {
+template <class Space, class Prepare, class Check, class Schedule>
+void bin_atoms(const Space& space, const SearchState& search, const bool* only_if, const Riders<Prepare, Check>& riders,
+               const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
   const SearchLayout& work = search.work;
   const std::int64_t n_atoms = search.atoms.n_atoms;
   const std::int64_t n_grids = search.atoms.n_grids;
@@ -218,12 +228,15 @@ void bin_atoms(const Space& space, const SearchState& search, const bool* only_i
       std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}, riders.n_prepared}),
       Both{PrepareSearch{search}, riders.prepare});
   run("kmlip::search::count_buckets", larger(n_atoms, n_grids), Both{CountBuckets{search}, riders.check});
-  exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if);
+  exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if, schedule);
   run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
-  if constexpr (!Tiled) {
+  if constexpr (!tiled) {
     run("kmlip::search::sort_buckets", n_atoms, SortBuckets{search});
+  } else if (search.has_ghosts()) {
+    const TeamShape shape{divide_up(n_atoms, SortCrowds::crowd), schedule.grouping_threads, 0};
+    launch_teams("kmlip::search::sort_crowds", space, shape, OnlyIf<SortCrowds>{only_if, {search}});
   }
-  run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<Tiled>{search});
+  run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<tiled>{search});
 }
 
 }  // namespace kmlip::detail

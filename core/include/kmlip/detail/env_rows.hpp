@@ -41,13 +41,13 @@ struct SlotFactors {
 };
 
 /// Gives the values of a slot, or else its gradient.
-template <class Scalar, class Number, bool ForValues>
+template <class Scalar, class Number, bool ForValues, bool Tiled>
 struct EnvSlots : EnvRows<Scalar> {
   using Quad = Pack<Scalar, 4>;
   static constexpr bool is_plain = std::is_same_v<Scalar, Number>;
 
   Scalar outer, inverse_width, margin;
-  bool aligned;  // Whether quads can be accessed whole.
+  bool aligned;  // Whether quads can be accessed whole, as the GPU form does.
 
   explicit EnvSlots(const EnvRows<Scalar>& rows)
       : EnvRows<Scalar>(rows),
@@ -71,16 +71,16 @@ struct EnvSlots : EnvRows<Scalar> {
   // Nothing here loops over a quad: GCC would copy it by way of the stack, and a host then stalls on it.
   KOKKOS_FORCEINLINE_FUNCTION Quad read(const Scalar* quads, std::int64_t index, Scalar absent) const {
     if (quads == nullptr) return {{absent, absent, absent, absent}};
-    KOKKOS_IF_ON_DEVICE((if (aligned) return reinterpret_cast<const Quad*>(quads)[index];))
+    if (Tiled && aligned) return reinterpret_cast<const Quad*>(quads)[index];
     const Scalar* const quad = quads + 4 * index;
     return {{quad[0], quad[1], quad[2], quad[3]}};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void write(Scalar* quads, std::int64_t index, const Quad& quad) const {
-    KOKKOS_IF_ON_DEVICE((if (aligned) {
+    if (Tiled && aligned) {
       reinterpret_cast<Quad*>(quads)[index] = quad;
       return;
-    }))
+    }
     Scalar* const target = quads + 4 * index;
     target[0] = quad.lane[0];
     target[1] = quad.lane[1];
@@ -167,9 +167,9 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 };
 
-template <class Scalar>
+template <class Scalar, bool Tiled>
 struct FilledSlotGradient {
-  EnvSlots<Scalar, Scalar, false> slots;
+  EnvSlots<Scalar, Scalar, false, Tiled> slots;
 
   KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, 3> operator()(std::int64_t entry) const {
     return slots.run(entry, true, nullptr);
@@ -179,7 +179,7 @@ struct FilledSlotGradient {
 /// Passes em_deriv through scratch, so that neighbouring threads write neighbouring bytes of it.
 template <class Scalar, class Schedule>
 struct EnvSlotTiles {
-  using Slots = EnvSlots<Scalar, Scalar, true>;
+  using Slots = EnvSlots<Scalar, Scalar, true, true>;
   static constexpr int bytes_per_slot = 12 * sizeof(Scalar);
 
   Slots slots;

@@ -35,14 +35,15 @@ struct SlotTerms {
 /// A GPU takes a row in interleaved parts, so that neighbouring threads read neighbouring slots.
 inline constexpr int most_row_parts = 8;
 
-/// For vectors, the sum over the atom's own row is subtracted. A work item of `add` takes `Columns` of a slot's terms.
-/// produce(entry) gives the terms of a filled slot, and may write them where `terms` reads them later.
-template <class Scalar, int Width, int Columns, class Produce>
+/// For vectors, the sum over the atom's own row is subtracted. A work item of `add` takes `n_columns` of a slot's
+/// terms. produce(entry) gives the terms of a filled slot, and may write them where `terms` reads them later.
+template <class Scalar, int Width, bool Tiled, class Produce>
 struct SumByNeighbor : TableEntries {
   using Sums = IntegerSums<Scalar, Width>;
   static constexpr bool subtracts_row = Width == 3;
-  static constexpr bool shares_rows = Columns == 1;
-  static constexpr int n_groups = Width / Columns;
+  static constexpr bool shares_rows = Tiled;
+  static constexpr int n_columns = components_per_item<Tiled>;
+  static constexpr int n_groups = Width / n_columns;
   static constexpr int n_parts = shares_rows ? most_row_parts : 1;
   static constexpr int n_in_flight = shares_rows ? 8 : 1;
 
@@ -72,7 +73,7 @@ struct SumByNeighbor : TableEntries {
       next = index_at(row, slot + n_parts);
       if (!is_atom(index)) continue;
       const Kokkos::Array<Scalar, Width> values = produce(wide_product(row, n_slots) + slot);
-      sums.measure(first_atom + index, values);
+      sums.template measure<Tiled>(first_atom + index, values);
       for (int k = 0; k < Width; ++k) own[k] += values[k];
     }
     for (int k = 0; k < Width && subtracts_row; ++k) row_parts[item * Width + k] = own[k];
@@ -89,7 +90,7 @@ struct SumByNeighbor : TableEntries {
     const int first_atom = first_atom_of(row);
     const int first_slot = int(adder) - row * n_adders();
     for (int slot = first_slot; slot < (shares_rows ? first_slot + 1 : n_slots); ++slot)
-      add_round(row, slot, first_atom, int(item % n_groups) * Columns);
+      add_round(row, slot, first_atom, int(item % n_groups) * n_columns);
   }
 
   /// Loads for all of its slots before it adds any.
@@ -97,8 +98,8 @@ struct SumByNeighbor : TableEntries {
     const auto slot_at = [&](int turn) { return first_slot + wide_product(turn, n_adders()); };
     int atoms[n_in_flight];
     int exponents[n_in_flight];
-    Scalar values[n_in_flight][Columns];
-    typename Sums::Step steps[n_in_flight][Columns];
+    Scalar values[n_in_flight][n_columns];
+    typename Sums::Step steps[n_in_flight][n_columns];
     for (int turn = 0; turn < n_in_flight; ++turn) {
       const std::int64_t index = index_at(row, slot_at(turn));
       atoms[turn] = is_atom(index) ? first_atom + int(index) : -1;
@@ -106,14 +107,14 @@ struct SumByNeighbor : TableEntries {
     for (int turn = 0; turn < n_in_flight; ++turn) {
       const std::int64_t entry = wide_product(row, n_slots) + slot_at(turn);
       exponents[turn] = atoms[turn] >= 0 ? sums.exponents[atoms[turn]] : Sums::not_finite;
-      for (int k = 0; k < Columns; ++k) values[turn][k] = atoms[turn] >= 0 ? terms(entry, first_column + k) : 0;
+      for (int k = 0; k < n_columns; ++k) values[turn][k] = atoms[turn] >= 0 ? terms(entry, first_column + k) : 0;
     }
     for (int turn = 0; turn < n_in_flight; ++turn) {
-      for (int k = 0; k < Columns; ++k)
+      for (int k = 0; k < n_columns; ++k)
         steps[turn][k] = sums.add(atoms[turn], exponents[turn], first_column + k, values[turn][k]);
     }
     for (int turn = 0; turn < n_in_flight; ++turn) {
-      for (int k = 0; k < Columns; ++k) sums.carry(atoms[turn], first_column + k, steps[turn][k]);
+      for (int k = 0; k < n_columns; ++k) sums.carry(atoms[turn], first_column + k, steps[turn][k]);
     }
   }
 
@@ -147,9 +148,9 @@ struct StepOfSum {
 
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t item) const {
     if constexpr (Step == SumStep::clear) sum.sums.clear(item);
-    if constexpr (Step == SumStep::measure) {
+    if constexpr (Step == SumStep::measure && Sum::shares_rows) sum.measure(item);
+    if constexpr (Step == SumStep::measure && !Sum::shares_rows) {
       KOKKOS_IF_ON_HOST((sum.measure_on_host(item);))
-      KOKKOS_IF_ON_DEVICE((sum.measure(item);))
     }
     if constexpr (Step == SumStep::add) sum.add(item);
     if constexpr (Step == SumStep::finish) sum.finish(item);
@@ -173,13 +174,13 @@ struct FrameOfSum {
   }
 };
 
-template <class Space, class Scalar, int Width, class Produce>
+template <bool Tiled, class Space, class Scalar, int Width, class Produce>
 void sum_by_neighbor(const Space& space, const TableEntries& entries, const IntegerSums<Scalar, Width>& sums,
                      const SlotTerms<Scalar, Scalar, Width>& terms, const Produce& produce, Scalar* row_parts,
                      Scalar* results) {
-  using Sum = SumByNeighbor<Scalar, Width, components_per_item<Space>, Produce>;
+  using Sum = SumByNeighbor<Scalar, Width, Tiled, Produce>;
   Sum sum{entries, sums, terms, produce, row_parts, results};
-  if constexpr (on_host<Space>) {
+  if constexpr (!Tiled) {
     sum.sums.are_shared = 2 * entries.n_frames < round_up(entries.n_frames, space.concurrency());
     if (!sum.sums.are_shared)
       return launch_range("kmlip::env_mat::sum_frame", space, entries.n_frames, FrameOfSum<Sum>{sum});
@@ -194,14 +195,14 @@ void sum_by_neighbor(const Space& space, const TableEntries& entries, const Inte
 }
 
 /// Adds the outer products of shifts and vectors over each centre's row. A work item is a row of that matrix.
-template <class Scalar>
+template <class Scalar, bool Tiled>
 struct SumShifted : TableEntries {
   SlotTerms<std::int32_t, Scalar, 9> terms;
   Scalar* results;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     Kokkos::Array<Scalar, 3> sums{};
-    add_terms(sums, {0, n_slots}, [&](int slot) {
+    add_terms<Tiled>(sums, {0, n_slots}, [&](int slot) {
       const std::int64_t entry = item / 3 * n_slots + slot;
       Kokkos::Array<Scalar, 3> values;
       for (int k = 0; k < 3; ++k) values[k] = is_filled(entry) ? terms(entry, 3 * int(item % 3) + k) : 0;
@@ -212,7 +213,7 @@ struct SumShifted : TableEntries {
 };
 
 /// Adds up each chunk of each frame's matrices.
-template <class From, class To>
+template <class From, class To, bool Tiled>
 struct SumMatrices {
   const From* matrices;
   To* sums;
@@ -222,8 +223,8 @@ struct SumMatrices {
     const int first = int(item / 9 % n_chunks) * chunk;
     const From* column = matrices + 9 * (item / 9 / n_chunks * per_frame + first) + item % 9;
     Kokkos::Array<double, 1> sum{};
-    add_terms(sum, {0, smaller(chunk, per_frame - first)},
-              [&](int k) { return Kokkos::Array<double, 1>{double(column[wide_product(k, 9)])}; });
+    add_terms<Tiled>(sum, {0, smaller(chunk, per_frame - first)},
+                     [&](int k) { return Kokkos::Array<double, 1>{double(column[wide_product(k, 9)])}; });
     sums[item] = To(sum[0]);
   }
 };
@@ -240,12 +241,12 @@ struct FrameSums {
         n_chunks(divide_up(per_frame, chunk)),
         partial(arena.take<double>(9 * frames * n_chunks)) {}
 
-  template <class Space, class Scalar>
+  template <bool Tiled, class Space, class Scalar>
   void run(const Space& space, const Scalar* matrices, Scalar* sums) const {
     launch_range("kmlip::env_mat::sum_chunks", space, 9 * wide_product(n_frames, n_chunks),
-                 SumMatrices<Scalar, double>{matrices, partial, per_frame, chunk, n_chunks});
+                 SumMatrices<Scalar, double, Tiled>{matrices, partial, per_frame, chunk, n_chunks});
     launch_range("kmlip::env_mat::sum_frames", space, wide_product(n_frames, 9),
-                 SumMatrices<double, Scalar>{partial, sums, n_chunks, n_chunks, 1});
+                 SumMatrices<double, Scalar, Tiled>{partial, sums, n_chunks, n_chunks, 1});
   }
 };
 

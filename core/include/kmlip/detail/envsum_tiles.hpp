@@ -111,8 +111,8 @@ void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const 
       kernel.pass_pairs * kernel.bytes_per_pair()};
   kernel.feature_bits = bits_for_row(kernel.feature_packs, shape.n_threads);
   kernel.sense_bits = bits_for_row(kernel.row_tiles * Kernel::packs_per_tile, shape.n_threads);
-  launch_teams<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::envsum_resident>>("kmlip::envsum::tiles", space,
-                                                                                        shape, kernel);
+  launch_teams<RegisterCap<Schedule::thread_limit, Schedule::envsum_resident>>("kmlip::envsum::tiles", space, shape,
+                                                                               kernel);
 }
 
 template <class Space, class Scalar, class Schedule>

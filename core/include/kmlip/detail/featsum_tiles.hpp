@@ -119,8 +119,8 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
                         env_bytes + kernel.pair_tiles * tile_bytes};
   kernel.feature_bits = bits_for_row(kernel.feature_packs, shape.n_threads);
   kernel.depth_bits = bits_for_row(depth_packs, shape.n_threads);
-  launch_teams<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::featsum_resident>>("kmlip::featsum::tiles", space,
-                                                                                         shape, kernel);
+  launch_teams<RegisterCap<Schedule::thread_limit, Schedule::featsum_resident>>("kmlip::featsum::tiles", space, shape,
+                                                                                kernel);
 }
 
 template <class Space, class Scalar, class Schedule>

@@ -30,6 +30,8 @@ struct Grid {
   Vector3 to_bins[3];     // A position's dot product with these counts bins along the reduced axes.
   double furthest_image;  // Bounds the terms of shift · cell over the stencil.
   double fewest_images;   // Of an atom, within the cutoff of any point that its lattice spans.
+  double half_edges;      // Half the sum of the reduced cell's periodic edges, in cutoffs.
+  double cells_in_ball;   // The measure of a ball of one cutoff along the periodic axes, over that of the cell.
   std::int32_t fault;
   bool fully_periodic;
   bool direct;   // Its bins are so few, and so alone, that each is a bucket.
@@ -42,6 +44,20 @@ struct Grid {
   KOKKOS_FORCEINLINE_FUNCTION double terms_of(const Vector3& shift) const {
     return Kokkos::abs(shift.x) * cell[0].sum_of_magnitudes() + Kokkos::abs(shift.y) * cell[1].sum_of_magnitudes() +
            Kokkos::abs(shift.z) * cell[2].sum_of_magnitudes();
+  }
+
+  /// At least so many images of an atom lie within the cutoff of a point that is `offset` from it: the cells that are
+  /// centred on those images cover a ball that is smaller by the half edges.
+  KOKKOS_FORCEINLINE_FUNCTION double fewest_images_at(const Vector3& offset) const {
+    double square = 1;  // Of the ball's radius in cutoffs, which shrinks with the offset along the open axes.
+    for (int a = 0; a < 3; ++a) {
+      const double along = periods[a].n_bins == 0 ? offset.dot(to_bins[a]) * bin_margin : 0;
+      square -= along * along;
+    }
+    const double radius = larger(Kokkos::sqrt(larger(square, 0.0)) - half_edges, 0.0);
+    double images = cells_in_ball;
+    for (const Period& period : periods) images *= period.n_bins == 0 ? 1 : radius;
+    return images;
   }
 
   /// Returns a Fault, or 0. `epsilon` is the precision that the cell came in.
@@ -59,7 +75,6 @@ struct Grid {
 
     double stencil = 1;
     double largest_shift = 0;
-    double clear_radius = cutoff;
     for (int a = 0; a < 3; ++a) {
       const bool periodic = lattice.periodic[a];
       const Vector3 reciprocal = lattice.reciprocal(a);
@@ -73,7 +88,7 @@ struct Grid {
       if (!(stencil <= double(max_items))) return too_many_pairs;
       if (largest_shift > 2 * double(max_distance_in_cells)) return cell_singular;
       furthest_image += reach * terms_of(shift);
-      clear_radius -= periodic ? lattice.vectors[a].length() / 2 : 0;
+      half_edges += periodic ? lattice.vectors[a].length() / (2 * cutoff) : 0;
       to_bins[a] = reciprocal * (periodic ? bins : 1 / spanned);
       const Vector3 vector = lattice.vectors[a] * (periodic ? 1 / cutoff : 0);
       periods[a] = {{int(shift.x), int(shift.y), int(shift.z)},
@@ -82,10 +97,10 @@ struct Grid {
                     int(reach)};
     }
 
-    // Cells centred on the images within the cutoff cover a ball of the clear radius.
     const double unit_ball = n_periodic == 3 ? 4.18879 : n_periodic == 2 ? 3.14159 : 2 * n_periodic;
-    fewest_images = unit_ball / measure;
-    for (int a = 0; a < n_periodic; ++a) fewest_images *= larger(clear_radius, 0.0);
+    cells_in_ball = unit_ball / measure;
+    for (int a = 0; a < n_periodic; ++a) cells_in_ball *= cutoff;
+    fewest_images = half_edges < 1 ? fewest_images_at({}) : 0;
     fully_periodic = n_periodic == 3;
     compact = stencil <= 1 << compact_step_bits && largest_shift < 1 << (compact_shift_bits - 1);
     return 0;

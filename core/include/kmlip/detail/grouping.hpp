@@ -65,14 +65,12 @@ struct CountDigits : RadixPass {
     const int tile = team.league_rank();
     for_each_in_share(team, 0, scan_state_size, [&](std::int64_t k) { scan_state[k] = 0; });
     auto* counts = scratch_of<std::uint32_t>(team);
-    const auto digits = Kokkos::TeamThreadRange(team, int{n_digits});
-    Kokkos::parallel_for(digits, [&](int digit) { counts[digit] = 0; });
+    for_team(team, n_digits, [&](int digit) { counts[digit] = 0; });
     team.team_barrier();
-    Kokkos::parallel_for(Kokkos::TeamThreadRange(team, length(tile)),
-                         [&](int k) { add_in_team(team, counts[digit_of(keys[tile * radix_tile + k])], 1); });
+    for (int k = team.team_rank(), end = length(tile); k < end; k += team.team_size())
+      add_in_team(team, counts[digit_of(keys[tile * radix_tile + k])], 1);
     team.team_barrier();
-    Kokkos::parallel_for(digits,
-                         [&](int digit) { digit_starts[digit * team.league_size() + tile] = int(counts[digit]); });
+    for_team(team, n_digits, [&](int digit) { digit_starts[digit * team.league_size() + tile] = int(counts[digit]); });
   }
 };
 
@@ -86,7 +84,7 @@ struct PlaceByDigit : RadixPass {
     const int rank = team.team_rank();
     auto* next_slot = scratch_of<std::uint32_t>(team);
     std::uint32_t* masks = next_slot + n_digits;  // [word][digit]
-    Kokkos::parallel_for(Kokkos::TeamThreadRange(team, int{n_digits}), [&](int digit) {
+    for_team(team, n_digits, [&](int digit) {
       next_slot[digit] = digit_starts[digit * team.league_size() + tile];
       for (int word = 0; word < n_words; ++word) masks[word * n_digits + digit] = 0;
     });
@@ -136,7 +134,9 @@ struct FindOffsets {
 template <class Schedule, class Space>
 void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* offsets, std::int32_t* order,
                 const GroupingLayout& work, const Schedule& schedule) {
-  const int n_threads = uses_tiles<Space, Schedule> ? schedule.grouping_threads : 1;
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  static_assert(sizeof(std::uint32_t) * 2 * n_digits <= SoloTeam::scratch_bytes);
+  const int n_threads = tiled ? schedule.grouping_threads : 1;
   const int n_words = divide_up(n_threads, 32);
   const int n_tiles = divide_up(n_items, radix_tile);
   const int n_passes = larger(1, divide_up(ceil_log2(std::int64_t{n_segments} + 1), digit_bits));
@@ -148,9 +148,10 @@ void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* o
   for (int index = 0; index < n_passes; ++index) {
     std::int32_t* next_order = (n_passes - index) % 2 == 1 ? order : work.spare_order;
     const RadixPass pass{keys, last_order, spare_keys, next_order, work.digit_starts, n_items, index * digit_bits};
-    launch_teams("kmlip::group::count_digits", space, shape, CountDigits{pass, work.scan_state});
-    exclusive_scan(space, work.digit_starts, std::int64_t{n_tiles} * n_digits, nullptr, work.scan_state);
-    launch_teams("kmlip::group::place", space, shape, PlaceByDigit{pass, n_words});
+    launch_either_teams<tiled>("kmlip::group::count_digits", space, shape, CountDigits{pass, work.scan_state});
+    exclusive_scan(space, work.digit_starts, std::int64_t{n_tiles} * n_digits, nullptr, work.scan_state, nullptr,
+                   schedule);
+    launch_either_teams<tiled>("kmlip::group::place", space, shape, PlaceByDigit{pass, n_words});
     std::swap(keys, spare_keys);
     last_order = next_order;
   }

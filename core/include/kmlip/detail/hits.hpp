@@ -49,9 +49,9 @@ struct Hits : Center {
                 state.work.probes[center_slot]} {}
 
   /// Calls visit(run, begin) for the slots of each chunk.
-  template <class Visit>
+  template <bool MayBeGhost, class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_chunk(const Visit& visit) const {
-    stencil.for_each_run(part, [&](const Run& run) {
+    stencil.for_each_run(part, MayBeGhost && is_ghost(), [&](const Run& run) {
       for (int left = run.end - run.begin; left > 0; left -= chunk_size) visit(run, run.end - left);
     });
   }
@@ -66,7 +66,7 @@ struct Hits : Center {
   KOKKOS_FORCEINLINE_FUNCTION void for_each_received(const Visit& visit) const {
     int chunk = 0;
     std::uint32_t next = kept(0);
-    for_each_chunk([&](const Run& run, int begin) {
+    for_each_chunk<false>([&](const Run& run, int begin) {
       const std::uint32_t hits = chunk < search.kept_per_part ? next : received(run, begin, within_cutoff(run, begin));
       chunk = smaller(chunk + 1, search.kept_per_part);
       if (chunk < search.kept_per_part) next = kept(chunk);
@@ -137,6 +137,17 @@ struct SlotPart {
   }
 };
 
+/// Runs a kernel on every SlotPart. Ghosts that send have a variant of their own, so the usual one keeps its registers.
+template <template <bool> class Kernel, class Schedule, class Space, class State>
+void launch_by_parts(const char* label, const Space& space, const bool* only_if, const State& state) {
+  const auto run = [&](auto kernel) {
+    launch_range<RegisterCap<Schedule::thread_limit, Schedule::count_resident>>(
+        label, space, SlotPart::count(state), OnlyIf<decltype(kernel)>{only_if, kernel});
+  };
+  state.has_ghosts() && state.counts_senders() ? run(Kernel<true>{state}) : run(Kernel<false>{state});
+}
+
+template <bool GhostsSend>
 struct CountHits : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
@@ -146,7 +157,7 @@ struct CountHits : SearchState {
     std::int64_t n_received = 0;
     std::int64_t n_sent = 0;
     int chunk = 0;
-    hits.for_each_chunk([&](const Run& run, int begin) {
+    hits.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
       const std::uint32_t all = hits.within_cutoff(run, begin);
       const std::uint32_t received = hits.received(run, begin, all);
       if (chunk < kept_per_part) hits.kept(chunk++) = received;

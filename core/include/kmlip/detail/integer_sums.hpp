@@ -50,6 +50,7 @@ struct IntegerSums {
   KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t atom) const { exponents[atom] = untouched; }
 
   /// Whoever finds the atom untouched zeroes its sums. That is at least the first to come, and maybe several.
+  template <bool Tiled>
   KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, const Kokkos::Array<Scalar, Width>& terms) const {
     int exponent = untouched + 1;
     for (int k = 0; k < Width; ++k)
@@ -58,8 +59,11 @@ struct IntegerSums {
     if (exponent <= so_far) return;
     are_shared ? Kokkos::atomic_max(exponents + atom, exponent) : void(exponents[atom] = exponent);
     if (so_far != untouched) return;
-    KOKKOS_IF_ON_HOST((for (int k = 0; k < Width; ++k) publish(words + atom * stride + k, 0);))
-    KOKKOS_IF_ON_DEVICE((*reinterpret_cast<Pack<Word, stride>*>(words + atom * stride) = {};))
+    if constexpr (Tiled) {
+      *reinterpret_cast<Pack<Word, stride>*>(words + atom * stride) = {};
+    } else {
+      for (int k = 0; k < Width; ++k) publish(words + atom * stride + k, 0);
+    }
     for (int k = 0; k < Width && has_carries; ++k) publish(carries + atom * Width + k, 0);
   }
 

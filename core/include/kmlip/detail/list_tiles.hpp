@@ -132,6 +132,7 @@ struct LinkReverses : PairList {
 };
 
 /// For any other list.
+template <bool GhostsSend>
 struct LinkSenders : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
@@ -139,7 +140,7 @@ struct LinkSenders : PairList {
     const Hits hits(*this, int(mine.slot), mine.part);
     const int last_step = hits.stencil.grid.stencil_size() - 1;
     std::int32_t* order = second_order + work.sender_starts[start_index(hits.identity.index, mine.part)];
-    hits.for_each_chunk([&](const Run& run, int begin) {
+    hits.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
       const std::uint64_t key = key_of(last_step - run.step, hits.slot);
       for_each_bit(hits.sent(run, begin, hits.within_cutoff(run, begin)),
                    [&](int k) { *order++ = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key); });
@@ -168,11 +169,10 @@ void write_by_tiles(const Space& space, const PairList& list, const bool* only_i
   kernel.n_system_teams = divide_up(list.n_systems + 1, shape.n_threads);
   shape.n_teams = std::int64_t{kernel.n_system_teams} +
                   larger(divide_up(list.atoms.n_atoms, 1 << kernel.slot_bits), list.capacity / padding_per_team);
-  launch_teams<Kokkos::LaunchBounds<Schedule::search_thread_limit, Schedule::search_resident>>(
+  launch_teams<RegisterCap<Schedule::search_thread_limit, Schedule::search_resident>>(
       "kmlip::search::write", space, shape, OnlyIf<Kernel>{only_if, kernel});
   if (list.counts_senders()) {
-    launch_range<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::count_resident>>(
-        "kmlip::search::link", space, SlotPart::count(list), OnlyIf<LinkSenders>{only_if, {list}});
+    launch_by_parts<LinkSenders, Schedule>("kmlip::search::link", space, only_if, list);
   } else if (list.by_second) {
     launch_range("kmlip::search::link", space, wide_product(list.atoms.n_atoms, LinkReverses::n_lanes),
                  OnlyIf<LinkReverses>{only_if, {list}});

@@ -41,7 +41,7 @@ struct WriteFromWindows : PairList {
   void operator()(const Team& team) const {
     if (fault() != 0) return;
     const Linking linking = linking_of(*this);
-    Cohort::for_each(*this, team, [&](Cohort cohort) {
+    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
       if (linking == Linking::none) write<Linking::none>(cohort);
       if (linking == Linking::by_rank) write<Linking::by_rank>(cohort);
       if (linking == Linking::by_key) write<Linking::by_key>(cohort);

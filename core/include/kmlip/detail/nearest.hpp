@@ -49,8 +49,8 @@ void select_nearest(const Space& space, Selection table, const bool* only_if, co
     const int n_threads = team_size(schedule.nearest_threads, schedule);
     const Kernel kernel{Ranking(table), capacity, bits_for_row(32, n_threads)};
     const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, scratch_bytes};
-    launch_teams<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::nearest_resident>>(
-        "kmlip::nearest::rank", space, shape, OnlyIf<Kernel>{only_if, kernel});
+    launch_teams<RegisterCap<Schedule::thread_limit, Schedule::nearest_resident>>("kmlip::nearest::rank", space, shape,
+                                                                                  OnlyIf<Kernel>{only_if, kernel});
     // Without bounds, an AMD card would leave it too few registers.
     launch_range<SmallBlocks>("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
   } else {

@@ -12,7 +12,7 @@ struct RankFromWindows : Ranking {
   template <class Team>
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
-    Cohort::for_each(*this, team, [&](Cohort cohort) {
+    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
       for (int done = 0; done < cohort.size; done += Rows)
         rank({cohort.begin + done, smaller(cohort.size - done, Rows)});
     });

@@ -50,9 +50,11 @@ struct PairVectors {
   }
 };
 
-/// A work item is `Width` components of an atom.
-template <class Scalar, int Width>
+/// A work item is `width` components of an atom.
+template <class Scalar, bool Tiled>
 struct PairVectorsTranspose {
+  static constexpr int width = components_per_item<Tiled>;
+
   PairGroups pairs;
   const Scalar* vectors;
   const std::int32_t* shifts;
@@ -60,32 +62,33 @@ struct PairVectorsTranspose {
   Scalar* atom_cells;  // Null where not wanted.
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const std::int64_t atom = item * Width / 3;
-    const auto first = int(item * Width % 3);
+    const std::int64_t atom = item * width / 3;
+    const auto first = int(item * width % 3);
     const auto part_of = [&](std::int64_t pair, Scalar factor) {
-      Kokkos::Array<Scalar, Width> part;
-      for (int a = 0; a < Width; ++a) part[a] = factor * vectors[3 * pair + first + a];
+      Kokkos::Array<Scalar, width> part;
+      for (int a = 0; a < width; ++a) part[a] = factor * vectors[3 * pair + first + a];
       return part;
     };
     const auto blank = pairs.receivers.blank<Scalar>();
     const Slots received = atom < pairs.receivers.n_segments ? pairs.receivers.slots(int(atom)) : Slots{0, 0};
-    Kokkos::Array<Scalar, Width> position{};
-    add_terms(position, pairs.senders.slots(int(atom)), [&](int slot) { return part_of(pairs.senders.item(slot), 1); });
-    add_terms(position, received, [&](int slot) { return part_of(pairs.receivers.item(slot), -1); });
-    for (int a = 0; a < Width; ++a) positions[item * Width + a] = position[a] + blank;
+    Kokkos::Array<Scalar, width> position{};
+    add_terms<Tiled>(position, pairs.senders.slots(int(atom)),
+                     [&](int slot) { return part_of(pairs.senders.item(slot), 1); });
+    add_terms<Tiled>(position, received, [&](int slot) { return part_of(pairs.receivers.item(slot), -1); });
+    for (int a = 0; a < width; ++a) positions[item * width + a] = position[a] + blank;
     if (atom_cells == nullptr) return;
 
-    Kokkos::Array<Scalar, 3 * Width> cell{};
-    add_terms(cell, received, [&](int slot) {
+    Kokkos::Array<Scalar, 3 * width> cell{};
+    add_terms<Tiled>(cell, received, [&](int slot) {
       const std::int64_t pair = pairs.receivers.item(slot);
-      Kokkos::Array<Scalar, 3 * Width> terms;
+      Kokkos::Array<Scalar, 3 * width> terms;
       for (int row = 0; row < 3; ++row) {
         const auto part = part_of(pair, Scalar(shifts[3 * pair + row]));
-        for (int a = 0; a < Width; ++a) terms[row * Width + a] = part[a];
+        for (int a = 0; a < width; ++a) terms[row * width + a] = part[a];
       }
       return terms;
     });
-    for (int k = 0; k < 3 * Width; ++k) atom_cells[9 * atom + 3 * (k / Width) + first + k % Width] = cell[k] + blank;
+    for (int k = 0; k < 3 * width; ++k) atom_cells[9 * atom + 3 * (k / width) + first + k % width] = cell[k] + blank;
   }
 };
 

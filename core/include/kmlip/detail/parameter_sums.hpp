@@ -32,16 +32,15 @@ struct ParameterSums {
     const int column = team.league_rank() / 2;
     Scalar* const target = which == 0 ? gradients[0] : gradients[1];
     if (target == nullptr) return;
-    double total = 0;
-    Kokkos::parallel_reduce(
-        Kokkos::TeamThreadRange(team, n_chunks),
-        [&](std::int64_t chunk, double& sum) { sum += at(which, column, chunk); }, total);
+    const auto total =
+        sum_in_team<double>(team, n_chunks, [&](std::int64_t chunk) { return at(which, column, chunk); });
     if (team.team_rank() == 0) target[column] = Scalar(total);
   }
 
-  template <class Space>
-  void finish(const char* label, const Space& space) const {
-    if (wanted()) launch_teams(label, space, {wide_product(n_columns, 2), on_host<Space> ? 1 : 256, 0}, *this);
+  template <class Space, class Schedule>
+  void finish(const char* label, const Space& space, const Schedule& schedule) const {
+    const TeamShape shape{wide_product(n_columns, 2), schedule.reduction_threads, 0};
+    if (wanted()) launch_either_teams<uses_tiles<Space, Schedule>>(label, space, shape, *this);
   }
 };
 

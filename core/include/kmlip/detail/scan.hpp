@@ -27,29 +27,19 @@ struct Scan {
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     // Tiles go by ticket, so that a team waits only for teams that are already running.
-    int tile = 0;
-    Kokkos::single(
-        Kokkos::PerTeam(team), [&](int& ticket) { ticket = int(Kokkos::atomic_fetch_add(state, std::int64_t{1})); },
-        tile);
+    const int tile = once_for_team<int>(team, [&] { return int(Kokkos::atomic_fetch_add(state, std::int64_t{1})); });
     const std::int64_t begin = smaller(size, (std::int64_t{tile} * team.team_size() + team.team_rank()) * per_thread);
     const std::int64_t end = smaller(size, begin + per_thread);
     std::int64_t mine = 0;
     for_each_value<false>(begin, end, [&](std::int32_t& value) { mine += value; });
 
-    std::int64_t in_tile = 0;
     team.team_barrier();
-    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, team.team_size()), [&](int, std::int64_t& partial, bool final) {
-      if (final) in_tile = partial;
-      partial += mine;
-    });
+    const std::int64_t in_tile = sum_of_earlier_threads(team, mine);
     const bool is_last = team.team_rank() + 1 == team.team_size();
     if (is_last) publish(state + 1 + tile, in_tile + mine + 1);
     team.team_barrier();
 
-    std::int64_t running = 0;
-    Kokkos::parallel_reduce(
-        Kokkos::TeamThreadRange(team, tile), [&](int k, std::int64_t& partial) { partial += wait_for(k); }, running);
-    running += in_tile;
+    std::int64_t running = in_tile + sum_in_team<std::int64_t>(team, tile, [&](int k) { return wait_for(k); });
     for_each_value<true>(begin, end, [&](std::int32_t& value) {
       const std::int64_t before = running;
       running += value;
@@ -77,14 +67,16 @@ struct Scan {
 
 /// Replaces each value by the sum of those before it, saturating. `values` is aligned to 16 bytes. `total`, which
 /// may be null, gets the exact sum.
-template <class Space>
+template <class Space, class Schedule>
 void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
-                    std::int64_t* state, const bool* only_if = nullptr) {
-  const int n_threads = on_host<Space> ? 1 : 256;
-  const auto per_thread = larger<std::int64_t>(on_host<Space> ? 16384 : 8,
-                                               round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
+                    std::int64_t* state, const bool* only_if, const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const int n_threads = tiled ? schedule.reduction_threads : 1;
+  const auto per_thread =
+      larger<std::int64_t>(tiled ? 8 : 16384, round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
   const TeamShape shape{divide_up(size, int(per_thread * n_threads)), n_threads, 0};
-  launch_teams("kmlip::scan", space, shape, OnlyIf<Scan>{only_if, {values, state, total, size, per_thread}});
+  launch_either_teams<tiled>("kmlip::scan", space, shape,
+                             OnlyIf<Scan>{only_if, {values, state, total, size, per_thread}});
 }
 
 }  // namespace kmlip::detail

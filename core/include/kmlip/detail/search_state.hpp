@@ -117,6 +117,12 @@ struct SearchState {
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t start_index(int atom, int part = 0) const {
     return wide_product(atom, n_parts) + part;
   }
+  KOKKOS_FORCEINLINE_FUNCTION bool has_ghosts() const { return n_centers < atoms.n_atoms; }
+  KOKKOS_FORCEINLINE_FUNCTION bool holds_ghost(int slot) const { return work.identities[slot].index >= n_centers; }
+  /// Of the slots of one bucket. Its centres come first, since they have the lower indices.
+  KOKKOS_FORCEINLINE_FUNCTION int end_of_centers(int begin, int end) const {
+    return partition_point(begin, end, [&](int slot) { return !holds_ghost(slot); });
+  }
   KOKKOS_FORCEINLINE_FUNCTION bool counts_senders() const { return work.sender_starts != work.starts; }
   /// The pairs, counted in both directions, that exceed the limit.
   KOKKOS_FORCEINLINE_FUNCTION double most_pairs() const { return double(max_items) * (half ? 2 : 1); }

@@ -127,8 +127,8 @@ void launch_sensesum(const Space& space, const SumProblem<Scalar>& problem, cons
                         team_size(kernel.row_tiles * kernel.pair_tiles, schedule),
                         (kernel.row_tiles + kernel.pair_tiles) * tile_bytes};
   kernel.depth_bits = bits_for_row(depth_packs, shape.n_threads);
-  launch_teams<Kokkos::LaunchBounds<Schedule::thread_limit, Schedule::sensesum_resident>>("kmlip::sensesum::tiles",
-                                                                                          space, shape, kernel);
+  launch_teams<RegisterCap<Schedule::thread_limit, Schedule::sensesum_resident>>("kmlip::sensesum::tiles", space, shape,
+                                                                                 kernel);
 }
 
 template <class Space, class Scalar, class Schedule>

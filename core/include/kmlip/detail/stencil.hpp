@@ -27,16 +27,17 @@ struct Stencil {
   Bin home;
   Probe probe;
 
-  /// Parts are whole rows, and mirror each other as the rows do.
+  /// Parts are whole rows, and mirror each other as the rows do. A ghost asks for `centers_only`: it pairs with no
+  /// other ghost, and testing them all would take time in their number squared. It then gets a run for each bin.
   template <class Visit>
-  KOKKOS_FORCEINLINE_FUNCTION void for_each_run(int part, const Visit& visit) const {
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_run(int part, bool centers_only, const Visit& visit) const {
     const int width = grid.width(1);
     const int n_rows = grid.width(0) * width;
     int row = first_row(part, n_rows);
     int a = (n_rows == 9 ? row / 3 : row / width) - grid.periods[0].reach;
     int b = row - (a + grid.periods[0].reach) * width - width / 2;
     for (const int end = first_row(part + 1, n_rows); row < end; ++row) {
-      visit_row(a, b, row * grid.width(2), visit);
+      visit_row(a, b, row * grid.width(2), centers_only, visit);
       if (++b <= width / 2) continue;
       b = -(width / 2);
       ++a;
@@ -59,7 +60,7 @@ struct Stencil {
   }
 
   template <class Visit>
-  KOKKOS_FORCEINLINE_FUNCTION void visit_row(int a, int b, int step, const Visit& visit) const {
+  KOKKOS_FORCEINLINE_FUNCTION void visit_row(int a, int b, int step, bool centers_only, const Visit& visit) const {
     const int n_bins = grid.periods[2].n_bins;
     const int reach = grid.periods[2].reach;
     Bin bin = home;
@@ -71,10 +72,13 @@ struct Stencil {
       if (n_bins > 0) length = smaller(length, n_bins - bin.along[2]);
       c += length;
       const std::int32_t* offsets = search.work.bucket_offsets + search.bucket_of(bin, grid);
-      Run run{offsets[0], offsets[length], step, {}, {probe.x, probe.y, probe.z, bin.tag()}, 0};
-      if (run.begin == run.end) continue;
-      place(run, image);
-      visit(run);
+      for (int k = 0; k < (centers_only ? length : 1); ++k) {
+        const int end = centers_only ? search.end_of_centers(offsets[k], offsets[k + 1]) : offsets[length];
+        Run run{offsets[k], end, step, {}, {probe.x, probe.y, probe.z, bin.tag()}, 0};
+        if (run.begin == run.end) continue;
+        place(run, image);
+        visit(run);
+      }
     }
   }
 

@@ -230,13 +230,13 @@ template <template <class, int> class Kernel, class Space, class Scalar, class..
 void launch_simd(const char* label, const Space& space, const SumProblem<Scalar>& problem, Sizes... sizes) {
   constexpr int wide = simd_bytes / int{sizeof(Scalar)};
   constexpr int narrow = 16 / int{sizeof(Scalar)};
-  const TeamShape shape{space.concurrency(), 1, sizeof(PairOffsets)};
+  const int n_teams = space.concurrency();
   if (problem.n_features >= wide) {
-    launch_teams(label, space, shape, Kernel<Scalar, wide>{problem, sizes...});
+    launch_solo_teams(label, space, n_teams, Kernel<Scalar, wide>{problem, sizes...});
   } else if (problem.n_features >= narrow) {
-    launch_teams(label, space, shape, Kernel<Scalar, narrow>{problem, sizes...});
+    launch_solo_teams(label, space, n_teams, Kernel<Scalar, narrow>{problem, sizes...});
   } else {
-    launch_teams(label, space, shape, Kernel<Scalar, 1>{problem, sizes...});
+    launch_solo_teams(label, space, n_teams, Kernel<Scalar, 1>{problem, sizes...});
   }
 }
 

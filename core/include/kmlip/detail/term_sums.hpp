@@ -7,18 +7,14 @@
 
 namespace kmlip::detail {
 
-/// A GPU gives each component of a vector a thread of its own.
-template <class Space>
-inline constexpr int components_per_item = on_host<Space> ? 3 : 1;
+/// The GPU form gives each component of a vector a thread of its own.
+template <bool Tiled>
+inline constexpr int components_per_item = Tiled ? 1 : 3;
 
-/// term(k) is an array like `sums`. A GPU loads several at a time, so that their latencies overlap.
-template <class Scalar, std::size_t Width, class Term>
+/// term(k) is an array like `sums`. The GPU form loads several at a time, so that their latencies overlap.
+template <bool Tiled, class Scalar, std::size_t Width, class Term>
 KOKKOS_FORCEINLINE_FUNCTION void add_terms(Kokkos::Array<Scalar, Width>& sums, Slots range, const Term& term) {
-  KOKKOS_IF_ON_HOST((for (int k = range.begin; k < range.end; ++k) {
-    const Kokkos::Array<Scalar, Width> values = term(k);
-    for (std::size_t column = 0; column < Width; ++column) sums[column] += values[column];
-  }))
-  KOKKOS_IF_ON_DEVICE(({
+  if constexpr (Tiled) {
     constexpr int in_flight = 8;
     for (int left = range.size(); left > 0; left -= in_flight) {
       Kokkos::Array<Scalar, Width> terms[in_flight];
@@ -28,7 +24,12 @@ KOKKOS_FORCEINLINE_FUNCTION void add_terms(Kokkos::Array<Scalar, Width>& sums, S
         for (std::size_t column = 0; column < Width; ++column) sums[column] += zero_if(k >= left, terms[k][column]);
       }
     }
-  }))
+  } else {
+    for (int k = range.begin; k < range.end; ++k) {
+      const Kokkos::Array<Scalar, Width> values = term(k);
+      for (std::size_t column = 0; column < Width; ++column) sums[column] += values[column];
+    }
+  }
 }
 
 }  // namespace kmlip::detail

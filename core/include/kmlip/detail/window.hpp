@@ -11,7 +11,7 @@
 
 namespace kmlip::detail {
 
-/// Consecutive slots of one bin.
+/// Consecutive slots of one bin: all centres, or all ghosts.
 struct Cohort {
   static constexpr int limit = 256;
   int begin, size;
@@ -21,8 +21,7 @@ struct Cohort {
   static void for_each(const SearchState& search, const Team& team, const Visit& visit) {
     const int n_slots = search.n_slots();
     const auto next_start = [&](int slot) {
-      const Bin* bins = search.work.bins;
-      while (slot < n_slots && slot % limit != 0 && std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0) ++slot;
+      while (slot < n_slots && slot % limit != 0 && is_like_previous(search, slot)) ++slot;
       return slot;
     };
     const int end = start_of_share(team, team.league_rank() + 1, n_slots);
@@ -31,6 +30,20 @@ struct Cohort {
       visit(Cohort{begin, next - begin});
       begin = next;
     }
+  }
+
+  /// The same, less the cohorts of ghosts, which receive no pairs.
+  template <class Team, class Visit>
+  static void for_each_of_centers(const SearchState& search, const Team& team, const Visit& visit) {
+    for_each(search, team, [&](Cohort cohort) {
+      if (!search.holds_ghost(cohort.begin)) visit(cohort);
+    });
+  }
+
+  static bool is_like_previous(const SearchState& search, int slot) {
+    const Bin* bins = search.work.bins;
+    return std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0 &&
+           (!search.has_ghosts() || search.holds_ghost(slot) == search.holds_ghost(slot - 1));
   }
 };
 
@@ -75,7 +88,7 @@ class Window {
       error_ = 0;
       own_start_ = -Cohort::limit;
     };
-    stencil_.for_each_run(0, [&](const Run& run) {
+    stencil_.for_each_run(0, search_.holds_ghost(cohort_.begin), [&](const Run& run) {
       for (int begin = run.begin; begin < run.end && run.step <= last_step;) {
         const int length = smaller(run.end - begin, capacity - size_);
         append(run, begin, length);
@@ -203,7 +216,7 @@ class Window {
 /// A host kernel whose teams each take a share of the cohorts.
 template <class Space, class Kernel>
 void launch_cohorts(const char* label, const Space& space, const bool* only_if, const Kernel& kernel) {
-  launch_teams(label, space, {space.concurrency(), 1, 0}, OnlyIf<Kernel>{only_if, kernel});
+  launch_solo_teams(label, space, space.concurrency(), OnlyIf<Kernel>{only_if, kernel});
 }
 
 struct CountInWindows : SearchState {
@@ -211,12 +224,13 @@ struct CountInWindows : SearchState {
   void operator()(const Team& team) const {
     const KeptMarks kept(work.kept_hits, atoms.n_atoms);
     Cohort::for_each(*this, team, [&](Cohort cohort) {
-      if (faulted()) return;
+      const bool of_ghosts = holds_ghost(cohort.begin);
+      if (faulted() || (of_ghosts && !counts_senders())) return;
       std::int64_t n_received[Cohort::limit];
       std::int64_t n_sent[Cohort::limit];
       for (int k = 0; k < cohort.size; ++k) n_received[k] = n_sent[k] = 0;
       Window window(*this, cohort);
-      bool keeps = window.grid().stencil_size() == KeptMarks::n_steps;
+      bool keeps = !of_ghosts && window.grid().stencil_size() == KeptMarks::n_steps;
       window.slide([&] {
         for (int k = 0; k < cohort.size; ++k) {
           const Center center(*this, cohort.begin + k);
@@ -230,7 +244,7 @@ struct CountInWindows : SearchState {
             for (int k = 0; k < cohort.size; ++k) kept.store_origin(cohort.begin + k, step, origin);
           });
         }
-        if (!keeps && peek(&summary->marks_lost) == 0) publish(&summary->marks_lost, 1);
+        if (!keeps && !of_ghosts && peek(&summary->marks_lost) == 0) publish(&summary->marks_lost, 1);
         keeps = false;
       });
       for (int k = 0; k < cohort.size; ++k) Center(*this, cohort.begin + k).store_counts(0, n_received[k], n_sent[k]);
