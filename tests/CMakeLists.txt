@@ -9,6 +9,33 @@ add_executable(kmlip_core_tests core/main.cpp core/test_aev.cpp core/test_env_ma
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
 add_test(NAME core COMMAND kmlip_core_tests)
 
+# The GPU libraries' schedules, with no GPU. Each program notes the launches and runs none.
+if(KMLIP_LIBRARY STREQUAL "host" AND NOT KMLIP_SANITIZE)
+  file(READ "${PROJECT_SOURCE_DIR}/backends/tile_choices.json" choices)
+  string(JSON choices GET "${choices}" device)
+  string(REGEX REPLACE "(\"[a-z_]+\") *: *\\[([^]]*)\\]" "{\\1,{\\2}}" choices "${choices}")
+  string(REGEX REPLACE "[ \n]" "" choices "${choices}")
+  foreach(library cuda hip)
+    kmlip_write_tile_table("${CMAKE_CURRENT_BINARY_DIR}/${library}/tile_table.hpp" ${library} device "")
+    add_executable(kmlip_${library}_card_tests core/main.cpp cards/test_cards.cpp)
+    target_include_directories(kmlip_${library}_card_tests PRIVATE ../backends/${library}
+                                                                   "${CMAKE_CURRENT_BINARY_DIR}/${library}")
+    set_property(TARGET kmlip_${library}_card_tests PROPERTY COMPILE_OPTIONS -Wall -Wextra -O1)
+    target_compile_definitions(kmlip_${library}_card_tests PRIVATE KMLIP_CARDS_LIBRARY="${library}"
+                                                                   "KMLIP_TILE_CHOICES=${choices}")
+    target_link_libraries(kmlip_${library}_card_tests PRIVATE kmlip::core Catch2::Catch2)
+    add_test(NAME ${library}_cards COMMAND kmlip_${library}_card_tests)
+  endforeach()
+endif()
+
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  add_library(kmlip_smaller_card MODULE cards/smaller_card.cpp)
+  set_target_properties(kmlip_smaller_card PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_compile_features(kmlip_smaller_card PRIVATE cxx_std_17)
+  target_link_libraries(kmlip_smaller_card PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
+endif()
+
 # pytest builds these outside the checkout. They are here so that clang-tidy finds their flags.
 add_library(kmlip_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/kokkos/embedded_atoms.cpp
                                                     python/contracts/counting_tool.cpp python/installs/other_kokkos.cpp)
@@ -17,7 +44,8 @@ target_link_libraries(kmlip_outsiders PRIVATE kmlip::core)
 if(KMLIP_TORCH)
   add_library(kmlip_torch_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/torch/exported_model.cpp)
   target_link_libraries(kmlip_torch_outsiders PRIVATE kmlip::torch)
-  add_executable(kmlip_torch_tests torch/test_training.cpp)
+  add_executable(kmlip_torch_tests torch/test_instruction_sets.cpp torch/test_training.cpp)
+  target_include_directories(kmlip_torch_tests PRIVATE ../bindings/torch/src)
   target_link_libraries(kmlip_torch_tests PRIVATE kmlip::torch Catch2::Catch2WithMain)
   add_test(NAME libtorch COMMAND kmlip_torch_tests)
 endif()

@@ -16,3 +16,15 @@ target_link_libraries(kmlip_torch PUBLIC kmlip::libtorch
 target_link_options(kmlip_torch INTERFACE
                     "$<INSTALL_INTERFACE:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:kmlip::torch>,--pop-state>")
 add_dependencies(kmlip_torch kmlip_backend)
+
+# The macros that the host library is compiled with tell which instructions it may use.
+separate_arguments(host_flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
+if(NOT KMLIP_HOST_ARCH STREQUAL "none")
+  list(APPEND host_flags -march=${KMLIP_HOST_ARCH})
+endif()
+execute_process(COMMAND "${CMAKE_CXX_COMPILER}" ${host_flags} -dM -E -x c++ /dev/null OUTPUT_VARIABLE host_macros
+                COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "__[A-Z0-9_]+__ 1\n" host_macros "${host_macros}")
+list(SORT host_macros)
+string(REGEX REPLACE " 1\n;?" "," host_macros "${host_macros}")
+set_property(SOURCE src/backends.cpp PROPERTY COMPILE_DEFINITIONS KMLIP_HOST_MACROS="${host_macros}")

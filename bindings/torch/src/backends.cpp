@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "instruction_sets.hpp"
+
 namespace kmlip::ops {
 namespace {
 
@@ -28,19 +30,22 @@ void* open_library(const std::string& name) {
   const std::string path = own_folder / ("libkmlip_" + name + ".so");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   TORCH_CHECK(library != nullptr, "kmlip cannot load its ", name, " library: ", dlerror());
-  const auto runtime = reinterpret_cast<backend::Runtime (*)()>(dlsym(library, backend::Runtime::symbol));
-  TORCH_CHECK(runtime != nullptr, path, " is not a kmlip library");
-  const char* missing = runtime().missing_instructions();
-  TORCH_CHECK(missing == nullptr, "kmlip was built for ", missing,
+  return library;
+}
+
+/// Checks the CPU first, because even the code that runs when the library is opened may use its instructions.
+void* open_host_library() {
+  const std::string missing = missing_instruction_sets(KMLIP_HOST_MACROS);
+  TORCH_CHECK(missing.empty(), "kmlip was built for ", missing,
               ", which this CPU lacks. Build it again here, or with KMLIP_HOST_ARCH naming the oldest CPU that will "
               "run it: ",
               backend::rebuild_command);
-  return library;
+  return open_library("host");
 }
 
 void* library_for(bool on_gpu) {
   if (!on_gpu) {
-    static void* const host = open_library("host");
+    static void* const host = open_host_library();
     return host;
   }
   TORCH_CHECK(
