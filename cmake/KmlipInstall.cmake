@@ -3,7 +3,8 @@ if(KMLIP_TORCH)
   set(library_folder lib)
   if(SKBUILD)
     set(library_folder kmlip/_lib)
-    file(CONFIGURE OUTPUT torch_version.txt CONTENT "${KMLIP_TORCH_VERSION}\n")
+    file(CONFIGURE OUTPUT torch_version.txt
+         CONTENT "${KMLIP_TORCH_VERSION} ${KMLIP_DEVICE_LIBRARY} ${torch_device_version}\n")
     install(FILES "${PROJECT_BINARY_DIR}/torch_version.txt" DESTINATION ${library_folder})
   endif()
   # The operators open the backend libraries in their own folder.

@@ -5,14 +5,15 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import torch; print(torch.__path__[0], torch.__version__, \
-int(torch.compiled_with_cxx11_abi()), 'hip' if torch.version.hip else 'cuda' if torch.version.cuda else 'none', sep=';')"
+int(torch.compiled_with_cxx11_abi()), 'hip' if torch.version.hip else 'cuda' if torch.version.cuda else 'none', \
+torch.version.hip or torch.version.cuda, sep=';')"
   OUTPUT_VARIABLE torch_facts OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_VARIABLE torch_error)
 if(failed)
   message(FATAL_ERROR "${torch_error}\nkmlip is built against the torch that will run it, and ${Python_EXECUTABLE} "
                       "cannot import one. Install torch and scikit-build-core, then use "
                       "pip install --no-build-isolation.")
 endif()
-list(POP_FRONT torch_facts torch_root KMLIP_TORCH_VERSION torch_abi torch_device)
+list(POP_FRONT torch_facts torch_root KMLIP_TORCH_VERSION torch_abi torch_device torch_device_version)
 if(KMLIP_TORCH_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR "kmlip needs torch 2.11 or later; ${Python_EXECUTABLE} has ${KMLIP_TORCH_VERSION}")
 endif()

@@ -27,6 +27,17 @@ def test_another_torch_is_refused_with_the_cure():
     assert f"built for torch {torch.__version__}, but this is torch 9.9.0. Build it again: pip" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [("torch.version.cuda = '9.2'", "CUDA 9.2"), ("torch.version.cuda, torch.version.hip = None, '1.2'", "HIP 1.2")],
+)
+def test_a_torch_with_another_gpu_runtime_is_refused(change, found):
+    if not kmlip.build_info()["device_backend"]:
+        pytest.skip("needs a build with a GPU library")
+    result = run_python(f"import torch; torch.version.hip = None; {change}; import kmlip")
+    assert f"but this torch has {found}. Build it again: pip" in result.stderr
+
+
 @pytest.mark.parametrize("package", [kmlip, kmlip.nn], ids=["kmlip", "kmlip.nn"])
 def test_public_classes_name_their_public_module(package):
     members = [getattr(package, name) for name in package.__all__]
@@ -55,6 +66,28 @@ def test_each_self_check_notices_a_small_error(name):
 
     with SlightlyWrong(), pytest.raises(ArithmeticError):
         CHECKS[name](torch.device("cpu"), torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "operator"), [("AEV", "_aev_tangent"), ("environment matrix", "_env_rows_derivative")]
+)
+def test_the_self_check_reaches_the_second_derivative(name, operator):
+    class Failing(TorchDispatchMode):
+        def __torch_dispatch__(self, called, types, arguments=(), keywords=None):
+            if called.overloadpacket.__name__ == operator and (name == "AEV" or arguments[3] is not None):
+                raise RuntimeError("too large")
+            return called(*arguments, **(keywords or {}))
+
+    with Failing(), pytest.raises(RuntimeError, match="too large"):
+        CHECKS[name](torch.device("cpu"), torch.float32)
+
+
+def test_a_list_of_devices_for_another_kokkos_is_ignored(gpu):
+    code = (
+        "import os, torch, kmlip; kmlip.Segments(torch.arange(2).cuda(), 2); print(os.getenv('KOKKOS_VISIBLE_DEVICES'))"
+    )
+    result = run_python(code, KOKKOS_VISIBLE_DEVICES="99")
+    assert result.stdout == "99\n", result.stderr
 
 
 def test_a_failed_self_check_is_named_and_sets_the_exit_code():

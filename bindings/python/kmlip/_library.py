@@ -11,13 +11,20 @@ _REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall --no-ca
 
 def _load() -> str:
     try:
-        built_for = (_FOLDER / "torch_version.txt").read_text().strip()
+        built_for, library, runtime = (_FOLDER / "torch_version.txt").read_text().split()
     except FileNotFoundError:
         raise ImportError(f"kmlip in {_FOLDER.parent} has no compiled libraries. Install it: {_REBUILD}") from None
     # Torch's C++ interface changes with its minor version.
     if built_for.split(".")[:2] != torch.__version__.split(".")[:2]:
         raise ImportError(
             f"kmlip was built for torch {built_for}, but this is torch {torch.__version__}. Build it again: {_REBUILD}"
+        )
+    # The GPU library shares torch's runtime. A torch for the CPU alone never opens it.
+    kind, version = ("hip", torch.version.hip) if torch.version.hip else ("cuda", torch.version.cuda)
+    if library != "none" and version and (kind, version.split(".")[0]) != (library, runtime.split(".")[0]):
+        raise ImportError(
+            f"kmlip was built for a torch with {library.upper()} {runtime}, but this torch has {kind.upper()} "
+            f"{version}. Build it again: {_REBUILD}"
         )
     torch.ops.load_library(str(_FOLDER / "libkmlip_torch.so"))
     return built_for
@@ -29,8 +36,13 @@ torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a chec
 
 
 def is_traced() -> bool:
-    """Whether torch.compile, torch.export or make_fx is recording, and would make a constant of what is read."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether torch.compile, torch.export or a tracer is recording, and would make a constant of what is read."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        or torch._C._is_tracing()
+    )
 
 
 class BuildInfo(TypedDict):

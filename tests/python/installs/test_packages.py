@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,12 @@ def wheel(tmp_path_factory):
 
 def test_a_wheel(wheel, tmp_path):
     Environment(tmp_path, OWN_TORCH, wheel).assert_it_trains()
+
+
+def test_a_wheel_asks_for_the_torch_that_it_was_built_for(wheel):
+    (metadata,) = (folder / "METADATA" for folder in zipfile.Path(wheel).iterdir() if folder.name.endswith("dist-info"))
+    major, minor, *_ = torch.__version__.split(".")
+    assert f"Requires-Dist: torch=={major}.{minor}.*\n" in metadata.read_text()
 
 
 def test_a_variable_of_an_earlier_install_does_not_linger(tmp_path):

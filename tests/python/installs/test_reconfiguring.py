@@ -3,7 +3,9 @@
 import shutil
 import sys
 
-from building import CHECKOUT, run, setting_of
+import pytest
+
+from building import CHECKOUT, attempt, run, setting_of
 
 
 def write_project(folder, body):
@@ -56,3 +58,39 @@ endif()
         folder = configure(tmp_path, KMLIP_KOKKOS_VERSION=version, KMLIP_DEVICE_KOKKOS_ROOT=root)
         run("cmake", "--build", folder)
         assert (folder / "lib/libkmlip_cuda.so").read_text() == f"{version} {root}"
+
+
+@pytest.mark.parametrize(
+    ("backend", "arch", "outcome"),
+    [
+        ("cuda", "sm_90", "-DKokkos_ARCH_HOPPER90=ON"),
+        ("cuda", "sm_103", "-DKokkos_ARCH_BLACKWELL100=ON"),
+        ("cuda", "sm_121", "-DKokkos_ARCH_BLACKWELL120=ON"),
+        ("cuda", "sm_88", "-DKokkos_ARCH_AMPERE86=ON"),
+        ("cuda", "sm_110", "knows: sm_80, sm_86, sm_89, sm_90, sm_100, sm_120; got 'sm_110'"),
+        ("cuda", "", "It must be set where no GPU is visible"),
+        ("hip", "gfx90a", "-DKokkos_ARCH_AMD_GFX90A=ON"),
+        ("hip", "gfx950", "knows: gfx942, gfx90a; got 'gfx950'"),
+        ("hip", "gfx90", "got 'gfx90'"),
+    ],
+)
+def test_an_architecture_is_one_that_kokkos_knows(tmp_path, backend, arch, outcome):
+    names = {"AMPERE": (80, 86), "ADA": (89,), "HOPPER": (90,), "BLACKWELL": (100, 120)}
+    table = "".join(f"check_cuda_arch({name}{n} sm_{n})\n" for name, numbers in names.items() for n in numbers)
+    (tmp_path / "cmake").mkdir()
+    (tmp_path / "cmake/kokkos_arch.cmake").write_text(table + "list(APPEND ARCHS AMD_GFX942 AMD_GFX942_APU AMD_GFX90A)")
+    call = f'kmlip_kokkos_arch_option(option {backend} "{arch}" "{tmp_path}")'
+    write_project(tmp_path, f'include(KmlipGpu)\n{call}\nmessage("${{option}}")')
+    result = attempt("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    assert outcome in " ".join(result.stderr.split())
+    assert (result.returncode == 0) == outcome.startswith("-D")
+
+
+@pytest.mark.parametrize(("release", "kokkos"), [("12.1", "4.5.01"), ("12.2", "5.0.2")])
+def test_an_older_nvcc_gets_the_kokkos_that_it_can_compile(tmp_path, monkeypatch, release, kokkos):
+    monkeypatch.delenv("KMLIP_KOKKOS_VERSION", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    (tmp_path / "nvcc").write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V{release}.1")
+    (tmp_path / "nvcc").chmod(0o755)
+    write_project(tmp_path, "include(KmlipOptions)\ninclude(KmlipDependencies)")
+    assert setting_of(configure(tmp_path, KMLIP_BACKEND="cuda"), "KMLIP_KOKKOS_VERSION") == kokkos
