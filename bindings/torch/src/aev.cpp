@@ -300,8 +300,8 @@ struct AevTangent : torch::autograd::Function<AevTangent> {
     variable_list results(4);
     if (!gradients[0].defined()) return results;
     const variable_list saved = context->get_saved_variables();
-    TORCH_CHECK(!context->needs_input_grad(0) && !(saved[1].defined() && context->needs_input_grad(2)),
-                "kmlip::aev has two derivatives, which serve force training and Hessians; a third was asked for");
+    refuse_third_derivative(context->needs_input_grad(0) || (saved[1].defined() && context->needs_input_grad(2)),
+                            "aev");
     const Setting setting = Setting::saved(context, at::TensorList(saved).slice(2));
     results[1] = saved[1].defined() ? call_tangent(saved[0], gradients[0], saved[1], setting)
                                     : call_gradient(saved[0], gradients[0], setting);

@@ -115,8 +115,7 @@ struct RowDerivative : torch::autograd::Function<RowDerivative> {
     }
     // The change of a value is a first derivative, and so has one more. That of the gradient is linear in the tangent.
     const Tensor by_change = if_real(gradients[0]);
-    TORCH_CHECK(!by_change.defined() || !(needs[0] || needs[1] || needs[2]),
-                "kmlip::env_mat has two derivatives, which serve force training and Hessians; a third was asked for");
+    refuse_third_derivative(by_change.defined() && (needs[0] || needs[1] || needs[2]), "env_mat");
     const auto for_rij = [&](const Tensor& tangent) {
       return std::get<0>(
           call_derivative(saved[0], if_real(gradients[1]), if_real(gradients[2]), tangent, {true}, rows));

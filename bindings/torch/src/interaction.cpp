@@ -1,5 +1,9 @@
 // The pointwise operators of an interaction. One operator gives a function or either of its derivatives, from a list
 // of the tensors that are present. Bit masks say which those are, and which results are wanted.
+#include <ATen/LegacyVmapTransforms.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -185,6 +189,46 @@ variable_list call(at::TensorList arguments, const Request& request) {
                                              request.constant, request.level);
 }
 
+Placed call_derivative(Request request, std::int64_t derivative, const Placed& arguments, std::int64_t wanted) {
+  request.derivative = derivative;
+  request.wanted = wanted;
+  const variable_list list = arguments.list(request.present);
+  return {call(list, request), wanted};
+}
+
+Placed next_derivative(const Request& before, Placed arguments, const Placed& incoming, std::int64_t needed) {
+  for (int place = 0; place < n_results; ++place) {
+    if (incoming[place].defined()) arguments[place < n_inputs ? first_tangent + place : place] = incoming[place];
+  }
+  return call_derivative(before, before.derivative + 1, arguments, needed & ((1 << n_results) - 1));
+}
+
+/// The second derivative is linear in its tangents, so its gradient for them is no higher one: the Hessian, which is
+/// symmetric, times what comes in for the inputs, plus the first derivative of what comes in for the outputs. A
+/// Hessian-vector product asks for it.
+Placed gradient_for_tangents(const Request& before, const Placed& arguments, const Placed& incoming,
+                             std::int64_t needed) {
+  refuse_third_derivative((needed & ((1 << n_results) - 1)) != 0, operator_names[int(before.function)]);
+  std::array<Placed, 2> given{arguments, arguments};  // For the first derivative and the second.
+  std::array<bool, 2> has_term{};
+  for (int place = 0; place < n_results; ++place) {
+    const bool is_input = place < n_inputs;
+    if (is_input) given[0][first_tangent + place] = Tensor();
+    given[is_input][is_input ? first_tangent + place : place] = incoming[place];
+    has_term[is_input] |= incoming[place].defined();
+  }
+  Placed results({}, 0);
+  for (int term = 0; term < 2; ++term) {
+    if (!has_term[term]) continue;
+    const Placed parts = call_derivative(before, term + 1, given[term], needed >> first_tangent);
+    for (int k = 0; k < n_inputs; ++k) {
+      Tensor& sum = results[first_tangent + k];
+      sum = sum.defined() ? sum.add(parts[k]) : parts[k];
+    }
+  }
+  return results;
+}
+
 struct PointwiseFunction : torch::autograd::Function<PointwiseFunction> {
   static variable_list forward(AutogradContext* context, at::TensorList arguments, Request request) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -213,20 +257,15 @@ struct PointwiseFunction : torch::autograd::Function<PointwiseFunction> {
                          numbers[3],
                          context->saved_data["constant"].toDouble(),
                          numbers[4]};
-    TORCH_CHECK(before.derivative < 2, "kmlip::", operator_names[int(before.function)],
-                " has two derivatives, which serve force training and Hessians; a third was asked for");
     Placed arguments(context->get_saved_variables(), numbers[5]);
     if (arguments[known_output].defined()) arguments[known_output] = arguments[known_output].detach();
     const Placed incoming(gradients, before.wanted);
-    for (int place = 0; place < n_results; ++place) {
-      if (incoming[place].defined()) arguments[place < n_inputs ? first_tangent + place : place] = incoming[place];
+    std::int64_t needed = 0;
+    for (int place = 0, edge = 0; place < n_arguments; ++place) {
+      if ((before.present >> place & 1) != 0 && context->needs_input_grad(edge++)) needed |= 1 << place;
     }
-    Request request{before.function, 0, 0, before.derivative + 1, before.constant, before.level};
-    for (int place = 0, edge = 0; place < n_results; ++place) {
-      if ((before.present >> place & 1) != 0 && context->needs_input_grad(edge++)) request.wanted |= 1 << place;
-    }
-    const variable_list list = arguments.list(request.present);
-    const Placed results(call(list, request), request.wanted);
+    const Placed results = before.derivative < 2 ? next_derivative(before, arguments, incoming, needed)
+                                                 : gradient_for_tangents(before, arguments, incoming, needed);
     variable_list by_argument;
     for (int place = 0; place < n_arguments; ++place) {
       if ((before.present >> place & 1) != 0) by_argument.push_back(results[place]);
@@ -242,6 +281,29 @@ variable_list with_autograd(at::TensorList arguments, const Request& request) {
   return call(arguments, request);
 }
 
+/// For is_grads_batched and vectorize=True. Torch loops over the batch for other operators, but not where they take a
+/// list.
+variable_list one_at_a_time(at::TensorList arguments, const Request& request) {
+  variable_list batched;
+  std::ranges::copy_if(arguments, std::back_inserter(batched), at::isBatchedTensor);
+  const auto views = at::MultiBatchVmapTransform::logicalToPhysical(batched);
+  const at::IntArrayRef batch_shape = views[0].tensor().sizes().slice(0, views[0].numBatchDims());
+  std::vector<variable_list> parts(std::popcount(std::uint64_t(request.wanted)));
+  for (std::int64_t item = 0; item < c10::multiply_integers(batch_shape); ++item) {
+    variable_list single(arguments.begin(), arguments.end());
+    const auto* view = views.begin();
+    for (Tensor& tensor : single) {
+      if (at::isBatchedTensor(tensor)) tensor = view++->tensor().flatten(0, std::ssize(batch_shape) - 1)[item];
+    }
+    const variable_list results = call(single, request);
+    for (std::size_t k = 0; k < parts.size(); ++k) parts[k].push_back(results[k]);
+  }
+  variable_list stacked;
+  for (const variable_list& part : parts)
+    stacked.push_back(views[0].getPhysicalToLogicalMap().apply(at::stack(part).unflatten(0, batch_shape)));
+  return stacked;
+}
+
 template <Pointwise Function>
 void register_pointwise(torch::Library& library) {
   const char* name = operator_names[int(Function)];
@@ -250,6 +312,7 @@ void register_pointwise(torch::Library& library) {
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   register_differentiable(library, name, TORCH_FN((kernel<Function, compute>)),
                           TORCH_FN((kernel<Function, with_autograd>)));
+  library.impl(name, torch::dispatch(c10::DispatchKey::Batched, TORCH_FN((kernel<Function, one_at_a_time>))));
 }
 
 }  // namespace

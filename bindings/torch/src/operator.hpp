@@ -75,6 +75,19 @@ inline bool is_differentiated(const at::Tensor& tensor) {
   return tensor.defined() && ((at::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined());
 }
 
+/// Whether a gradient stands for a batch of them, under either kind of torch's vmap.
+inline bool is_batched(const at::Tensor& tensor) {
+  return tensor.defined() &&
+         tensor.key_set().has_any(c10::DispatchKeySet({c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched}));
+}
+
+inline void refuse_third_derivative(bool is_asked_for, const char* name) {
+  TORCH_CHECK(!is_asked_for, "kmlip::", name,
+              " has two derivatives, which serve force training and Hessians; a third was asked for. For a Hessian or "
+              "its product with a vector, give the energy, not the forces, to torch.autograd.functional.hessian or "
+              "hvp. To train on Hessians, or for cubic force constants, take finite differences of the forces.");
+}
+
 /// Saves `tensors` and then the pair list.
 inline void save_with_pairs(AutogradContext* context, variable_list tensors, const Pairs& pairs) {
   const Segments& first = pairs.by_first;

@@ -41,6 +41,13 @@ struct InputGradient : torch::autograd::Function<InputGradient> {
   }
 };
 
+Tensor input_gradient(const Tensor& by_output, const Tensor& hidden, const Tensor& outer, const OptionalTensor& inner) {
+  if (!is_batched(by_output)) return InputGradient::apply(by_output, hidden, outer, inner);
+  // Under vmap a node of our own would be attached to the batch's wrapper, and lost with it.
+  const Tensor by_hidden = times_slope(by_output.mm(outer), hidden);
+  return inner ? by_output.add(by_hidden.mm(*inner)) : by_hidden;
+}
+
 /// With an `inner_bias`, `source` is the weight that makes the hidden values of `skip`, and they are a second result.
 /// Without, `source` is the hidden values.
 struct Residual : torch::autograd::Function<Residual> {
@@ -70,19 +77,18 @@ struct Residual : torch::autograd::Function<Residual> {
     if (by_output.defined() && needs(of_outer_bias)) results[of_outer_bias] = by_output.sum(0);
     if (!inner.defined()) {
       results[of_skip] = by_output;
-      if (by_output.defined() && needs(of_source))
-        results[of_source] = InputGradient::apply(by_output, hidden, outer, OptionalTensor());
+      if (by_output.defined() && needs(of_source)) results[of_source] = input_gradient(by_output, hidden, outer, {});
       return results;
     }
 
     Tensor by_hidden = gradients[1];
     if (by_output.defined() && !by_hidden.defined() && !needs(of_source) && !needs(of_inner_bias)) {
-      if (needs(of_skip)) results[of_skip] = InputGradient::apply(by_output, hidden, outer, OptionalTensor(inner));
+      if (needs(of_skip)) results[of_skip] = input_gradient(by_output, hidden, outer, inner);
       return results;
     }
     if (by_output.defined()) {
-      Tensor through_output = times_slope(by_output.mm(outer), hidden);
-      by_hidden = by_hidden.defined() ? through_output.add_(by_hidden) : through_output;
+      const Tensor through_output = times_slope(by_output.mm(outer), hidden);
+      by_hidden = by_hidden.defined() ? through_output.add(by_hidden) : through_output;
     }
     if (!by_hidden.defined()) return results;
     if (needs(of_skip))
