@@ -1,12 +1,16 @@
 """Whole training steps: captured, and compiled."""
 
+import contextlib
 import copy
+import functools
 
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
+from kmlip.nn._padding import PaddedBatch
+from kmlip.nn._surroundings import Surroundings
 from support import assert_close, random_crystals
 
 
@@ -111,6 +115,132 @@ def test_a_batch_that_fails_while_the_capacities_grow_leaves_nothing_behind(devi
     expected = loss_function(model)({name: tensor.to(device) for name, tensor in (per_atom | per_system).items()})
     assert_close(step(per_atom, per_system)[0], expected, 1e-10)
     assert lengths[-1] == 10
+
+
+class Normalised(torch.nn.Module):
+    """A network with running statistics of both kinds: updated in place, and assigned anew."""
+
+    def __init__(self):
+        super().__init__()
+        self.aev, self.norm, self.head = kmlip.nn.AEV.ani1x(1), torch.nn.BatchNorm1d(48), torch.nn.Linear(48, 1)
+        self.register_buffer("mean", torch.zeros(()))
+        self.factor = torch.ones((), dtype=torch.float64)
+
+    def loss(self, batch, pairs):
+        vectors = kmlip.pair_vectors(batch["positions"], pairs, batch["cell"])
+        features = self.aev.from_pairs(batch["numbers"].clamp(max=0), vectors, pairs)
+        if self.training:
+            self.mean = 0.5 * self.mean + features.detach().mean()
+        return self.factor * self.head(self.norm(features)).square().sum() + batch["energy"].sum()
+
+
+def normalised_stepper(device, lr=0.0):
+    model = Normalised().to(device, torch.float64)
+    model.factor = model.factor.to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr, fused=True)
+    return model, kmlip.nn.CapturedStep(model.loss, optimizer, model.aev.cutoff)
+
+
+def eager_loss(model, per_atom, per_system):
+    """On a batch that is padded as the step pads it, since batch_norm counts the padding."""
+    padded = PaddedBatch(model.mean.device)
+    padded.fill(per_atom, per_system)
+    batch = padded.tensors
+    where = batch["positions"], model.aev.cutoff, batch["cell"], None, batch["batch"]
+    return model.loss(batch, kmlip.neighbor_list(*where, species=batch["numbers"]))
+
+
+def test_buffers_see_each_good_batch_once_and_no_other(device):
+    """The second batch overflows, the third has no finite loss, and the fourth a fault."""
+    model, step = normalised_stepper(device)
+    twin = copy.deepcopy(model)
+    batches = [make_batch((5, 6), scale) for scale in (1, 0.6, 1, 1, 1)]
+    batches[2][1]["energy"][0] = batches[3][0]["positions"][0, 0] = torch.nan
+    for index, batch in enumerate(batches):
+        with pytest.raises(ValueError, match="positions must be finite") if index == 3 else contextlib.nullcontext():
+            step(*batch)
+        if index not in (2, 3):
+            eager_loss(twin, *batch)
+    assert model.norm.num_batches_tracked == 3
+    for ours, theirs in zip(model.buffers(), twin.buffers(), strict=True):
+        assert_close(ours.double(), theirs, 1e-12)
+
+
+CHANGES = {
+    "buffer": lambda model: setattr(model.aev, "radial_eta", model.aev.radial_eta / 2),
+    "its data": lambda model: setattr(model.aev.zeta, "data", model.aev.zeta / 2),
+    "attribute": lambda model: setattr(model, "factor", 3 * model.factor),
+    "module": lambda model: setattr(model, "norm", torch.nn.Identity()),
+    "mode": lambda model: model.eval(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_replaced_part_is_seen(device, change):
+    (model, step), batch = normalised_stepper(device), make_batch((5, 6))
+    (before,) = step(*batch)
+    kept = [*model.modules(), *model.buffers(), model.factor]
+    CHANGES[change](model)
+    expected = eager_loss(copy.deepcopy(model), *batch)
+    assert_close(step(*batch)[0], expected, 1e-12)
+    assert kept and not torch.isclose(before, expected)
+
+
+class Trainer:
+    def __init__(self):
+        self.model, self.weights, self.last_loss = Normalised(), {"energy": torch.ones(())}, torch.zeros(())
+
+    def loss_of(self, batch, pairs):
+        return self.weights["energy"] * self.model.loss(batch, pairs)
+
+
+@pytest.mark.parametrize("change", [*CHANGES, "entry", "variable", "nothing that is used"])
+def test_what_a_loss_uses_is_found_through_closures_partials_and_objects(change):
+    trainer, scale = Trainer(), torch.ones(())
+
+    @torch.enable_grad()
+    def scaled(loss_of, *given):
+        return scale * loss_of(*given)
+
+    surroundings = Surroundings(functools.partial(scaled, trainer.loss_of))
+    trainer.last_loss = torch.ones(())
+    trainer.model.train().mean.add_(1)
+    if change == "entry":
+        trainer.weights["energy"] = torch.ones(())
+    elif change == "variable":
+        scale = torch.ones(())
+    elif change in CHANGES:
+        CHANGES[change](trainer.model)
+    assert surroundings.has_changed() == (change != "nothing that is used")
+
+
+def test_any_schedule_is_followed_with_one_recording(device):
+    model, batch, calls = make_model(device), make_batch((5, 6)), []
+    twin = copy.deepcopy(model)
+    optimizers = [torch.optim.AdamW(each.parameters(), fused=True) for each in (model, twin)]
+    step = kmlip.nn.CapturedStep(lambda *given: calls.append(1) or loss_function(model)(*given), optimizers[0], 3.0)
+    schedules = [torch.optim.lr_scheduler.OneCycleLR(each, 0.01, total_steps=9) for each in optimizers]
+    for _ in range(8):
+        step(*batch)
+        loss_function(twin)({name: tensor.to(device) for name, tensor in (batch[0] | batch[1]).items()}).backward()
+        optimizers[1].step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.zero_grad()
+            schedule.step()
+    assert len(calls) == (2 if device.type == "cuda" else 8)
+    for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        assert_close(ours, theirs, 1e-9)
+
+
+def test_a_learning_rate_that_the_caller_keeps_stays_as_it_was(device):
+    (step, optimizer), batch = stepper(make_model(device)), make_batch((5, 6))
+    step(*batch)
+    (group,) = optimizer.param_groups
+    kept = group["lr"]
+    for _ in range(3):
+        group["lr"] = kept / 2
+        step(*batch)
+    assert (kept, group["lr"]) == (2**-7, 2**-8)
 
 
 def test_what_cannot_be_captured_is_refused():

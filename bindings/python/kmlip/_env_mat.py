@@ -30,32 +30,44 @@ class EnvMat(Record):
     @property
     def rij(self) -> Tensor:
         """(frames, centers, slots, 3), from the centre to its neighbour; zeros in an empty slot."""
-        return self._tensors["rij"]
+        return self._field("rij")
 
     @property
     def nlist(self) -> Tensor:
         """(frames, centers, slots), int64: the atom of the frame that the neighbour is an image of, or −1."""
-        return self._tensors["nlist"]
+        return self._field("nlist")
 
     @property
     def dropped(self) -> Tensor:
         """(frames,), int32: the neighbours within `rcut` that `sel` left out."""
-        return self._tensors["dropped"] if "dropped" in self._tensors else self.status.new_zeros(len(self.nlist))
+        return (
+            self._tensors["dropped"]
+            if "dropped" in self._tensors
+            else self.status.new_zeros(len(self._tensors["nlist"]))
+        )
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
         self._table().check()
 
     def _table(self) -> Table:
-        return Table(self.nlist, None, self.status, self._facts["n_atoms"])
+        return Table(self._operands()["nlist"], None, self.status, self._facts["n_atoms"])
 
     def _gradient(self, net_deriv: Tensor) -> Tensor:
         """That of the energy for `rij`."""
         expect_type("net_deriv", net_deriv, Tensor)
-        own, facts = self._tensors, self._facts
-        rows = (self.nlist, own["types"], None, own.get("dstd"), facts["rcut"], facts["rcut_smth"], facts["protection"])
+        own, facts = self._operands(), self._facts
+        rows = (
+            own["nlist"],
+            own["types"],
+            None,
+            own.get("dstd"),
+            facts["rcut"],
+            facts["rcut_smth"],
+            facts["protection"],
+        )
         wanted = (True, False, False)
-        return cast(Tensor, ops._env_rows_derivative.default(self.rij, net_deriv, None, None, wanted, *rows)[0])
+        return cast(Tensor, ops._env_rows_derivative.default(own["rij"], net_deriv, None, None, wanted, *rows)[0])
 
 
 def env_mat(
@@ -115,15 +127,16 @@ def env_mat(
         table, types = _given_table(positions, types, pbc, nlist, sum(blocks))
         results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
         dropped = outcome = None
+    # The caller may refill its tensors before it asks for the forces.
     tensors = {
         "dropped": dropped,
-        "dstd": dstd,
+        "dstd": None if dstd is None else dstd.clone(),
         "em": results[0],
         "em_deriv": results[-1] if deriv else None,
-        "nlist": table,
+        "nlist": table.clone() if table is nlist else table,
         "rij": results[1],
         "status": results[2],
-        "types": types,
+        "types": types.clone(),
     }
     facts = {
         "n_atoms": positions.shape[1],
@@ -150,7 +163,7 @@ def prod_force(net_deriv: Tensor, env: EnvMat) -> Tensor:
 def prod_virial(net_deriv: Tensor, env: EnvMat) -> tuple[Tensor, Tensor]:
     """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, by each pair's neighbour."""
     expect_type("env", env, EnvMat)
-    by_atom, by_frame = ops._env_outer_sums.default(env._gradient(net_deriv), env.rij, *env._table())
+    by_atom, by_frame = ops._env_outer_sums.default(env._gradient(net_deriv), env._tensors["rij"], *env._table())
     return -by_frame, -by_atom
 
 

@@ -1,7 +1,9 @@
 """The steps of a HIP-NN interaction, which kmlip's layers and hippynn's accelerated ones share."""
 
-from typing import cast
+import functools
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
@@ -41,6 +43,22 @@ def tensor_norms(tensors: Tensor, scales: list[Tensor], epsilon: float) -> Tenso
 
 def tensor_invariants(tensors: Tensor, degree: int) -> Tensor:
     return cast(Tensor, ops._tensor_invariants.default([tensors], 1, _FIRST_OUTPUT, 0, 0.0, degree)[0])
+
+
+def _one_at_a_time(
+    operator: Any, info: Any, axes: tuple[Any, ...], arguments: list[Tensor], *request: object
+) -> tuple[list[Tensor], list[int]]:
+    """For torch.func.vmap, which loops over the batch for other operators, but not where they take a list."""
+    columns = [
+        [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
+        for tensor, axis in zip(arguments, axes[0], strict=True)
+    ]
+    results = [operator(list(single), *request) for single in zip(*columns, strict=True)]
+    return [torch.stack(parts) for parts in zip(*results, strict=True)], [0] * len(results[0])
+
+
+for _operator in (ops._pair_geometry.default, ops._tensor_norms.default, ops._tensor_invariants.default):
+    torch.library.register_vmap(_operator, functools.partial(_one_at_a_time, _operator))
 
 
 def scalar_messages(features: Tensor, weights: Tensor, sense: Tensor, pairs: Pairs) -> Tensor:

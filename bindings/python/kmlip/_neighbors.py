@@ -10,7 +10,7 @@ from kmlip._library import ops
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
 from kmlip._search import Periodicity, Search, search_of
-from kmlip._segments import Segments, gather_rows
+from kmlip._segments import gather_rows
 
 _PADDING_LENGTH_WITHOUT_CUTOFF = 1e3
 
@@ -101,7 +101,9 @@ def pair_vectors(positions: Tensor, pairs: Pairs, cell: Tensor | None = None) ->
     padding_length = _PADDING_LENGTH_WITHOUT_CUTOFF if pairs.cutoff is None else 2 * pairs.cutoff
     if cell is None and pairs.periodic:
         raise ValueError("cell must be given, since the pairs are periodic; got None")
-    atom_cells, shifts = (None, None) if cell is None else (_cell_of_each_atom(cell, pairs), pairs.shifts)
+    atom_cells, shifts = (
+        (None, None) if cell is None else (_cell_of_each_atom(cell, pairs), pairs._operands()["shifts"])
+    )
     return cast(Tensor, ops.pair_vectors.default(positions, atom_cells, shifts, padding_length, *pairs._arguments()))
 
 
@@ -114,7 +116,7 @@ def _cell_of_each_atom(cell: Tensor, pairs: Pairs) -> Tensor:
             f"cell must hold floats on the device of the pairs, {pairs.device}; got {cell.dtype} on {cell.device}"
         )
     if cell.shape == (3, 3):
-        return gather_rows(cell.unsqueeze(0), Segments._single(pairs.n_atoms, pairs.status))
+        return gather_rows(cell.unsqueeze(0), pairs._as_one_system())
     if cell.shape != (pairs.n_systems, 3, 3):
         raise ValueError(f"cell must have shape (3, 3) or ({pairs.n_systems}, 3, 3); got {tuple(cell.shape)}")
     return gather_rows(cell, pairs._by_system())

@@ -27,7 +27,7 @@ class Pairs(Record):
     """Groups anyone's pair list, once and on its device. Pair p has the receiver `first[p]` and the sender `second[p]`.
 
     The pairs keep their order, and may be unsorted, repeated, one-way or of an atom with itself. The indices
-    are copied, so later changes to the arguments have no effect.
+    are copied, so later changes to the arguments have no effect. The fields are copies too: a Pairs cannot be edited.
 
     Args:
         first, second: int32 or int64 atom indices.
@@ -105,19 +105,19 @@ class Pairs(Record):
     @property
     def first(self) -> Tensor:
         """The int64 receivers, −1 for padding."""
-        return self._tensors["first"]
+        return self._field("first")
 
     @property
     def second(self) -> Tensor:
         """The int64 senders, −1 for padding."""
-        return self._tensors["second"]
+        return self._field("second")
 
     @property
     def shifts(self) -> Tensor:
         """The (pairs, 3) int32 cell shifts: zeros for a list made without a cell."""
         if "shifts" in self._tensors:
-            return self._tensors["shifts"]
-        return self.first.new_zeros((self.first.shape[0], 3), dtype=torch.int32)
+            return self._field("shifts")
+        return self.status.new_zeros((self._length, 3))
 
     @property
     def by_first(self) -> Segments:
@@ -141,18 +141,18 @@ class Pairs(Record):
     @property
     def batch(self) -> Tensor | None:
         """The int64 system of each atom, where known."""
-        return self._tensors.get("batch")
+        return self._field("batch") if "batch" in self._tensors else None
 
     @property
     def n_systems(self) -> int:
-        return 1 if self.batch is None else self._tensors["batch_offsets"].shape[0] - 1
+        return self._tensors["batch_offsets"].shape[0] - 1 if "batch" in self._tensors else 1
 
     @property
     def count(self) -> Tensor:
         """An int64 scalar on the device. The entries from it on are padding."""
         if "count" in self._tensors:
-            return self._tensors["count"]
-        return self.first.new_full((), self.first.shape[0])
+            return self._field("count")
+        return self._tensors["first"].new_full((), self._length)
 
     @property
     def half(self) -> bool:
@@ -177,7 +177,7 @@ class Pairs(Record):
         parts = list(lists)
         _expect_joinable(parts)
         atom_starts = [0, *accumulate(part.n_atoms for part in parts)]
-        pair_starts = [0, *accumulate(part.first.shape[0] for part in parts)]
+        pair_starts = [0, *accumulate(part._length for part in parts)]
         system_starts = [0, *accumulate(part.n_systems for part in parts)]
         if max(atom_starts[-1], pair_starts[-1]) > _MAX_ITEMS:
             raise ValueError(
@@ -192,7 +192,7 @@ class Pairs(Record):
         if all("second_offsets" in part._tensors for part in parts):
             tensors |= _joined("second", [part.by_second for part in parts], atom_starts, pair_starts)
         else:
-            tensors["second"] = _shifted([part.second for part in parts], atom_starts)
+            tensors["second"] = _shifted([part._operands()["second"] for part in parts], atom_starts)
         if any("shifts" in part._tensors for part in parts):
             tensors["shifts"] = torch.cat([part.shifts for part in parts])
         cutoffs = [part.cutoff for part in parts if part.cutoff is not None]
@@ -203,22 +203,37 @@ class Pairs(Record):
         }
         return cls._assemble(tensors, facts)
 
+    @property
+    def _length(self) -> int:
+        """With any padding."""
+        return self._tensors["first"].shape[0]
+
+    def _has_indices(self, first: Tensor, second: Tensor) -> bool:
+        own = self._tensors
+        is_valid = first.dtype in (torch.int32, torch.int64) and second.dtype in (torch.int32, torch.int64)
+        return is_valid and torch.equal(first, own["first"]) and torch.equal(second, own["second"])
+
     def _segments(self, name: str) -> Segments:
         tensors = self._tensors
-        return Segments._of(tensors[name], tensors[f"{name}_offsets"], tensors.get(f"{name}_order"), self.status)
+        segments = Segments._of(tensors[name], tensors[f"{name}_offsets"], tensors.get(f"{name}_order"), self.status)
+        return segments._with_guards_of(self)
+
+    def _as_one_system(self) -> Segments:
+        return Segments._single(self.n_atoms, self.status)._with_guards_of(self)
 
     def _by_system(self) -> Segments:
-        return Segments._single(self.n_atoms, self.status) if self.batch is None else self._segments("batch")
+        return self._segments("batch") if "batch" in self._tensors else self._as_one_system()
 
     def _checked_status(self) -> Tensor:
         sizes = {"first": self.n_centers, "second": self.n_atoms, "batch": self.n_systems}
-        names = [name for name in sizes if name in self._tensors]
-        count = self._tensors.get("count")
+        tensors = self._operands()
+        names = [name for name in sizes if name in tensors]
+        count = tensors.get("count")
         return cast(
             Tensor,
             ops.check_status.default(
                 self.status,
-                [self._tensors[name] for name in names],
+                [tensors[name] for name in names],
                 [sizes[name] for name in names],
                 names,
                 [None if name == "batch" else count for name in names],
@@ -226,7 +241,7 @@ class Pairs(Record):
         )
 
     def _arguments(self) -> tuple[Tensor | int | None, ...]:
-        tensors = self._tensors
+        tensors = self._operands()
         return (
             tensors["first"],
             tensors["second"],
@@ -239,7 +254,7 @@ class Pairs(Record):
         )
 
     def __repr__(self) -> str:
-        return f"Pairs({self.first.shape[0]} pairs, n_atoms={self.n_atoms}, cutoff={self.cutoff}, device={self.device})"
+        return f"Pairs({self._length} pairs, n_atoms={self.n_atoms}, cutoff={self.cutoff}, device={self.device})"
 
 
 def _expect_joinable(parts: list[Pairs]) -> None:
@@ -261,10 +276,11 @@ def _shifted(tensors: list[Tensor], starts: list[int]) -> Tensor:
 
 
 def _joined(name: str, parts: list[Segments], id_starts: list[int], item_starts: list[int]) -> dict[str, Tensor | None]:
-    offsets = [part.offsets[:-1] for part in parts[:-1]] + [parts[-1].offsets]
-    ordered = any("order" in part._tensors for part in parts)
+    own = [part._operands() for part in parts]
+    offsets = [tensors["offsets"][:-1] for tensors in own[:-1]] + [own[-1]["offsets"]]
+    ordered = any("order" in tensors for tensors in own)
     return {
-        name: _shifted([part.ids for part in parts], id_starts),
+        name: _shifted([tensors["ids"] for tensors in own], id_starts),
         f"{name}_offsets": _shifted(offsets, item_starts),
         f"{name}_order": _shifted([part.order for part in parts], item_starts) if ordered else None,
     }

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from kmlip._library import is_traced
+
 _PICKLE_VERSION = 1
 
 
@@ -17,9 +19,20 @@ def expect_type(name: str, value: object, kind: type) -> None:
         )
 
 
+class Turn:
+    """Marks a record whose tensors the next call of a VerletList overwrites."""
+
+    def __init__(self) -> None:
+        self.is_over = False
+
+
 class Record:
+    """Its tensors must stay consistent with each other, so its fields are copies, which no write gets past."""
+
     _tensors: dict[str, Tensor]
     _facts: dict[str, Any]
+    _witnesses: dict[str, tuple[Tensor, int]]  # Each shares the version counter of a field's copies.
+    _turn: Turn | None = None
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("kmlip."):
@@ -44,6 +57,53 @@ class Record:
         present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
         self._tensors = {name: present[name] for name in sorted(present)}
         self._facts = {name: facts[name] for name in sorted(facts)}
+        self._witnesses = {}
+
+    def _field(self, name: str) -> Tensor:
+        """For the caller. A tensor in autograd's graph is handed out itself, so that gradients can be taken for it."""
+        self._expect_current()
+        own = self._tensors[name]
+        field = own if own.requires_grad else own.clone()
+        if is_traced() or field.is_inference() or torch._C._functorch.is_functorch_wrapped_tensor(field):
+            return field
+        if name not in self._witnesses:
+            witness = own if field is own else own.new_empty(0)
+            self._witnesses[name] = witness, witness._version
+        if field is own:
+            return own
+        counted = self._witnesses[name][0].detach()
+        counted.data = field
+        return counted
+
+    def _operands(self) -> dict[str, Tensor]:
+        """The tensors, for an operator."""
+        if not (self._witnesses or self._turn) or torch.compiler.is_compiling():
+            return self._tensors
+        self._expect_current()
+        for name, (witness, version) in self._witnesses.items():
+            # Without this an edit would have no effect, and the caller would not know.
+            if witness._version != version:
+                raise RuntimeError(
+                    f"The field {name} was changed in place, but a Pairs, Segments or EnvMat cannot be edited. Change "
+                    "a clone of the field, and make a new one from that."
+                )
+        # Hooks such as save_on_cpu keep a saved tensor without autograd's check that it was not overwritten.
+        if self._turn and torch._C._autograd._top_saved_tensors_default_hooks(True):
+            return {name: tensor.clone() for name, tensor in self._tensors.items()}
+        return self._tensors
+
+    def _expect_current(self) -> None:
+        """Code that runs in a backward pass is a checkpoint's repeat of an earlier step, and needs that step's list."""
+        if self._turn and self._turn.is_over and not is_traced() and torch._C._current_graph_task_id() >= 0:
+            raise RuntimeError(
+                "A later call of the VerletList has overwritten the pairs that this backward pass needs. Use the Pairs "
+                "that each call returns and finish its backward pass before the next call, or leave out max_pairs."
+            )
+
+    def _with_guards_of(self, source: "Record") -> Self:
+        """For a record that shares the tensors of another."""
+        self._witnesses, self._turn = source._witnesses, source._turn
+        return self
 
     @property
     def status(self) -> Tensor:
@@ -57,8 +117,9 @@ class Record:
     def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
         """The same tensors on another device."""
         target = torch.device(device)
-        moved = {name: tensor.to(target, non_blocking=non_blocking) for name, tensor in self._tensors.items()}
-        return self._assemble({**moved}, self._facts)
+        moved = {name: tensor.to(target, non_blocking=non_blocking) for name, tensor in self._operands().items()}
+        record = self._assemble({**moved}, self._facts)
+        return record._with_guards_of(self) if record.status is self.status else record
 
     def _flatten(self) -> tuple[list[Tensor], list[Any]]:
         return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
@@ -73,7 +134,7 @@ class Record:
         return cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(fact_names, facts, strict=True)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _PICKLE_VERSION, "tensors": self._tensors, "facts": self._facts}
+        return {"version": _PICKLE_VERSION, "tensors": self._operands(), "facts": self._facts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != _PICKLE_VERSION:

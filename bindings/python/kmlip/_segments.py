@@ -47,34 +47,34 @@ class Segments(Record):
     @property
     def ids(self) -> Tensor:
         """An int64 copy of the ids."""
-        return self._tensors["ids"]
+        return self._field("ids")
 
     @property
     def n(self) -> int:
-        return self.offsets.shape[0] - 1
+        return self._tensors["offsets"].shape[0] - 1
 
     @property
     def offsets(self) -> Tensor:
         """Segment s holds the items `order[offsets[s]:offsets[s + 1]]`. int32."""
-        return self._tensors["offsets"]
+        return self._field("offsets")
 
     @property
     def order(self) -> Tensor:
         """The items by segment, with any padding last. int32."""
         if "order" in self._tensors:
-            return self._tensors["order"]
-        return torch.arange(self.ids.shape[0], dtype=torch.int32, device=self.device)
+            return self._field("order")
+        return torch.arange(self._tensors["ids"].shape[0], dtype=torch.int32, device=self.device)
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
-        ops.check_status.default(self.status, [self.ids], [self.n], ["ids"], [None])
+        ops.check_status.default(self.status, [self._operands()["ids"]], [self.n], ["ids"], [None])
 
     def _arguments(self) -> tuple[Tensor | None, ...]:
-        tensors = self._tensors
+        tensors = self._operands()
         return tensors["ids"], tensors["offsets"], tensors.get("order"), tensors["status"]
 
     def __repr__(self) -> str:
-        return f"Segments({self.ids.shape[0]} items, n={self.n}, device={self.device})"
+        return f"Segments({self._tensors['ids'].shape[0]} items, n={self.n}, device={self.device})"
 
 
 def gather_rows(values: Tensor, segments: Segments) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from kmlip._library import ops
 from kmlip._neighbors import pairs_of, search_arrays
 from kmlip._pairs import Pairs
+from kmlip._record import Turn
 from kmlip._search import Periodicity, Search, search_of
 
 _Inputs = tuple[Tensor | None, ...]
@@ -29,7 +30,8 @@ class VerletList:
     some beyond the cutoff, and those within it equal a fresh search, whatever has happened to the atoms or the cell.
 
     Without `max_pairs`, a call reads one flag from the device, and a new search gives a new `Pairs`. With it,
-    nothing is read and the same `Pairs` is overwritten in place, so a step can be captured after one ordinary call.
+    nothing is read and one list is overwritten in place, so a step can be captured after one ordinary call. Every
+    `Pairs` that was returned then shows the newest list, and a backward pass that needs an older one raises.
 
     Attributes:
         rebuilt: A bool scalar on the device: whether the last call searched. None before the first.
@@ -45,6 +47,7 @@ class VerletList:
         self._cutoff, self._skin = float(cutoff), float(skin)
         self._half, self._by_second, self._max_pairs = half, by_second, max_pairs
         self._built: _Built | None = None
+        self._turn = Turn()
         self.rebuilt: Tensor | None = None
 
     def __call__(
@@ -67,20 +70,32 @@ class VerletList:
         if built is None or built.form != form:
             pairs = self._build(search, inputs, form)
             self.rebuilt = torch.ones((), dtype=torch.bool, device=positions.device)
-            return pairs
+            return pairs if self._max_pairs is None else self._in_turn(pairs)
         self.rebuilt = stale = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
         if self._max_pairs is None:
             return self._build(search, inputs, form) if stale else built.pairs
+        self._turn.is_over = True
         ops.refresh_neighbor_list.default(*self._widened(search), self._half, self._by_second, stale, built.arrays)
         for now, then in zip(inputs, built.inputs, strict=True):
             if now is not None and then is not None:
                 then.copy_(torch.where(stale, now.detach(), then))
-        return built.pairs
+        return self._in_turn(built.pairs)
+
+    def _in_turn(self, pairs: Pairs) -> Pairs:
+        """Another Pairs of the same tensors, which can tell when they have been overwritten."""
+        lent = object.__new__(Pairs)
+        lent._tensors, lent._facts, lent._witnesses = pairs._tensors, pairs._facts, {}
+        lent._turn = self._turn = Turn()
+        return lent
 
     def _widened(self, search: Search) -> Search:
         return Search(search.positions, self._cutoff + self._skin, *search[2:])
 
     def _build(self, search: Search, inputs: _Inputs, form: tuple[object, ...]) -> Pairs:
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+            # Later calls may be outside inference mode, and could neither save nor overwrite what it made.
+            with torch.inference_mode(False):
+                return self._build(search, inputs, form)
         arrays = search_arrays(self._widened(search), self._half, self._by_second, self._max_pairs)
         pairs = pairs_of(search, arrays, self._half, self._by_second)
         copies = tuple(

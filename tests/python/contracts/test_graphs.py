@@ -45,3 +45,19 @@ def test_a_search_that_reads_refuses_to_be_captured(gpu):
     scene = Scene.random(gpu)
     with pytest.raises(RuntimeError, match="a graph cannot capture"):
         captured(lambda: FullList()(*scene))
+
+
+def test_streams_that_are_first_seen_under_capture_keep_their_order(gpu):
+    """The call on the branch must wait for its input, and the last call for the branch."""
+    segments, values = kmlip.Segments(torch.arange(4000, device=gpu) % 7, 7), torch.ones(4000, 64, device=gpu)
+    kmlip.gather_rows(kmlip.segment_sum(values, segments), segments)
+    main, branch, graph = torch.cuda.Stream(priority=-1), torch.cuda.Stream(priority=-1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=main):
+        branch.wait_stream(main)
+        with torch.cuda.stream(branch):
+            sums = kmlip.segment_sum(2 * values, segments)
+        main.wait_stream(branch)
+        rows = kmlip.gather_rows(sums + 1, segments) + 1
+    values.fill_(3)
+    graph.replay()
+    assert torch.equal(rows, kmlip.gather_rows(kmlip.segment_sum(2 * values, segments), segments) + 2)

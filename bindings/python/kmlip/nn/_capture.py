@@ -1,7 +1,8 @@
-"""A whole training step, neighbour search included, as one GPU graph."""
+"""A training step whose neighbour search, loss and gradients are one GPU graph."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,20 +10,37 @@ from torch import Tensor
 from kmlip._neighbors import neighbor_list
 from kmlip._pairs import Pairs
 from kmlip.nn._padding import HEADROOM, PaddedBatch
+from kmlip.nn._surroundings import Surroundings, restore
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
+
+
+class _Gradients(NamedTuple):
+    """What one pass through the loss leaves. A graph's replay fills the same tensors again."""
+
+    pairs: Pairs
+    outputs: list[Tensor]
+    by_parameter: list[Tensor | None]
+    is_unusable: Tensor  # 1.0 where the optimiser must not take them.
+    outcome: Tensor  # That flag, the list's status and its count, for the host to read at once.
+    state_before: list[tuple[Tensor, Tensor]]
 
 
 class CapturedStep:
     """Searches, computes a loss, and takes an optimiser step, over batches of any size.
 
-    Batches are padded to capacities that grow as needed. A step with more pairs than fit leaves the weights and the
-    optimiser untouched, and is done again at a larger capacity. On a CPU the same padded step runs with no graph.
+    Batches are padded to capacities that grow as needed. A step with more pairs than fit leaves the weights, the
+    buffers and the optimiser untouched, and is done again at a larger capacity. On a CPU the same padded step runs with
+    no graph.
+
+    The optimiser's step follows the graph and is no part of it, so its settings may change at every step. The host
+    enqueues it while the graph runs.
 
     Args:
         loss_of: Takes the padded batch and its pairs, and returns the loss, or the loss and other tensors. It is
-            called only to record the graph, so it must read nothing from the device.
-        optimizer: Adam or AdamW with `fused=True`. On a GPU its learning rates become tensors, so schedulers work.
+            called only to record the graph, so it must read nothing from the device. The graph is recorded again when
+            a module or tensor that it uses is replaced.
+        optimizer: Adam or AdamW with `fused=True`.
         cutoff: Of the search.
     """
 
@@ -32,14 +50,13 @@ class CapturedStep:
                 f"optimizer must be Adam or AdamW with fused=True, which can skip a step on the device; got {optimizer}"
             )
         self._loss_of, self._optimizer, self._cutoff = loss_of, optimizer, cutoff
-        self._device: torch.device = optimizer.param_groups[0]["params"][0].device
-        self._rates: dict[int, Tensor] = {}
-        self._recorded: list[object] = []
-        self._results: tuple[Pairs, Tensor, list[Tensor]]
+        self._device = self._parameters()[0].device
+        self._surroundings: Surroundings | None = None
+        self._recorded_for: list[object] = []
         self._start_afresh()
 
     def __call__(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> list[Tensor]:
-        """Returns what `loss_of` does, detached. A loss that is not finite takes no step.
+        """Returns what `loss_of` does, detached. A loss that is not finite takes no step, and changes no buffer.
 
         Args:
             per_atom: `numbers`, `positions`, `batch` and any labels, on any device.
@@ -47,10 +64,13 @@ class CapturedStep:
         """
         try:
             if self._batch.fill(per_atom, per_system):
-                self._make_room(len(self._search(None).first))
+                self._make_room(self._search(None)._length)
             while True:
-                pairs, outcome, outputs = self._run() if self._device.type == "cuda" else self._step()
-                status, count = outcome.tolist()
+                gradients = self._replay() if self._device.type == "cuda" else self._compute()
+                self._optimize(gradients)
+                is_unusable, status, count = gradients.outcome.tolist()
+                if is_unusable:
+                    restore(gradients.state_before)
                 if count <= self._max_pairs:
                     break
                 self._make_room(count)
@@ -60,74 +80,82 @@ class CapturedStep:
             raise
         if status:
             self._search(None)  # It meets the same fault, and names the culprit.
-            pairs.check()
-        return [output.clone() for output in outputs]
+            gradients.pairs.check()
+        return [output.clone() for output in gradients.outputs]
 
     def _start_afresh(self) -> None:
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._recording: tuple[torch.cuda.CUDAGraph, _Gradients] | None = None
         self._batch = PaddedBatch(self._device)
         self._max_pairs = 0
 
     def _make_room(self, n_pairs: int) -> None:
         self._max_pairs = max(self._max_pairs, math.ceil(HEADROOM * n_pairs), 1)
-        self._graph = None
+        self._recording = None
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
 
     def _search(self, max_pairs: int | None) -> Pairs:
         batch = self._batch.tensors
         where = (batch["positions"], self._cutoff, batch.get("cell"), batch.get("pbc"), batch["batch"])
         return neighbor_list(*where, species=batch["numbers"], n_systems=self._batch.max_systems, max_pairs=max_pairs)
 
-    def _step(self, rehearsal: bool = False) -> tuple[Pairs, Tensor, list[Tensor]]:
+    def _compute(self) -> _Gradients:
+        if self._surroundings is None or self._surroundings.has_changed():
+            self._surroundings = Surroundings(self._loss_of)
+        state_before = self._surroundings.snapshot()
         self._optimizer.zero_grad()
         pairs = self._search(self._max_pairs)
         with torch.enable_grad():
             outputs = self._loss_of({name: tensor.detach() for name, tensor in self._batch.tensors.items()}, pairs)
             outputs = [outputs] if isinstance(outputs, Tensor) else outputs
             outputs[0].backward()
+        self._surroundings.keep_buffers_in_place()
+        self._surroundings.forget_constants()
+        is_unusable = (pairs.status != 0) | ~outputs[0].isfinite().reshape(())
+        return _Gradients(
+            pairs,
+            [output.detach() for output in outputs],
+            [parameter.grad for parameter in self._parameters()],
+            is_unusable.float(),
+            torch.stack([is_unusable, pairs.status, pairs.count]),
+            state_before,
+        )
+
+    def _optimize(self, gradients: _Gradients) -> None:
+        for parameter, gradient in zip(self._parameters(), gradients.by_parameter, strict=True):
+            if parameter.grad is not gradient:  # The caller may have called zero_grad since the recording.
+                parameter.grad = gradient
         # A fused optimiser reads this attribute, which GradScaler sets in the same way.
-        vars(self._optimizer)["found_inf"] = ((pairs.status != 0) | ~outputs[0].isfinite() | rehearsal).float()
+        vars(self._optimizer)["found_inf"] = gradients.is_unusable
         try:
             self._optimizer.step()
         finally:
             del vars(self._optimizer)["found_inf"]
-        return pairs, torch.stack([pairs.status.long(), pairs.count]), [output.detach() for output in outputs]
 
-    def _run(self) -> tuple[Pairs, Tensor, list[Tensor]]:
+    def _replay(self) -> _Gradients:
         with torch.cuda.device(self._device):
-            settings = self._settings()
-            if self._graph is None or settings != self._recorded:
-                self._graph = None  # Frees its memory for the next.
-                self._graph, self._recorded = self._record(), self._settings()
-            self._graph.replay()
-        return self._results
+            parameters: list[object] = [(item.data_ptr(), item.requires_grad) for item in self._parameters()]
+            is_stale = self._surroundings is None or self._surroundings.has_changed()
+            if self._recording is None or is_stale or parameters != self._recorded_for:
+                self._recording = None  # Frees its memory for the next.
+                self._recording, self._recorded_for = self._record(), parameters
+            graph, gradients = self._recording
+            graph.replay()
+        return gradients
 
-    def _settings(self) -> list[object]:
-        """What a graph holds by value or by address. Learning rates move to tensors, which it reads anew."""
-        settings: list[object] = []
-        for index, group in enumerate(self._optimizer.param_groups):
-            if index not in self._rates:
-                self._rates[index] = torch.zeros((), dtype=torch.float32, device=self._device)
-            if group["lr"] is not self._rates[index]:
-                group["lr"] = self._rates[index].fill_(float(group["lr"]))
-            group["capturable"] = True
-            settings += [group[name] for name in ("betas", "eps", "weight_decay", "amsgrad", "maximize")]
-            for parameter in group["params"]:
-                moment = self._optimizer.state.get(parameter, {}).get("exp_avg", parameter)
-                settings.append((parameter.data_ptr(), parameter.requires_grad, moment.data_ptr()))
-        return settings
-
-    def _record(self) -> torch.cuda.CUDAGraph:
+    def _record(self) -> tuple[torch.cuda.CUDAGraph, _Gradients]:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        for group in self._optimizer.param_groups:
-            for parameter in group["params"]:
-                _renew_accumulator(parameter)
+        for parameter in self._parameters():
+            _renew_accumulator(parameter)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            self._results = self._step(rehearsal=True)
+            restore(self._compute().state_before)  # A rehearsal, since first uses cannot be captured.
         with torch.cuda.graph(graph, stream=stream):
-            self._results = self._step()
+            gradients = self._compute()
         torch.cuda.current_stream().wait_stream(stream)
-        return graph
+        self._surroundings = Surroundings(self._loss_of)  # With whatever loss_of itself has replaced.
+        return graph, gradients
 
 
 def _renew_accumulator(parameter: Tensor) -> None:
