@@ -5,6 +5,7 @@ the energy (1,) and the forces. examples/hosts/torch shows its use.
 """
 
 import argparse
+import io
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import kmlip
 from common.frames import DataError
 from common.options import device_of
+from kmlip._storage import write_whole
 
 # Tracing takes sizes that are equal for one size, so this is unlike any width.
 _TRACED_ATOMS = 211
@@ -37,7 +39,9 @@ def export(model: kmlip.nn.Hipnn, path: Path) -> None:
     atoms = {0: torch.export.Dim("atoms", max=2**31 - 1)}
     program = torch.export.export(traced, example, dynamic_shapes=(atoms, atoms, None, None))
     facts = {"dtype": str(like.dtype).removeprefix("torch."), "device": like.device.type}
-    aoti_compile_and_package(program, package_path=str(path), inductor_configs={"aot_inductor.metadata": facts})
+    package = io.BytesIO()
+    aoti_compile_and_package(program, package_path=package, inductor_configs={"aot_inductor.metadata": facts})
+    write_whole(path, package.getbuffer())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -50,9 +54,9 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"the package must be a .pt2 file in a folder that exists; got {options.package}")
     try:
         model = kmlip.nn.Hipnn.load(options.model).to(device_of(options))
+        export(model, options.package)
     except (DataError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
-    export(model, options.package)
     print(f"Saved {options.package}")
 
 

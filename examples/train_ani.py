@@ -40,9 +40,12 @@ class Ani(Potential):
         self.aev = aev
 
     def describe(self, species: Tensor, positions: Tensor, batch: Batch) -> Tensor:
-        if batch.pairs is not None:
-            return self.aev.from_pairs(species, kmlip.pair_vectors(positions, batch.pairs, batch.cell), batch.pairs)
-        features: Tensor = self.aev(species, positions, batch.cell, batch.pbc, batch=batch.batch)
+        where = (positions, self.aev.cutoff, batch.cell, batch.pbc, batch.batch)
+        pairs = batch.pairs or kmlip.neighbor_list(*where, species=species)
+        vectors = kmlip.pair_vectors(positions, pairs, batch.cell).to(next(self.parameters()).dtype)
+        features = self.aev.from_pairs(species, vectors, pairs)
+        if batch.pairs is None:
+            self.aev.check()
         return features
 
 

@@ -49,10 +49,10 @@ class DeepPot(Potential):
             rcut=self.cutoff,
             rcut_smth=self.smooth_from,
             sel=self.sel,
-            davg=self.davg,
-            dstd=self.dstd,
+            davg=self.davg.to(positions.dtype),
+            dstd=self.dstd.to(positions.dtype),
         )
-        return env.em[is_real]
+        return env.em[is_real].to(self.davg.dtype)
 
     def describe(self, species: Tensor, positions: Tensor, batch: Batch) -> Tensor:
         blocks = zip(self.embeddings, self.matrix(species, positions, batch).split(self.sel, 1), strict=True)

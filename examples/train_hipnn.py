@@ -25,6 +25,7 @@ def make_parser(description: str | None = __doc__, *, saves: bool = True) -> arg
     add("--features", type=count, default=64, metavar="N", help="default: %(default)s")
     add("--sensitivities", type=count, default=20, metavar="N", help="default: %(default)s")
     add("--tensor-order", type=int, choices=[0, 1, 2], default=0, help="above 0 for HIP-NN-TS (default: %(default)s)")
+    add("--smoothing", type=positive, metavar="S", help="of HIP-NN-TS's norms (default: that of kmlip.nn.Hipnn)")
     add("--interactions", type=count, default=2, metavar="N", help="default: %(default)s")
     add("--atom-layers", type=depth, default=3, metavar="N", help="per interaction (default: %(default)s)")
     return parser
@@ -43,6 +44,7 @@ def make_model(options: argparse.Namespace, frames: Sequence[Frame], settings: S
             n_interactions=options.interactions,
             n_atom_layers=options.atom_layers,
             soft_min=options.soft_min,
+            **({} if options.smoothing is None else {"smoothing": options.smoothing}),
         )
     except ValueError as error:
         raise DataError(f"--soft-min does not suit --cutoff: {error}") from error

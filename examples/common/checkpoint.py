@@ -10,13 +10,15 @@ import torch
 from torch import nn
 
 from common.frames import DataError, Frame
-from common.storage import load_saved, save_whole
 from common.training import Errors, Report
+from kmlip._storage import load_stored, save_stored
 
 _FORMAT, _VERSION = "checkpoint", 1
 _FILE = "checkpoint.pt"
+MODEL_FILE = "model.pt"
 # These may change between the parts of a run. The frames that some of them lead to may not.
 _FREE_OPTIONS = {"files", "test", "hold_out", "energy_key", "force_key", "output", "resume", "device", "eager"}
+_FREE_OPTIONS |= {"overwrite"}
 
 
 def _digest_of(frames: Sequence[Frame]) -> str:
@@ -48,7 +50,7 @@ class Checkpoint:
             "weights": self._model.state_dict(),
             "moments": self._optimizer.state_dict()["state"],
         }
-        save_whole(folder / _FILE, _FORMAT, _VERSION, contents)
+        save_stored(folder / _FILE, _FORMAT, _VERSION, contents)
 
     def restore(self, folder: Path) -> list[Report]:
         """Returns the reports so far: none where the folder has no checkpoint."""
@@ -57,10 +59,12 @@ class Checkpoint:
         stored = _read(folder)
         if stored["model"] != type(self._model).__name__:
             raise DataError(f"the run in {folder} trains another kind of model, {stored['model']}")
-        for name, value in stored["options"].items():
-            if self._options[name] != value:
+        for name, given in self._options.items():
+            # An option that is newer than the checkpoint was not given.
+            if (value := stored["options"].get(name)) != given:
                 flag = "--" + name.replace("_", "-")
-                raise DataError(f"the run in {folder} began with {flag} {value}; got {self._options[name]}")
+                began = f"without {flag}" if value is None else f"with {flag} {value}"
+                raise DataError(f"the run in {folder} began {began}; got {given}")
         if stored["frames"] != self._frames:
             raise DataError(f"the run in {folder} began with other training or test frames")
         self._model.load_state_dict(stored["weights"])
@@ -68,15 +72,22 @@ class Checkpoint:
         return [Report(step, Errors(*train), Errors(*test)) for step, train, test in stored["reports"]]
 
 
-def expect_no_unfinished_run(folder: Path) -> None:
+def expect_nothing_to_lose(folder: Path, resumes: bool) -> None:
+    """Refuses a folder whose model or checkpoint a new run would replace."""
     if (folder / _FILE).exists():
+        if resumes:
+            return
         stored = _read(folder)
         if stored["reports"][-1][0] < stored["options"]["steps"]:
-            raise DataError(f"{folder} holds an unfinished run; add --resume, or name another --output")
+            raise DataError(f"{folder} holds an unfinished run; add --resume or --overwrite, or name another --output")
+    elif not (folder / MODEL_FILE).exists():
+        return
+    cure = "give --overwrite in place of --resume" if resumes else "add --overwrite to replace it"
+    raise DataError(f"{folder} holds a finished run; {cure}, or name another --output")
 
 
 def _read(folder: Path) -> dict[str, Any]:
     try:
-        return load_saved(folder / _FILE, _FORMAT, _VERSION)
+        return load_stored(folder / _FILE, _FORMAT, _VERSION)
     except (ValueError, OSError) as error:
         raise DataError(str(error)) from error

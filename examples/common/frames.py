@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     """The first five fields are a model's arguments."""
 
     numbers: Tensor
-    positions: Tensor
+    positions: Tensor  # Float64, like the cell, since rounding them would spoil their differences far from the origin.
     cell: Tensor | None
     pbc: Tensor | None
     batch: Tensor
@@ -47,8 +47,8 @@ def collate(frames: Sequence[Frame], dtype: torch.dtype, device: torch.device, w
     periodic = with_cells or bool(pbc.any())
     return Batch(
         numbers=torch.cat(numbers).to(device),
-        positions=torch.cat(positions).to(device, dtype),
-        cell=torch.stack(cells).to(device, dtype) if periodic else None,
+        positions=torch.cat(positions).to(device),
+        cell=torch.stack(cells).to(device) if periodic else None,
         pbc=pbc if periodic else None,
         batch=torch.repeat_interleave(sizes, output_size=int(sizes.sum())).to(device),
         sizes=sizes.to(device),

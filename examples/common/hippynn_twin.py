@@ -26,12 +26,14 @@ def hippynn_twin(model: kmlip.nn.Hipnn, options: argparse.Namespace) -> tuple[Pr
     def predict(batch: Batch) -> tuple[Tensor, Tensor]:
         n_frames, atoms = len(batch.sizes), torch.arange(len(batch.numbers), device=weight.device)
         with torch.enable_grad():
-            positions = batch.positions.detach().view(n_frames, -1, 3).requires_grad_()
+            positions = batch.positions.detach().to(weight).view(n_frames, -1, 3).requires_grad_()
             padded = (positions, torch.ones_like(positions[..., 0], dtype=torch.bool), atoms, atoms)
             if batch.cell is None:
                 lengths, first, second, vectors = OpenPairIndexer(options.cutoff)(*padded)
             else:
-                lengths, first, second, vectors, *_ = PeriodicPairIndexer(options.cutoff)(*padded, batch.cell)
+                lengths, first, second, vectors, *_ = PeriodicPairIndexer(options.cutoff)(
+                    *padded, batch.cell.to(weight)
+                )
             one_hot = batch.numbers.unsqueeze(1) == elements
             blocks = network(one_hot, first, second, lengths, *[vectors] * (options.tensor_order > 0))
             energy = head(blocks, batch.batch, n_frames)[0][:, 0]

@@ -52,7 +52,9 @@ def parser_for(description: str | None, *, capturable: bool = True, saves: bool 
     add("--force-key", default="forces", metavar="KEY", help="default: %(default)s")
     if saves:
         add("--output", type=Path, metavar="FOLDER", help="default: a new folder in runs/")
-        add("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
+        either = parser.add_mutually_exclusive_group().add_argument
+        either("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
+        either("--overwrite", action="store_true", help="replace the run that --output holds")
     add("--steps", type=count, metavar="N", help=f"default: {_STEPS}, or {_DEMO_STEPS} without a file")
     add("--batch-size", type=count, default=20, metavar="FRAMES", help="over all ranks (default: %(default)s)")
     add("--learning-rate", type=positive, default=3e-3, metavar="RATE", help="at its peak (default: %(default)s)")

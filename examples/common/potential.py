@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import kmlip
 from common.frames import Batch
-from common.storage import load_saved, save_whole
+from kmlip._storage import load_stored, save_stored
 
 _VERSION = 1
 
@@ -34,7 +34,7 @@ class Potential(nn.Module):
         self.reference_energies = torch.zeros(len(self.elements), dtype=torch.float64)
 
     def describe(self, species: Tensor, positions: Tensor, batch: Batch) -> Tensor:
-        """A row for each atom. Padding has the species −1."""
+        """A row for each atom, in the model's dtype. Padding has the species −1."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -52,11 +52,11 @@ class Potential(nn.Module):
 
     def save(self, path: Path) -> None:
         state = {"weights": self.state_dict(), "reference_energies": self.reference_energies}
-        save_whole(path, type(self).__name__, _VERSION, {"arguments": self._arguments, **state})
+        save_stored(path, type(self).__name__, _VERSION, {"arguments": self._arguments, **state})
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
-        stored = load_saved(path, cls.__name__, _VERSION)
+        stored = load_stored(path, cls.__name__, _VERSION)
         model = cls(**stored["arguments"])
         model.load_state_dict(stored["weights"], assign=True)
         model.reference_energies = stored["reference_energies"]

@@ -2,15 +2,16 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ase.data import chemical_symbols
 
-from common.checkpoint import Checkpoint, expect_no_unfinished_run
+from common.checkpoint import MODEL_FILE, Checkpoint, expect_nothing_to_lose
 from common.frames import DataError, Frame, Predict
 from common.options import frames_of, output_folder, settings_of
 from common.ranks import is_shared, joined, n_ranks, own_rank
-from common.training import Settings, adam_for, plot_learning_curve, train
+from common.training import Report, Settings, adam_for, plot_learning_curve, train
 
 
 class Recipe(NamedTuple):
@@ -27,12 +28,16 @@ class Recipe(NamedTuple):
             self.run(parser.parse_args(arguments))
         except DataError as error:
             parser.exit(1, f"error: {error}\n")
+        except OSError as error:
+            parser.exit(1, f"error: {error}\n")
         except KeyboardInterrupt:
             parser.exit(130, "interrupted\n")
 
     def run(self, options: argparse.Namespace) -> None:
         if options.resume and options.output is None:
             raise DataError("--resume needs --output, the folder of the run")
+        if options.output and not options.overwrite:
+            expect_nothing_to_lose(options.output, options.resume)
         settings = settings_of(options)
         options.steps = settings.steps
         with joined(settings.device):
@@ -50,8 +55,6 @@ class Recipe(NamedTuple):
         if not is_shared(n_done, settings.device):
             raise DataError(f"the ranks see different checkpoints; {options.output} must be a folder that they share")
         folder = output_folder(options, self.name) if own_rank() == 0 else None
-        if folder and not options.resume:
-            expect_no_unfinished_run(folder)
 
         references = zip(model.elements.tolist(), model.reference_energies.tolist(), strict=True)
         where = f"{settings.device}" if n_ranks() == 1 else f"{settings.device.type} in {n_ranks()} ranks"
@@ -63,10 +66,27 @@ class Recipe(NamedTuple):
         for report in train(self.predictor_of(model), optimizer, train_frames, test_frames, settings, n_done):
             reports.append(report)
             if folder:
-                model.save(folder / "model.pt")
-                checkpoint.save(folder, reports)
+                _save(folder, model, checkpoint, reports, is_last=report.step == settings.steps)
         if folder:
-            plot_learning_curve(reports, folder / "learning_curve.png")
-            errors = reports[-1].test
-            print(f"Test RMSE: energy {errors.energy_per_atom:.2f} meV/atom, force {errors.force:.1f} meV/Å")
-            print(f"Saved {folder / 'model.pt'} and {folder / 'learning_curve.png'}")
+            _finish(folder, model, reports, has_trained=n_done < settings.steps)
+
+
+def _save(folder: Path, model: Any, checkpoint: Checkpoint, reports: Sequence[Report], is_last: bool) -> None:
+    """In an order that --resume can take up after a kill: a folder never has a model but no checkpoint to go on from,
+    nor a finished checkpoint beside an earlier model."""
+    if not is_last:
+        checkpoint.save(folder, reports)
+    model.save(folder / MODEL_FILE)
+    if is_last:
+        checkpoint.save(folder, reports)
+
+
+def _finish(folder: Path, model: Any, reports: Sequence[Report], has_trained: bool) -> None:
+    model_file, plot_file = folder / MODEL_FILE, folder / "learning_curve.png"
+    is_kept = not has_trained and model_file.exists()
+    if not has_trained and not is_kept:
+        model.save(model_file)
+    plot_learning_curve(reports, plot_file)
+    errors = reports[-1].test
+    print(f"Test RMSE: energy {errors.energy_per_atom:.2f} meV/atom, force {errors.force:.1f} meV/Å")
+    print(f"The run was finished, so {model_file} is as it was" if is_kept else f"Saved {model_file} and {plot_file}")

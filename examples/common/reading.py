@@ -1,8 +1,8 @@
 """Reads labelled frames from any file that ASE reads, and names the frame that is at fault."""
 
-import codecs
 import io
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,6 +11,7 @@ import ase.io
 import numpy as np
 import torch
 from ase import Atoms
+from ase.io.extxyz import key_val_str_to_dict
 from ase.io.formats import filetype, open_with_compression
 
 import kmlip
@@ -20,23 +21,42 @@ _SAME_PLACE = 1e-3  # Atoms closer than this have no finite energy.
 _Read = TypeVar("_Read")
 
 
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", errors="replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:4]:
-        raise ValueError("it is binary, or UTF-16 without a byte-order mark; save it as UTF-8")
-    return data.decode("utf-8", errors="replace").replace("\ufeff", "")
+def _header_of(line: str) -> dict[str, Any]:
+    """ASE knows its keywords in one spelling, and would take a crystal with `lattice=` for a cluster. GPUMD and KLIFF
+    write them in others."""
+    header: dict[str, Any] = key_val_str_to_dict(line)
+    for key, value in list(header.items()):
+        if key.lower() == "lattice" and "Lattice" not in header and np.size(value) > 1:
+            if np.size(value) != 9:
+                raise ValueError(f"{key} must hold 9 numbers; got {np.size(value)}")
+            header["Lattice"] = np.reshape(header.pop(key), (3, 3), order="F")
+        elif key.lower() == "properties" and (key == "Properties" or "Properties" not in header) and ":" in str(value):
+            header["Properties"] = _columns_of(header.pop(key))
+        elif key.lower() == "pbc" and "pbc" not in header:
+            header["pbc"] = header.pop(key)
+    if isinstance(pbc := header.get("pbc"), str):
+        raise ValueError(f"pbc must hold T and F, or 1 and 0; got {pbc!r}")
+    return header
+
+
+def _columns_of(properties: str) -> str:
+    """Spells the names that ASE needs, and the types, as it does."""
+    fields = properties.split(":")
+    needed = {"species": "species", "pos": "pos"} | ({} if "species" in properties.lower() else {"z": "Z"})
+    fields[::3] = [needed.get(name.lower(), name) for name in fields[::3]]
+    fields[1::3] = [kind.upper() for kind in fields[1::3]]
+    return ":".join(fields)
 
 
 def _xyz_frames(path: Path) -> Iterator[Atoms]:
     """ASE takes a blank line for the end of an XYZ file and drops the rest, so it gets one frame at a time."""
     with open_with_compression(str(path), "rb") as file:
-        lines = io.StringIO(_decoded(file.read()), newline=None).readlines()
+        data = file.read()
+    # Like JSON, an XYZ file starts with ASCII, which tells UTF-8, 16 and 32 apart.
+    lines = io.StringIO(data.decode(json.detect_encoding(data), errors="replace"), newline=None).readlines()
     start = 0
     while start < len(lines):
-        header = lines[start].strip(" \t\n\x1a")
+        header = lines[start].strip(" \t\n\x1a\ufeff")
         if not header:
             start += 1
             continue
@@ -47,7 +67,8 @@ def _xyz_frames(path: Path) -> Iterator[Atoms]:
             raise ValueError(f"the file ends within the {header} atoms that line {start + 1} announces")
         while end < len(lines) and lines[end].lstrip().startswith("VEC"):
             end += 1
-        yield cast(Atoms, ase.io.read(io.StringIO("".join(lines[start:end])), format="extxyz"))
+        text = io.StringIO("".join([f"{header}\n", *lines[start + 1 : end]]))
+        yield cast(Atoms, ase.io.read(text, format="extxyz", properties_parser=_header_of))
         start = end
 
 
@@ -63,6 +84,9 @@ def _atoms_in(path: Path) -> Iterator[Atoms]:
 def _label(atoms: Atoms, key: str, meaning: str, shape: tuple[int, ...]) -> torch.Tensor:
     # Not get_forces(), which would zero the forces of constrained atoms.
     stored: dict[str, Any] = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
+    spellings = [name for name in stored if name.lower() == key.lower()]
+    if key not in stored and len(spellings) == 1:
+        (key,) = spellings
     if key not in stored:
         others = ", ".join(sorted(set(stored) - {"numbers", "positions"})) or "no labels"
         raise ValueError(

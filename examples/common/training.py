@@ -1,5 +1,6 @@
 """Trains a potential on energies and forces, and reports its errors."""
 
+import io
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from tqdm import tqdm
 import kmlip
 from common.frames import Batch, DataError, Frame, Predict, collate, shuffled_batches
 from common.ranks import own_rank, own_share, summed, with_shared_gradients
+from kmlip._storage import write_whole
 
 _N_REPORTS = 20
 _WARM_UP_SHARE = 0.02
@@ -158,4 +160,6 @@ def plot_learning_curve(reports: Sequence[Report], path: Path) -> None:
         panel.plot(steps, [report.test[kind] for report in reports], ".-", label="test")
         panel.grid(which="both", alpha=0.3)
         panel.legend()
-    figure.savefig(path, dpi=120)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=120)
+    write_whole(path, picture.getbuffer())

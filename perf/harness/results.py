@@ -60,7 +60,10 @@ class Run:
         return f"{self.build['backend']} on {self.hardware['device']}{threads} ({self.harness} harness)"
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}, indent=1) + "\n")
+        from kmlip._storage import write_whole  # Here, so that perf/compare.py needs no kmlip.
+
+        text = json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}, indent=1)
+        write_whole(path, f"{text}\n".encode())
 
     @classmethod
     def load(cls, path: Path) -> "Run":

@@ -12,7 +12,7 @@ import train_ani
 import train_deep_pot
 import train_hipnn
 from example_support import failure_of
-from support import run_python
+from support import limited_file_size, run_python
 
 SMALL = {
     train_hipnn: ["--features=8", "--sensitivities=4", "--atom-layers=1", "--tensor-order=1"],
@@ -65,7 +65,7 @@ def test_a_resumed_run_equals_an_unbroken_one(device, example, monkeypatch, caps
     arguments = arguments_for(example, f"--device={device.type}", "--float64", "--resume")
     example.main([*arguments, "--output=whole"])
     assert "whole holds no checkpoint: starting anew" in capsys.readouterr().out
-    stop_at_a_save(monkeypatch, example, [*arguments, "--output=broken"], n_saves=8)
+    stop_at_a_save(monkeypatch, example, [*arguments, "--output=broken"], n_saves=7)
     for n_done in (3, 8):
         example.main([*arguments, "--output=broken"])
         assert f"Resuming after step {n_done}" in capsys.readouterr().out
@@ -73,26 +73,26 @@ def test_a_resumed_run_equals_an_unbroken_one(device, example, monkeypatch, caps
         assert_same_run("whole", "broken", exactly=device.type == "cpu")
 
 
-@pytest.mark.parametrize("n_saves", [5, 6], ids=["model", "checkpoint"])
-def test_a_kill_during_a_save_leaves_the_last_one_whole(n_saves, capsys):
+@pytest.mark.parametrize(("n_saves", "n_done"), [(5, 2), (6, 3), (16, 7)], ids=["checkpoint", "model", "last"])
+def test_a_kill_during_a_save_leaves_the_last_one_whole(n_saves, n_done, capsys):
     arguments = arguments_for(train_hipnn, "--device=cpu")
     result = run_python(f"""
-import os, signal, torch, train_hipnn
-save, calls = torch.save, []
+import os, signal, train_hipnn
+calls = []
 
-def killed_half_way(contents, file):
-    calls.append(save(contents, file))
+def killed_half_way(descriptor):
+    calls.append(descriptor)
     if len(calls) == {n_saves}:
-        file.truncate(file.tell() // 2)
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
 
-torch.save = killed_half_way
+os.fsync = killed_half_way
 train_hipnn.main({[*arguments, "--output=killed"]!r})
 """)
     assert result.returncode == -signal.SIGKILL, result.stderr
     assert torch.load("killed/model.pt")["format"] == "kmlip.nn.Hipnn"
     train_hipnn.main([*arguments, "--output=killed", "--resume"])
-    assert "Resuming after step 2" in capsys.readouterr().out
+    assert f"Resuming after step {n_done}" in capsys.readouterr().out
     train_hipnn.main([*arguments, "--output=whole"])
     assert_same_run("whole", "killed", exactly=True)
 
@@ -112,6 +112,49 @@ def test_another_run_is_refused_and_nothing_is_lost(monkeypatch, capsys, tmp_pat
     assert (tmp_path / "run/checkpoint.pt").read_bytes() == before
     (tmp_path / "run/checkpoint.pt").write_bytes(before[:1000])
     assert "or it is damaged" in failure_of(capsys, train_hipnn, [*arguments, "--resume"])
+
+
+def test_a_damaged_checkpoint_is_refused(monkeypatch, capsys, tmp_path):
+    arguments, path = arguments_for(train_hipnn, "--output=run", "--resume"), tmp_path / "run/checkpoint.pt"
+    stop_at_a_save(monkeypatch, train_hipnn, arguments, n_saves=3)
+    weights = torch.load(path, map_location="cpu")["weights"]["heads.1.weight"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, bytes(len(weights))))
+    assert "run/checkpoint.pt is damaged" in failure_of(capsys, train_hipnn, arguments)
+
+
+@pytest.mark.parametrize("kept", ["both", "model.pt", "checkpoint.pt"])
+def test_a_finished_run_is_replaced_only_with_overwrite(capsys, tmp_path, kept):
+    arguments = arguments_for(train_hipnn, "--output=run")
+    train_hipnn.main(arguments)
+    for name in {"model.pt", "checkpoint.pt"} - {kept} if kept != "both" else ():
+        (tmp_path / "run" / name).unlink()
+    before = {path: path.read_bytes() for path in tmp_path.glob("run/*")}
+    assert "holds a finished run; add --overwrite" in failure_of(capsys, train_hipnn, [*arguments, "--features=3"])
+    failure_of(capsys, train_hipnn, [*arguments, "--features=3", "--resume"])
+    assert {path: path.read_bytes() for path in tmp_path.glob("run/*")} == before
+    train_hipnn.main([*arguments, "--features=3", "--overwrite"])
+    assert torch.load("run/model.pt")["arguments"]["n_features"] == 3
+
+
+def test_resuming_a_finished_run_says_what_it_saves(capsys, tmp_path):
+    arguments, path = arguments_for(train_hipnn, "--output=run", "--resume"), tmp_path / "run/model.pt"
+    train_hipnn.main(arguments)
+    model = path.read_bytes()
+    path.write_bytes(b"the user's own")
+    capsys.readouterr()
+    train_hipnn.main(arguments)
+    assert "Saved" not in capsys.readouterr().out and path.read_bytes() == b"the user's own"
+    path.unlink()
+    train_hipnn.main(arguments)
+    assert "Saved run/model.pt" in capsys.readouterr().out and path.read_bytes() == model
+
+
+@pytest.mark.parametrize("example", SMALL, ids=lambda example: example.__name__)
+def test_a_full_disk_is_named_and_leaves_no_partial_file(capsys, tmp_path, example):
+    with limited_file_size(5000):
+        message = failure_of(capsys, example, arguments_for(example, "--output=run"))
+    assert "File too large: 'run/checkpoint.pt'" in message
+    assert not list((tmp_path / "run").iterdir())
 
 
 def test_the_keys_of_format_1():

@@ -28,6 +28,11 @@ SAVED = {
     "windows.xyz": (2 * FRAME).replace("\n", "\r\n").encode("utf-8-sig"),
     "joined marks.xyz": 2 * FRAME.encode("utf-8-sig"),
     "utf16.extxyz": (2 * FRAME).encode("utf-16"),
+    "utf16 with no mark.xyz": (2 * FRAME).encode("utf-16-le"),
+    "lower case.xyz": (2 * FRAME.replace("Lattice", "lattice").replace("Properties", "properties")).encode(),
+    "upper case.xyz": (2 * FRAME.upper()).encode(),
+    "kliff.xyz": (2 * FRAME.replace('pbc="T T F"', 'PBC="1 1 0"').replace("energy", "Energy")).encode(),
+    "gpumd.xyz": (2 * FRAME.replace("Lattice=", "lattice = ").replace("species:S:1:pos", "Species:s:1:Pos")).encode(),
     "latin.XYZ": (2 * FRAME).encode("latin-1"),
     "blank lines.xyz": f"\n{FRAME}\n \n{FRAME}\n\n".encode(),
     "no last newline.xyz": (2 * FRAME).rstrip().encode(),
@@ -49,6 +54,16 @@ def test_other_formats_keep_the_forces_of_fixed_atoms(tmp_path, suffix):
     atoms.set_constraint(FixAtoms([0]))
     ase.io.write(tmp_path / f"out.{suffix}", [atoms] * 2)
     assert values_in(tmp_path / f"out.{suffix}") == [VALUES] * 2
+
+
+def test_a_lattice_in_lower_case_is_periodic_and_keeps_its_rows(tmp_path):
+    (tmp_path / "in.xyz").write_text(FRAME.replace('Lattice="9 0 0 0', 'lattice="9 0 0 2').replace(' pbc="T T F"', ""))
+    assert values_in(tmp_path / "in.xyz")[0][2:4] == [[[9, 0, 0], [2, 9, 0], [0, 0, 9]], [True] * 3]
+
+
+def test_the_exact_spelling_wins_and_a_mere_word_is_no_cell(tmp_path):
+    (tmp_path / "in.xyz").write_text(FRAME.replace("note=", "lattice=fcc Energy=7 note="))
+    assert values_in(tmp_path / "in.xyz") == [VALUES]
 
 
 def test_named_keys(tmp_path):
@@ -74,6 +89,8 @@ def test_named_keys(tmp_path):
         ('"9 0', '"0 0', "cell must have independent, non-zero vectors"),
         ("O 1 0 0 -0.25 0 0\n", "", "the file ends within the 2 atoms that line 5 announces"),
         ("2\n", "two\n", "line 5 should hold the number of atoms; got 'two'"),
+        ('Lattice="9 0', 'lattice="0', "lattice must hold 9 numbers; got 8"),
+        ("T T F", "T T no", "pbc must hold T and F, or 1 and 0; got 'T T no'"),
         ("O 1", "Qq 1", "ASE cannot read it"),
     ],
 )

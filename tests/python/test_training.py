@@ -11,6 +11,8 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 import compare_training
 import kmlip
+import train_ani
+import train_deep_pot
 import train_hipnn
 from common.demo_data import demo_frames
 from common.frames import DataError, collate, elements_of, fit_reference_energies, hold_out, shuffled_batches
@@ -161,3 +163,17 @@ def test_the_comparison_refuses_what_it_cannot_do(capsys, monkeypatch, arguments
 @pytest.mark.parametrize(("name", "batch_size"), [("acetylacetone/train_300K.xyz", 20), ("water.xyz", 2)])
 def test_the_first_losses_equal_hippynns_on_real_data(device, data, name, batch_size):
     assert_same_losses_as_hippynn(read_frames(data / name, "energy", "forces"), batch_size, device)
+
+
+@pytest.mark.parametrize("example", [train_hipnn, train_ani, train_deep_pot], ids=lambda example: example.__name__)
+def test_float32_training_does_not_depend_on_where_the_atoms_are(device, example):
+    options = example.make_parser().parse_args(["--steps=3", "--batch-size=3", f"--device={device.type}"])
+    settings, near = settings_of(options), demo_frames(3, 0)
+
+    def losses(frames):
+        model = example.make_model(options, frames, settings)
+        predict = train_hipnn.predictor_of(model) if example is train_hipnn else model
+        return [float(loss) for loss, _ in training_steps(predict, adam_for(model.parameters()), frames, settings)]
+
+    far = [frame._replace(positions=frame.positions + 1e6) for frame in near]
+    assert losses(far) == pytest.approx(losses(near), rel=1e-4)
