@@ -1,5 +1,8 @@
 """The ASE calculator, and the example that runs dynamics with it."""
 
+import copy
+from functools import partial
+
 import ase.build
 import ase.io
 import numpy as np
@@ -44,8 +47,33 @@ def test_one_calculator_follows_any_change_of_the_atoms(device):
         np.testing.assert_allclose(calculator.get_forces(atoms), expected, atol=1e-10)
     with pytest.raises(PropertyNotImplementedError, match="stress needs"):
         calculator.get_stress(ase.build.molecule("H2O"))
-    with pytest.raises(ValueError, match="the model's elements"):
-        calculator.get_forces(ase.build.molecule("N2"))
+    with pytest.raises(ValueError, match=r"the model's elements, H, O, Cu; got C, N$"):
+        calculator.get_forces(ase.build.molecule("HCN"))
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_float32_model_is_as_exact_far_from_the_origin(device, periodic):
+    model, atoms = make_model().float().to(device), copper()
+    atoms.pbc = periodic
+    right = kmlip.interop.ase.calculator(copy.deepcopy(model).double()).get_forces(atoms)
+    atoms.positions += 1e6 + periodic * np.random.default_rng(0).integers(-9999, 9999, (4, 3)) @ atoms.cell[:]
+    np.testing.assert_allclose(
+        kmlip.interop.ase.calculator(model).get_forces(atoms), right, atol=1e-5 * abs(right).max()
+    )
+
+
+@pytest.mark.parametrize(
+    "build", [partial(ase.build.fcc111, "Cu", (2, 2, 2)), partial(ase.build.nanotube, 3, 0, symbol="O")]
+)
+def test_slabs_and_wires_with_no_vector_along_their_open_axes(device, build):
+    calculator = kmlip.interop.ase.calculator(make_model().to(device))
+    bare, with_vacuum = build(), build(vacuum=9)
+    assert bare.cell.rank < 3
+    np.testing.assert_allclose(calculator.get_forces(bare), calculator.get_forces(with_vacuum), atol=1e-10)
+    calculator.get_stress(with_vacuum)
+    calculator.get_forces(bare)
+    with pytest.raises(PropertyNotImplementedError, match="stress needs"):
+        calculator.get_stress(bare)
 
 
 @pytest.fixture
@@ -57,10 +85,7 @@ def files(tmp_path):
 
 @pytest.mark.parametrize("order", [0, 2])
 def test_the_energy_error_falls_fourfold_when_the_step_is_halved(device, files, order):
-    # Random weights lead through the cusps of the norms, which no time step resolves unless they are rounded.
-    model = make_model(order)
-    model.load_state_dict({k: {"cusp_reg": 0.1} if "_extra" in k else v for k, v in model.state_dict().items()})
-    model.save(files[0])
+    make_model(order).save(files[0])
 
     def error(timestep):
         arguments = [f"--timestep={timestep}", f"--steps={round(15 / timestep)}", f"--device={device.type}"]

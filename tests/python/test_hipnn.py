@@ -1,6 +1,9 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
+from torch.autograd import functional
 
 import kmlip
 from support import assert_all_close, assert_close, random_crystals
@@ -194,3 +197,75 @@ def test_a_file_that_is_no_model_is_named(tmp_path):
     torch.save({"format": "kmlip.nn.Hipnn", "version": 2}, path)
     with pytest.raises(ValueError, match="has format 2"):
         kmlip.nn.Hipnn.load(path)
+
+
+def test_the_smoothing_is_an_argument_and_is_saved(tmp_path):
+    sizes = {"cutoff": 3.5, "n_features": 4, "n_sensitivities": 3, "tensor_order": 1}
+    kmlip.nn.Hipnn([1], smoothing=0.25, **sizes).save(tmp_path / "model.pt")
+    assert [block[0].base_layer.smoothing for block in kmlip.nn.Hipnn.load(tmp_path / "model.pt").blocks] == [0.25] * 2
+    for bad in (0, -1, np.nan, np.inf):
+        with pytest.raises(ValueError, match="smoothing must be positive and finite"):
+            kmlip.nn.Hipnn([1], smoothing=bad, **sizes)
+
+
+def test_a_float32_model_takes_float64_positions(device):
+    model, inputs = make_model(device, torch.float32), make_batch(device)
+    expected = copy.deepcopy(model).double()(**inputs, stress=True)
+    actual = model(**inputs | {"positions": inputs["positions"] + 1e6}, stress=True)
+    assert actual.forces.dtype == torch.float64
+    assert_all_close(actual[:4], expected[:4], 1e-5)
+
+
+def by_batched_gradients(gradient, positions, rows, **options):
+    return torch.autograd.grad(gradient, positions, rows, is_grads_batched=True, **options)[0]
+
+
+def by_vmap(gradient, positions, rows):
+    return torch.func.vmap(lambda row: torch.autograd.grad(gradient, positions, row, retain_graph=True)[0])(rows)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_every_route_to_the_hessian(device, order):
+    model, inputs = make_model(device, order=order), make_batch(device)
+    positions = inputs.pop("positions").requires_grad_()
+
+    def energy(x):
+        return model(positions=x, **inputs, forces=False).energy.sum()
+
+    def gradient(x):
+        return -model(positions=x, **inputs).forces
+
+    rows = torch.randn(3, *positions.shape).to(positions)
+    expected = torch.stack([(gradient(positions + row) - gradient(positions - row)) / 2e-6 for row in 1e-6 * rows])
+    routes = [
+        torch.tensordot(rows, functional.hessian(energy, positions, vectorize=True), 2),
+        torch.tensordot(rows, functional.jacobian(gradient, positions, vectorize=True), 2),
+        by_batched_gradients(gradient(positions), positions, rows),
+        by_vmap(gradient(positions), positions, rows),
+        *(
+            torch.stack([route(energy, positions, row)[1] for row in rows])
+            for route in (functional.hvp, functional.vhp)
+        ),
+    ]
+    for products in routes:
+        assert_close(products, expected, 1e-6)
+
+
+def test_batched_gradients_keep_their_own_graph(device):
+    model, inputs = make_model(device), make_batch(device)
+    positions = inputs["positions"].requires_grad_()
+
+    def for_the_weights(forces):
+        return torch.autograd.grad(forces.square().sum(), [*model.parameters()], materialize_grads=True)
+
+    energy, rows = model(**inputs, forces=False).energy, torch.eye(3).to(positions)
+    by_system = by_batched_gradients(energy, positions, rows, create_graph=True)
+    assert_all_close(for_the_weights(by_system), for_the_weights(model(**inputs).forces), 1e-11)
+
+
+def test_a_third_derivative_names_the_routes_that_work():
+    model, inputs = make_model(), make_batch()
+    positions = inputs.pop("positions")
+    with pytest.raises(RuntimeError, match=r"a third was asked for.* give the energy, not the forces"):
+        functional.hessian(lambda x: model(positions=x, **inputs).forces.square().sum(), positions)

@@ -138,6 +138,18 @@ def test_two_derivatives_are_right_and_a_third_raises(device, case):
         total.backward()
 
 
+@pytest.mark.parametrize("case", range(3), ids=["geometry", "norms", "invariants"])
+def test_a_hessian_vector_product_is_the_same_from_either_side(device, case):
+    function, inputs = pointwise_cases(device)[case]
+
+    def total(*given):
+        outputs = function(*given)
+        return sum(output.sin().sum() for output in (outputs if isinstance(outputs, tuple) else [outputs]))
+
+    given = total, tuple(inputs), tuple(map(torch.randn_like, inputs))
+    assert_all_close(torch.autograd.functional.hvp(*given)[1], torch.autograd.functional.vhp(*given)[1], 1e-11)
+
+
 @pytest.mark.parametrize(
     ("case", "operator", "rest"),
     [
@@ -176,7 +188,7 @@ def test_the_layer_with_ghosts_and_padding(device, dtype, order, n_in, n_out, ma
         )
         scales = [named[name] for name in ("vecscales", "quadscales")[:order]]
         own = features[:7] @ named["selfint.weight"].T + named["selfint.bias"]
-        return own + (plain_norms(tensors, scales, 1e-6) if order else tensors[:, 0])
+        return own + (plain_norms(tensors, scales, layer.smoothing) if order else tensors[:, 0])
 
     inputs = [torch.randn(9, n_in), kmlip.pair_vectors(positions, pairs, cell).float().cpu(), *parameters]
     assert_same_function(ours, plain, inputs, dtype, device)

@@ -40,6 +40,7 @@ def assert_predicts(name, predict, frame, dtype, device):
 
 def test_a_hipnn(frame, device):
     model = kmlip.nn.Hipnn.load(FILES / "hipnn.pt").to(device)
+    assert model.blocks[0][0].base_layer.smoothing == 1e-6
     assert_predicts("hipnn", train_hipnn.predictor_of(model), frame, torch.float32, device)
 
 

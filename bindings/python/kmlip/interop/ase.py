@@ -12,7 +12,7 @@ __all__ = ["calculator"]
 
 
 def calculator(model: Hipnn, *, skin: float = 1.0) -> "Calculator":
-    """Gives energies, forces and stress on the model's device and in its dtype, from a Verlet list with this skin."""
+    """Gives energies, forces and stress on the model's device, from a Verlet list with this skin."""
     from kmlip.interop._ase_calculator import ModelCalculator
 
     expect_type("model", model, Hipnn)

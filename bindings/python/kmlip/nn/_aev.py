@@ -134,7 +134,13 @@ class AEV(nn.Module):
         # Under torch.compile, is_exporting() is always true in torch 2.11.
         if not getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting()):
             if pairs is not None and "count" in pairs._tensors:
-                self._last = (status, [pairs.first], [pairs.n_centers], ["first"], [pairs.count])
+                self._last = (
+                    status,
+                    [pairs._tensors["first"]],
+                    [pairs.n_centers],
+                    ["first"],
+                    [pairs._tensors["count"]],
+                )
             else:
                 self._last = (status, [], [], [], [])
         return features

@@ -13,9 +13,11 @@ from kmlip._record import expect_type
 from kmlip._residual import residual
 from kmlip._search import Periodicity
 from kmlip._segments import expect_indices
-from kmlip.nn._interaction import HipnnInteraction, as_count
+from kmlip._storage import load_stored, save_stored
+from kmlip.nn._interaction import SMOOTHING, HipnnInteraction, as_count
 from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict
-from kmlip.nn._storage import load_model, save_model
+
+_FORMAT, _VERSION = "kmlip.nn.Hipnn", 1
 
 
 class _Residual(nn.Module):
@@ -50,7 +52,7 @@ class Hipnn(nn.Module):
         tensor_order: 0 for HIP-NN, and 1 or 2 for HIP-NN-TS.
         n_interactions: The number of blocks.
         n_atom_layers: The dense layers in a block.
-        soft_min, soft_max: As for `HipnnInteraction`.
+        soft_min, soft_max, smoothing: As for `HipnnInteraction`.
     """
 
     elements: Tensor
@@ -68,6 +70,7 @@ class Hipnn(nn.Module):
         n_atom_layers: int = 3,
         soft_min: float = 0.75,
         soft_max: float | None = None,
+        smoothing: float = SMOOTHING,
     ) -> None:
         super().__init__()
         numbers = [as_count("each of elements", element, least=0) for element in elements]
@@ -84,6 +87,7 @@ class Hipnn(nn.Module):
             "soft_min": float(soft_min),
             "soft_max": None if soft_max is None else float(soft_max),
         }
+        # The smoothing is not among these, since the state dict holds it.
         self._arguments = {
             "elements": numbers,
             "n_features": n_features,
@@ -98,7 +102,8 @@ class Hipnn(nn.Module):
         self.heads = nn.ModuleList([nn.Linear(len(numbers), 1, bias=False)])
         nn.init.zeros_(self.heads.get_parameter("0.weight"))  # It corrects the reference energies.
         for width in [len(numbers)] + [n_features] * (n_interactions - 1):
-            interaction = _Residual(HipnnInteraction(width, n_features, **interaction_options), width, n_features)
+            layer = HipnnInteraction(width, n_features, smoothing=smoothing, **interaction_options)
+            interaction = _Residual(layer, width, n_features)
             self.blocks.append(nn.ModuleList([interaction, *(_atom_layer(n_features) for _ in range(n_atom_layers))]))
             self.heads.append(nn.Linear(n_features, 1))
 
@@ -116,10 +121,14 @@ class Hipnn(nn.Module):
     ) -> Prediction:
         """Takes atomic numbers, and the rest as `neighbor_list` does. An atom with a negative number is padding.
 
+        Positions and cell may be float64 for a float32 model. Their differences are then taken before any rounding, so
+        that the error does not depend on where the atoms are, and forces and stress are float64.
+
         With `pairs` there is no search, `pbc` is not used, and nothing is read from the device: a fault then turns
         results to NaN, and the prediction's `check()` raises it.
         """
-        self._check_atoms(numbers, positions)
+        weight = next(self.heads.parameters())
+        _check_atoms(numbers, positions, weight)
         one_hot = numbers.unsqueeze(1) == self.elements
         real = numbers >= 0
         unknown = (real & ~one_hot.any(1)).unsqueeze(1)
@@ -133,7 +142,7 @@ class Hipnn(nn.Module):
             status = _faults_of(pairs, batch) | unknown.any().int() * UNKNOWN_ELEMENT
             unknown = unknown | (status & OTHER_BATCH != 0)
             with_padding = _pairs_with_padding(pairs, real)
-        features = one_hot.to(positions.dtype).masked_fill(unknown, torch.nan)
+        features = one_hot.to(weight.dtype).masked_fill(unknown, torch.nan)
         references = (one_hot * self.reference_energies).sum(1)
 
         def vectors_of(positions: Tensor) -> Tensor:
@@ -142,35 +151,23 @@ class Hipnn(nn.Module):
             return vectors if with_padding is None else vectors.masked_fill(with_padding.unsqueeze(1), self.cutoff)
 
         def atom_energies(vectors: Tensor) -> Tensor:
-            return self._learned_energies(features, vectors, pairs).where(real, 0).double() + references
+            learned = self._learned_energies(features, vectors.to(weight.dtype), pairs)
+            return learned.where(real, 0).double() + references
 
         return predict(vectors_of, atom_energies, positions, cell, pairs, status, forces=forces, stress=stress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the architecture and the weights. A failure leaves an older file as it was."""
-        save_model(path, self._arguments, self)
+        state = {name: value.cpu() if isinstance(value, Tensor) else value for name, value in self.state_dict().items()}
+        save_stored(path, _FORMAT, _VERSION, {"arguments": self._arguments, "state": state})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads what `save` wrote, onto the CPU and in the dtype that it had."""
-        arguments, state = load_model(path)
-        model = cls(**arguments)
-        model.load_state_dict(state, assign=True)
+        stored = load_stored(path, _FORMAT, _VERSION)
+        model = cls(**stored["arguments"])
+        model.load_state_dict(stored["state"], assign=True)
         return model
-
-    def _check_atoms(self, numbers: Tensor, positions: Tensor) -> None:
-        expect_indices("numbers", numbers)
-        expect_type("positions", positions, Tensor)
-        if positions.shape != (numbers.shape[0], 3):
-            raise ValueError(
-                f"positions must have shape ({numbers.shape[0]}, 3), like numbers; got {tuple(positions.shape)}"
-            )
-        weight = next(self.heads.parameters())
-        if positions.dtype != weight.dtype:
-            raise TypeError(f"positions must have the model's dtype, {weight.dtype}; got {positions.dtype}")
-        if positions.device != weight.device or numbers.device != weight.device:
-            given = f"{numbers.device} and {positions.device}"
-            raise ValueError(f"numbers and positions must be on the model's device, {weight.device}; got {given}")
 
     def _learned_energies(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         first_head, *heads = self.heads
@@ -192,11 +189,26 @@ class Hipnn(nn.Module):
         return self
 
 
+def _check_atoms(numbers: Tensor, positions: Tensor, weight: Tensor) -> None:
+    expect_indices("numbers", numbers)
+    expect_type("positions", positions, Tensor)
+    if positions.shape != (numbers.shape[0], 3):
+        raise ValueError(
+            f"positions must have shape ({numbers.shape[0]}, 3), like numbers; got {tuple(positions.shape)}"
+        )
+    if positions.dtype not in (weight.dtype, torch.float64):
+        raise TypeError(f"positions must have the model's dtype, {weight.dtype}, or be float64; got {positions.dtype}")
+    if positions.device != weight.device or numbers.device != weight.device:
+        given = f"{numbers.device} and {positions.device}"
+        raise ValueError(f"numbers and positions must be on the model's device, {weight.device}; got {given}")
+
+
 def _pairs_with_padding(pairs: Pairs, real: Tensor) -> Tensor:
     """Which pairs hold a padding atom. The extra entry serves the list's own padding, and indices with a fault."""
     n_atoms = real.shape[0]
     padding = nn.functional.pad(~real, (0, 1))
-    return padding[pairs.first.clamp(-1, n_atoms)] | padding[pairs.second.clamp(-1, n_atoms)]
+    own = pairs._tensors
+    return padding[own["first"].clamp(-1, n_atoms)] | padding[own["second"].clamp(-1, n_atoms)]
 
 
 def _faults_of(pairs: Pairs, batch: Tensor | None) -> Tensor:
@@ -205,6 +217,7 @@ def _faults_of(pairs: Pairs, batch: Tensor | None) -> Tensor:
         raise ValueError(f"pairs must have no ghost atoms; got {pairs.n_centers} centers among {pairs.n_atoms} atoms")
     if batch is None:
         return pairs.status
-    if pairs.batch is None or pairs.batch.shape != batch.shape:
+    own_batch = pairs._tensors.get("batch")
+    if own_batch is None or own_batch.shape != batch.shape:
         raise ValueError("pairs must have been made with this batch: pass batch and n_systems to Pairs")
-    return pairs.status | (pairs.batch != batch).any().int() * OTHER_BATCH
+    return pairs.status | (own_batch != batch).any().int() * OTHER_BATCH

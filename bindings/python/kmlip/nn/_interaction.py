@@ -11,6 +11,9 @@ from kmlip._interaction import norm_messages, pair_geometry
 from kmlip._pairs import Pairs
 from kmlip._record import expect_type
 
+# In the units of a message squared. docs/python.md has the measurements that chose it.
+SMOOTHING = 1.0
+
 
 def as_count(name: str, value: int, least: int = 1) -> int:
     """A plain int, since a file that holds one of NumPy's does not load with `weights_only=True`."""
@@ -35,7 +38,8 @@ class HipnnInteraction(nn.Module):
 
     The sensitivities are Gaussians in 1/r whose peaks start between `soft_min` and `soft_max`, by default 0.85 of
     the cutoff. With a `tensor_order` of 1 or 2, the norms of the same sum weighted by the direction of each pair and
-    by its quadrupole are added, as in HIP-NN-TS.
+    by its quadrupole are added, as in HIP-NN-TS. Each norm is sqrt(|sum|² + `smoothing`): symmetry makes such sums
+    zero, and with too little smoothing the energy has a cusp there, which spoils phonons and vibrations.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class HipnnInteraction(nn.Module):
         tensor_order: int = 0,
         soft_min: float = 0.75,
         soft_max: float | None = None,
+        smoothing: float = SMOOTHING,
     ) -> None:
         super().__init__()
         in_features = as_count("in_features", in_features)
@@ -61,6 +66,8 @@ class HipnnInteraction(nn.Module):
         soft_max = 0.85 * cutoff if soft_max is None else float(soft_max)
         if not 0 < soft_min <= soft_max <= cutoff:
             raise ValueError(f"0 < soft_min <= soft_max <= cutoff must hold; got {soft_min}, {soft_max} and {cutoff}")
+        if not 0 < smoothing < math.inf:
+            raise ValueError(f"smoothing must be positive and finite; got {smoothing}")
         self.cutoff = cutoff
         self.sensitivity = _Sensitivity(n_sensitivities, soft_min, soft_max)
         self.int_weights = nn.Parameter(nn.init.xavier_normal_(torch.empty(n_sensitivities, out_features, in_features)))
@@ -69,7 +76,12 @@ class HipnnInteraction(nn.Module):
         self._scale_names = ("vecscales", "quadscales")[:tensor_order]
         for name in self._scale_names:
             self.register_parameter(name, nn.Parameter(torch.randn(out_features)))
-        self._epsilon = 1e-6  # Under the roots of the norms, which rounds off their cusps.
+        self._epsilon = float(smoothing)
+
+    @property
+    def smoothing(self) -> float:
+        """The layer's own, which a loaded state dict replaces."""
+        return self._epsilon
 
     def forward(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         """Takes (atoms, in_features) and (pairs, 3), and returns (centers, out_features)."""
@@ -90,7 +102,7 @@ class HipnnInteraction(nn.Module):
         weights = self.int_weights
         for name, tensor, meaning, shape in (
             ("features", features, "(atoms, in_features)", (pairs.n_atoms, weights.shape[2])),
-            ("vectors", vectors, "(pairs, 3)", (pairs.first.shape[0], 3)),
+            ("vectors", vectors, "(pairs, 3)", (pairs._length, 3)),
         ):
             expect_type(name, tensor, Tensor)
             if tensor.shape != shape:

@@ -45,6 +45,7 @@ def predict(
     stress: bool,
 ) -> Prediction:
     """Differentiates a function of the pair vectors. The results carry a graph only where grad mode is on."""
+    forces, stress = bool(forces), bool(stress)  # One of NumPy's cannot repeat a list.
     if stress and cell is None:
         raise ValueError("stress needs a cell; got None")
     if (forces or stress) and torch.is_inference_mode_enabled():
