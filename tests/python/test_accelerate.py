@@ -1,14 +1,17 @@
 """hippynn's graphs and layers after `accelerate`, against themselves before it."""
 
 import copy
+import pickle
 
+import ase.neighborlist
 import numpy as np
 import pytest
 import torch
+from ase.build import molecule
 
 import kmlip
 from kmlip.interop.hippynn import accelerate
-from support import assert_close, random_crystals, run_python
+from support import assert_close, launches_of, random_crystals, run_python
 
 hippynn = pytest.importorskip("hippynn")
 from hippynn.graphs import GraphModule, inputs, loss, networks, physics, targets  # noqa: E402
@@ -228,3 +231,54 @@ def test_our_layer_and_theirs_exchange_state_dicts(device, order):
     vectors = kmlip.pair_vectors(positions, pairs, cell)
     expected = theirs(features, pairs.first, pairs.second, vectors.norm(dim=1), *[vectors] * (order > 0))
     assert_close(ours(features, vectors, pairs), expected, 1e-11)
+
+
+@pytest.mark.parametrize("edit", [lambda ids: ids, lambda ids: ids.data], ids=["in place", "through data"])
+def test_the_layers_follow_an_edit_of_the_finders_indices(device, edit):
+    given, outputs = nodes_of("Hipnn")
+    model = GraphModule(given, outputs[:1]).to(device)
+    finder = next(module for module in model.modules() if type(module).__name__ == "OpenPairIndexer")
+
+    def change_the_senders(_, __, found):
+        edit(found[2]).clamp_(max=3)
+
+    finder.register_forward_hook(change_the_senders)
+    with torch.no_grad():
+        (expected,) = model(*(frames := padded_frames(device)[:2]))
+        assert_close(accelerate(model)(*frames)[0], expected, 1e-9)
+
+
+def test_a_predictor(device):
+    given, outputs = nodes_of("HipnnVec")
+    predictor = hippynn.graphs.Predictor(given, outputs, model_device=device)
+    species, positions, _ = padded_frames(device)
+    expected, results = predictor(Z=species, R=positions), []
+    assert accelerate(predictor) is predictor
+    assert launches_of(lambda: results.append(predictor(Z=species, R=positions)), device) > 0
+    for node in outputs:
+        assert_close(results[0][node.name], expected[node.name], 1e-9)
+    with pytest.raises(TypeError, match="a Predictor or a HippynnCalculator; got str"):
+        accelerate("model")
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_its_ase_calculator_needs_no_search_of_ases(device, monkeypatch, periodic):
+    from hippynn.interfaces.ase_interface import HippynnCalculator
+
+    parents = [inputs.SpeciesNode(db_name="Z"), inputs.PositionsNode(db_name="R"), inputs.CellNode(db_name="cell")]
+    network = networks.HipnnVec("network", parents, periodic=True, module_kwargs=SIZES)
+    calculator = HippynnCalculator(targets.HEnergyNode("energy", network), skin=0.3, en_unit=1).to(device)
+    frames = [molecule("H2O", cell=[3, 4, 5], pbc=periodic).repeat((size, 1, 1)) for size in (2, 2, 2, 1)]
+    frames[1].rattle(0.05)
+    frames[2].set_cell(0.8 * frames[2].cell[:], scale_atoms=True)
+
+    def results_of(each):
+        return [get(atoms) for atoms in frames for get in (each.get_energy, each.get_forces, each.get_stress)]
+
+    expected = results_of(calculator)
+    assert accelerate(calculator) is calculator
+    monkeypatch.setattr(ase.neighborlist.NeighborList, "update", None)
+    for each in (calculator, copy.deepcopy(calculator)):
+        for ours, theirs in zip(results_of(each), expected, strict=True):
+            assert_close(torch.as_tensor(ours), theirs, 1e-9)
+    assert b"kmlip" not in pickle.dumps(calculator)

@@ -101,6 +101,35 @@ def test_its_models_predict_and_train_alike(kind, width):
     assert launches_of(run, DEVICE) == 0
 
 
+@pytest.mark.parametrize("side", [4.0, 4.0002, 4 / 3])
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_neighbour_at_the_cutoff_counts_as_it_does_there(side, periodic):
+    positions = torch.tensor(
+        [[[0.5, 0.5, 0.5], [1.5, 1.25, 0.75], [0.5, 0.5, 0.5]]], dtype=torch.float64, device=DEVICE
+    )
+    positions[0, 2, 0] += 0.3 if periodic else side
+    types, cell = (
+        torch.tensor([[0, 1, 1]], device=DEVICE),
+        side * torch.eye(3).to(positions)[None] if periodic else None,
+    )
+    config = model_config("attention")
+    config["descriptor"] |= {"sel": 400, "smooth_type_embedding": False}
+    model = get_model(config)
+    expected = model(positions, types, cell)["energy"]
+    kmlip.interop.deepmd.enable()
+    # Attention normalises a row that is zero but for rounding, which magnifies the rounding.
+    assert_close(model(positions, types, cell)["energy"], expected, 1e-9)
+
+
+def test_another_default_device():
+    model, inputs = get_model(model_config("se_e2_a")), random_frames(1, 8, 2, device=DEVICE)
+    expected = model(*inputs)["force"]
+    kmlip.interop.deepmd.enable()
+    with torch.device("meta"):
+        actual = model(*inputs)["force"]
+    assert_close(actual, expected, 1e-10)
+
+
 def test_protection_keeps_atoms_in_one_place_finite():
     positions, types, cell = random_frames(1, 8, 2, device=DEVICE)
     positions[0, 1] = positions[0, 0]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
 from kmlip.interop._pairs_cache import PairsCache
@@ -49,10 +50,10 @@ def test_force_loss_gradients_of_its_networks(device, network):
         assert_close(actual, expected, 1e-11)
 
 
-def test_the_same_indices_and_new_views_of_them_are_grouped_once(device):
+def test_equal_indices_are_grouped_once(device):
     cache, (first, second) = PairsCache(), random_indices(5, 9, device)
     pairs = cache.pairs_for(first, second, 5)
-    assert cache.pairs_for(first.view_as(first), second[:], 5) is pairs
+    assert cache.pairs_for(first.clone(), second.int(), 5) is pairs
     assert cache.pairs_for(second, first, 5) is not pairs
 
 
@@ -74,6 +75,20 @@ def test_a_change_in_place_or_another_view_is_seen(device):
     assert_follows(first, second, lambda ids: ids.fill_(2))
     assert_follows(second[:9], first[:9], lambda _: second[::2])
     assert_follows(second[:9], first[:9], lambda _: second[9:])
+
+
+def test_a_change_that_torch_does_not_count_is_seen(device):
+    assert_follows(*random_indices(5, 9, device), lambda ids: (ids.data.fill_(2), ids)[1])
+    assert_follows(*random_indices(5, 9, device), lambda ids: (torch.from_dlpack(ids).fill_(2), ids)[1])
+
+
+@pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}, {"tracing_mode": "fake"}], ids=str)
+def test_a_trace_follows_its_indices_after_an_eager_call(device, options):
+    _, sense, features = arrays = random_arrays(5, 9, 3, 4, device=device)
+    before, after = (tuple(ids.clone() for ids in random_indices(5, 9, device)) for _ in range(2))
+    kernels.envsum(sense, features, *before)
+    traced = make_fx(lambda *given: kernels.envsum(*given), **options)(sense, features, *before)
+    assert_close(traced(sense, features, *after), plain_sums(arrays, *after)[0])
 
 
 def test_a_change_to_an_inference_tensor_is_seen(device):

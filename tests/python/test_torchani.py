@@ -154,3 +154,49 @@ def test_a_neighbour_list_of_the_users_own_still_decides(device):
         kmlip.interop.torchani.accelerate(computer)
     assert not expected[0, 0].any()
     torch.testing.assert_close(computer(*arguments), expected)
+
+
+FLOATS = [torch.float32, torch.float64]
+
+
+@pytest.mark.parametrize("search", ["all_pairs", "cell_list"])
+@pytest.mark.parametrize("periodic", [False, True])
+def test_float32_positions_in_a_float64_model(device, search, periodic):
+    """TorchANI's own repulsion refuses them, so the models have none."""
+    models = models_of(device, repulsion=False, neighborlist=search)
+    species, positions = random_molecules([12], 7, 1.7, device)
+    box = (6 * torch.eye(3, device=device), torch.ones(3, dtype=torch.bool, device=device)) if periodic else ()
+    ours, theirs = (trained_on(model, species, positions.float(), *box) for model in models)
+    for mine, other in zip(ours, theirs, strict=True):
+        assert mine.dtype == other.dtype
+        assert_close(mine, other, 1e-4)
+
+
+@pytest.mark.parametrize("constants", [*FLOATS, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("coordinates", [*FLOATS, torch.bfloat16], ids=str)
+def test_any_two_dtypes_in_an_aev_computer(device, constants, coordinates):
+    plain = torchani.AEVComputer.like_1x().to(device, constants)
+    species, positions = random_molecules([6, 3], 4, device=device)
+    actual, expected = (each(species, positions.to(coordinates)) for each in (accelerate(copy.deepcopy(plain)), plain))
+    assert actual.dtype == expected.dtype
+    assert_close(actual, expected, 200 * max(torch.finfo(coordinates).eps / 8, torch.finfo(constants).eps / 8))
+
+
+def test_a_pair_at_exactly_the_cutoff_is_listed(device):
+    plain = torchani.neighbors.AllPairs()
+    given = (
+        5.0,
+        torch.zeros(1, 2, dtype=torch.int64, device=device),
+        torch.tensor([[[0.0, 0, 0], [3, 4, 0]]]).to(device),
+    )
+    assert [each(*given).distances.tolist() for each in (accelerate(copy.deepcopy(plain)), plain)] == [[5]] * 2
+
+
+@pytest.mark.parametrize("kind", ["plain", "repulsion"])
+def test_another_default_device(kind):
+    models, inputs = models_of("cpu", **KINDS[kind]), (torch.tensor([[8, 1, 1]]), random_molecules([3], 1)[1])
+    box = 5 * torch.eye(3, dtype=torch.float64), torch.ones(3, dtype=torch.bool)
+    expected = models[1](inputs, *box).energies
+    with torch.device("meta"):
+        actual = models[0](inputs, *box).energies
+    assert_close(actual, expected, 1e-10)

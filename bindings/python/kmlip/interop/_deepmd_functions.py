@@ -11,44 +11,58 @@ from torch import Tensor
 from kmlip._env_table import ANY_TYPE, name_fault
 from kmlip._library import ops
 
+_BEYOND_ROUNDING = 1 + 1e-4
+
+
+@torch.no_grad()
+def _within(rcut: float, extended: Tensor, nlist: Tensor) -> Tensor:
+    """DeePMD-kit keeps a neighbour at exactly the cutoff, as its own arithmetic rounds the distance, and attention
+    counts that neighbour. So the search reaches a little further, and this drops what DeePMD-kit would."""
+    neighbors = extended.gather(1, nlist.clamp(min=0).flatten(1).unsqueeze(2).expand(-1, -1, 3))
+    vectors = neighbors.view(*nlist.shape, 3) - extended[:, : nlist.shape[1], None]
+    return nlist.masked_fill(torch.linalg.norm(vectors, dim=-1) > rcut, -1)
+
 
 def _search(
     coord: Tensor,
     atype: Tensor,
     rcut: float,
-    sel: list[int],
+    sel: list[int] | int,
     mixed_types: bool = False,
     box: Tensor | None = None,
     cap_neighbors: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The positions, types and owners of the atoms and their images, and the table of those."""
-    if not cap_neighbors or atype.numel() == 0:
+    if not cap_neighbors or atype.numel() == 0 or coord.element_size() < 4:
         plain = their_search(coord, atype, rcut, sel, mixed_types, box, cap_neighbors)
         return cast(tuple[Tensor, Tensor, Tensor, Tensor], plain)
     n_frames, n_atoms = atype.shape
     positions = coord.reshape(n_frames, n_atoms, 3)
     cell = None if box is None else box.to(coord.device, non_blocking=True).reshape(n_frames, 3, 3)
     positions = positions.clone() if cell is None else normalize_coord(positions, cell)
+    sel = [sel] if isinstance(sel, int) else sel
     blocks = [sum(sel)] if mixed_types else sel
     n_types = ANY_TYPE if mixed_types else len(sel)
     box = None if cell is None else cell.detach()
-    table, shifts, status = ops._env_table.default(positions.detach(), atype, box, rcut, blocks, n_types)
+    table, shifts, status = ops._env_table.default(
+        positions.detach(), atype, box, _BEYOND_ROUNDING * rcut, blocks, n_types
+    )
     fault, *reaches = torch.cat([status[None], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
     if fault:
         name_fault(positions, atype, cell, None, n_types, rcut)
     owners = torch.arange(n_atoms, device=coord.device)
     if cell is None:
-        return positions, atype.clone(), owners.repeat(n_frames, 1), table
+        return positions, atype.clone(), owners.repeat(n_frames, 1), _within(rcut, positions, table)
 
     # A negative step wraps round to the end of its axis, so the home cell comes first.
-    steps = [torch.arange(-reach, reach + 1).roll(-reach) for reach in reaches]
+    steps = [torch.arange(-reach, reach + 1, device="cpu").roll(-reach) for reach in reaches]
     images = torch.cartesian_prod(*steps).to(cell.dtype).to(cell.device, non_blocking=True)
     image_of = torch.zeros_like(table)
     for axis, along in enumerate(steps):
         image_of = image_of * len(along) + shifts[..., axis] % len(along)
-    extended = positions.unsqueeze(1) + (images.unsqueeze(2) * cell.unsqueeze(1)).sum(2).unsqueeze(2)
-    nlist = table + n_atoms * image_of
-    return extended.flatten(1, 2), atype.repeat(1, len(images)), owners.repeat(n_frames, len(images)), nlist
+    extended = (positions.unsqueeze(1) + torch.einsum("ia,fab->fib", images, cell).unsqueeze(2)).flatten(1, 2)
+    nlist = _within(rcut, extended, table + n_atoms * image_of)
+    return extended, atype.repeat(1, len(images)), owners.repeat(n_frames, len(images)), nlist
 
 
 def _matrix(

@@ -1,6 +1,6 @@
 """hippynn's pair finders on kmlip's search. Its periodic vectors and shifts are minus ours."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from hippynn.layers.pairs import dispatch, periodic
@@ -23,8 +23,9 @@ def _search(
     pairs = neighbor_list(positions, cutoff, cells, batch=real_atoms // n_places, n_systems=n_systems)
     cache.remember(pairs)
     vectors = pair_vectors(positions, pairs, cells)
-    found = (torch.linalg.vector_norm(vectors, dim=1), pairs.first, pairs.second)
-    return positions, pairs, (*found, vectors) if cells is None else (*found, -vectors, -pairs.shifts.long())
+    own = pairs._tensors  # Plain copies of these are hippynn's to change.
+    found = (torch.linalg.vector_norm(vectors, dim=1), own["first"].clone(), own["second"].clone())
+    return positions, pairs, (*found, vectors) if cells is None else (*found, -vectors, -own["shifts"].long())
 
 
 def _image_indices(shifts: Tensor, bounds: Tensor) -> Tensor:
@@ -35,12 +36,12 @@ def _image_indices(shifts: Tensor, bounds: Tensor) -> Tensor:
 
 def _periodic(coordinates: Tensor, real_atoms: Tensor, cutoff: float, cells: Tensor) -> Found:
     positions, pairs, found = _search(coordinates, real_atoms, cutoff, cells)
-    systems = cast(Tensor, pairs.batch)
+    systems, first, second = pairs._tensors["batch"], found[1], found[2]
     # These finders number the images as they are between wrapped atoms.
     inverses = torch.linalg.inv_ex(cells.detach()).inverse
     wraps = (positions.detach().unsqueeze(2) * inverses[systems]).sum(1).floor().long()
     bounds = (cutoff * torch.linalg.vector_norm(inverses, dim=1) + 1e-5).floor().amax(0).long() + 1
-    return *found, _image_indices(found[4] + wraps[pairs.first] - wraps[pairs.second], bounds), systems[pairs.first]
+    return *found, _image_indices(found[4] + wraps[first] - wraps[second], bounds), systems[first]
 
 
 class OpenPairIndexer(Swapped, open_pairs.OpenPairIndexer):  # type: ignore[misc]

@@ -6,7 +6,6 @@ import hippynn
 import torch
 from hippynn.layers import hiplayers, transform
 from hippynn.layers.hiplayers import sensitivity as sensitivities
-from hippynn.layers.hiplayers.tensors import HopInvariantLayer
 from torch import Tensor
 
 from kmlip._interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages
@@ -31,6 +30,12 @@ def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) 
     if hippynn.settings.WARN_LOW_DISTANCES:
         _warn_of_short_pairs(module, lengths)
     return pair_geometry(lengths, vectors, module.mu, module.sigma, module.cutoff.hard_max_dist, order)
+
+
+def _is_own_invariant_layer(module: Any) -> bool:
+    """By name, since hippynn's releases keep this class in different files."""
+    kind = type(module)
+    return kind.__name__ == "HopInvariantLayer" and kind.__module__.startswith("hippynn.") and is_plain(module, kind)
 
 
 def _norm_layer(
@@ -81,7 +86,7 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         pairs = cache.pairs_for(pair_first, pair_second, in_features.shape[0])
         (sense,) = _geometry(self.sensitivity, dist_pairs, None, 0)
         tensors = tensor_messages(in_features, self.int_weights, sense, tensor_rhats, pairs)
-        if is_plain(self.invars, HopInvariantLayer):
+        if _is_own_invariant_layer(self.invars):
             invariants = tensor_invariants(tensors, self.invars.n_max).flatten(1)
         else:
             invariants = self.invars(tensors.mT.flatten(0, 1)).unflatten(0, (-1, self.nf_out)).mT.flatten(1)

@@ -1,4 +1,4 @@
-"""The base of the peers' modules that are accelerated in place."""
+"""The base of the peers' objects that are accelerated in place."""
 
 import copy
 import copyreg
@@ -7,11 +7,12 @@ from typing import Any, SupportsIndex
 from torch import nn
 
 
-class Swapped(nn.Module):
-    """The first base of a class that an instance of its second base takes on in place. It is stored as that base."""
+class StoredAsPlain:
+    """One base of a class that an instance of its other base takes on in place. It is stored as that other base."""
 
     def __reduce_ex__(self: Any, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return vars(copyreg)["_reconstructor"], (type(self).__bases__[1], object, None), self.__getstate__()
+        (plain,) = (base for base in type(self).__bases__ if not issubclass(base, StoredAsPlain))
+        return vars(copyreg)["_reconstructor"], (plain, object, None), self.__getstate__()
 
     def __copy__(self: Any) -> Any:
         twin = object.__new__(type(self))
@@ -22,3 +23,7 @@ class Swapped(nn.Module):
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
+
+
+class Swapped(StoredAsPlain, nn.Module):
+    """The same, for a module."""

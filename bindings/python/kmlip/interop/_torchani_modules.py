@@ -39,13 +39,27 @@ def obstacles_of(module: Any) -> list[str]:
     return found
 
 
-def _terms_of(computer: Any) -> Terms | None:
+def _has_kernels(values: Tensor) -> bool:
+    """Under autocast, the operators widen half precision themselves."""
+    return values.element_size() >= 4 or torch.is_autocast_enabled(values.device.type)
+
+
+def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
+    """With the constants in the dtype that torch's arithmetic would give them and the geometry together."""
     if obstacles := obstacles_of(computer):
         warnings.warn(f"kmlip leaves this AEV to TorchANI, since it now has {', '.join(obstacles)}", stacklevel=2)
         return None
     radial, angular = computer.radial, computer.angular
-    constants = (radial.eta, radial.shifts, angular.eta, angular.zeta, angular.shifts, angular.sections)
+    constants: Any = (radial.eta, radial.shifts, angular.eta, angular.zeta, angular.shifts, angular.sections)
+    if radial.eta.dtype != geometry.dtype:
+        constants = [constant.to(torch.promote_types(constant.dtype, geometry.dtype)) for constant in constants]
+    if not _has_kernels(constants[0]):
+        return None
     return Terms(*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn))
+
+
+def _like(tensor: Tensor | None, other: Tensor) -> Any:
+    return tensor if tensor is None or tensor.dtype == other.dtype else tensor.to(other.dtype)
 
 
 def _is_known(search: Any) -> bool:
@@ -75,23 +89,23 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
-        terms = _terms_of(self)
-        if terms is None or coords is None or isinstance(elem_idxs, tuple) or not _is_known(self.neighborlist):
+        terms = None if coords is None or isinstance(elem_idxs, tuple) else _terms_of(self, coords)
+        if terms is None or not _is_known(self.neighborlist):
             return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
         _expect_both_or_neither(cell, pbc)
-        return aev_of_systems(terms, elem_idxs, coords, cell, pbc).features
+        return aev_of_systems(terms, elem_idxs, _like(coords, terms.zeta), _like(cell, terms.zeta), pbc).features
 
     def compute_from_neighbors(self, elem_idxs: Tensor, coords: Tensor, neighbors: Neighbors) -> Tensor:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_from_neighbors(elem_idxs, coords, neighbors)  # type: ignore[no-any-return]
-        terms = _terms_of(self)
+        terms = _terms_of(self, neighbors.diff_vectors)
         if terms is None:
             return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
         first, second = neighbors.indices
         pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
         # Its vectors are minus ours, which changes no length and no angle.
-        computed = aev_of_pairs(terms, elem_idxs, neighbors.diff_vectors, pairs)
+        computed = aev_of_pairs(terms, elem_idxs, _like(neighbors.diff_vectors, terms.zeta), pairs)
         return checked(computed, terms, elem_idxs, coords).features
 
 
@@ -101,12 +115,15 @@ class _Search(Swapped):
     ) -> Neighbors:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
-        if cutoff == math.inf:  # Every pair is wanted, so there is nothing to search for.
+        # With no cutoff every pair is wanted, so there is nothing to search for.
+        if cutoff == math.inf or not _has_kernels(coords):
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
         _expect_both_or_neither(cell, pbc)
-        pairs = neighbor_list(coords, cutoff, cell, pbc, half=True, mask=species != -1)
+        cell = _like(cell, coords)
+        # TorchANI keeps a pair at exactly the cutoff.
+        pairs = neighbor_list(coords, math.nextafter(cutoff, math.inf), cell, pbc, half=True, mask=species != -1)
         vectors = -pair_vectors(coords, pairs, cell)
-        return Neighbors(torch.stack([pairs.first, pairs.second]), vectors.norm(dim=1), vectors)
+        return Neighbors(torch.stack([pairs._tensors["first"], pairs._tensors["second"]]), vectors.norm(dim=1), vectors)
 
 
 def _accelerated(kind: Any) -> type:

@@ -2,6 +2,8 @@
 
 import importlib
 
+from kmlip.interop._versions import adapting
+
 __all__ = ["disable", "enable"]
 
 # Each module imports its function by name.
@@ -17,7 +19,8 @@ def enable() -> None:
 
     Nothing of it is saved with a model, and a scripted or frozen model is DeePMD-kit's own.
     """
-    _use(importlib.import_module("kmlip.interop._deepmd_functions").OURS)
+    with adapting("deepmd"):
+        _use(importlib.import_module("kmlip.interop._deepmd_functions").OURS)
 
 
 def disable() -> None:
@@ -26,5 +29,8 @@ def disable() -> None:
 
 
 def _use(functions: dict[str, object]) -> None:
-    for module, name in _USERS.items():
-        setattr(importlib.import_module(module), name, functions[name])
+    users = {importlib.import_module(module): name for module, name in _USERS.items()}
+    for module, name in users.items():
+        getattr(module, name)  # All or none, and none where this release calls something else.
+    for module, name in users.items():
+        setattr(module, name, functions[name])

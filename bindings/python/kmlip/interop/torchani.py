@@ -7,6 +7,7 @@ from torch import nn
 
 from kmlip._record import expect_type
 from kmlip.interop._swap import Swapped
+from kmlip.interop._versions import adapting
 
 __all__ = ["accelerate"]
 
@@ -18,9 +19,20 @@ def accelerate(model: _Model) -> _Model:
 
     The model keeps its state dict and hooks. It is saved as a plain one, which loads where kmlip is not installed.
     """
+    expect_type("model", model, nn.Module)
+    with adapting("torchani"):
+        left_alone = _swap_modules(model)
+    if left_alone:
+        warnings.warn(
+            f"kmlip left these to TorchANI, since it does not know them: {', '.join(left_alone)}", stacklevel=2
+        )
+    return model
+
+
+def _swap_modules(model: nn.Module) -> list[str]:
+    """Returns the names of what it left alone."""
     from kmlip.interop._torchani_modules import BASES, SWAPS, obstacles_of
 
-    expect_type("model", model, nn.Module)
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, BASES)]
     if not found:
         raise ValueError(
@@ -34,8 +46,4 @@ def accelerate(model: _Model) -> _Model:
             left_alone += [f"{name}.{obstacle}" for obstacle in obstacles]
         elif type(module) in SWAPS:
             module.__class__ = SWAPS[type(module)]
-    if left_alone:
-        warnings.warn(
-            f"kmlip left these to TorchANI, since it does not know them: {', '.join(left_alone)}", stacklevel=2
-        )
-    return model
+    return left_alone

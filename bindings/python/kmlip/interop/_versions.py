@@ -1,0 +1,23 @@
+"""The adapters replace private parts of their packages, so they say when a package is not the release they know."""
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Iterator
+
+TESTED = {"deepmd": "3.2.0", "hippynn": "0.1.3", "torchani": "2.9.0"}
+
+
+@contextlib.contextmanager
+def adapting(package: str) -> Iterator[None]:
+    """For the code that reaches into a package. Under another release it warns, or names both if that code fails."""
+    found = getattr(importlib.import_module(package), "__version__", "of an unknown version")
+    if found == TESTED[package]:
+        yield
+        return
+    note = f"kmlip was tested with {package} {TESTED[package]}, and this is {package} {found}"
+    try:
+        yield
+    except (ImportError, AttributeError, TypeError) as error:
+        raise ImportError(f"{note}, which it cannot adapt: {error}") from error
+    warnings.warn(f"{note}. Compare a result with and without the adapter.", stacklevel=4)
