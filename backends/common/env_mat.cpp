@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <kmlip/backend/env_mat.hpp>
 #include <kmlip/env_mat.hpp>
 
@@ -71,10 +72,26 @@ void gradient(const Launch& launch, Precision precision, const EnvTable& table, 
   });
 }
 
+template <class Type>
+struct Copy : ArrayCopy {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t k) const {
+    if (k < size) static_cast<Type*>(target)[k] = static_cast<const Type*>(source)[k];
+  }
+};
+
+void copy(const Launch& launch, Precision precision, const EnvCopies& arrays) {
+  dispatch(launch, precision, [&](auto space, auto zero) {
+    const detail::Both indices{Copy<std::int64_t>{arrays.types}, Copy<std::int64_t>{arrays.nlist}};
+    detail::launch_range("kmlip::env_mat::copy", space,
+                         std::max({arrays.types.size, arrays.nlist.size, arrays.dstd.size}),
+                         detail::Both{indices, Copy<decltype(zero)>{arrays.dstd}});
+  });
+}
+
 }  // namespace
 
 KMLIP_EXPORT_TABLE EnvMatTable kmlip_env_mat() {
-  return {neighbors_workspace, neighbors, map_workspace, map, rows, rows_of_table, gradient_workspace, gradient};
+  return {neighbors_workspace, neighbors, map_workspace, map, rows, rows_of_table, gradient_workspace, gradient, copy};
 }
 
 }  // namespace kmlip::backend

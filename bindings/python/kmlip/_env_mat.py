@@ -40,11 +40,8 @@ class EnvMat(Record):
     @property
     def dropped(self) -> Tensor:
         """(frames,), int32: the neighbours within `rcut` that `sel` left out."""
-        return (
-            self._tensors["dropped"]
-            if "dropped" in self._tensors
-            else self.status.new_zeros(len(self._tensors["nlist"]))
-        )
+        own = self._tensors
+        return own["dropped"] if "dropped" in own else self.status.new_zeros(len(own["nlist"]))
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
@@ -57,15 +54,8 @@ class EnvMat(Record):
         """That of the energy for `rij`."""
         expect_type("net_deriv", net_deriv, Tensor)
         own, facts = self._operands(), self._facts
-        rows = (
-            own["nlist"],
-            own["types"],
-            None,
-            own.get("dstd"),
-            facts["rcut"],
-            facts["rcut_smth"],
-            facts["protection"],
-        )
+        lengths = facts["rcut"], facts["rcut_smth"], facts["protection"]
+        rows = (own["nlist"], own["types"], None, own.get("dstd"), *lengths)
         wanted = (True, False, False)
         return cast(Tensor, ops._env_rows_derivative.default(own["rij"], net_deriv, None, None, wanted, *rows)[0])
 
@@ -128,15 +118,16 @@ def env_mat(
         results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
         dropped = outcome = None
     # The caller may refill its tensors before it asks for the forces.
+    copies = ops._env_copies.default(types, table if table is nlist else None, dstd)
     tensors = {
         "dropped": dropped,
-        "dstd": None if dstd is None else dstd.clone(),
+        "dstd": None if dstd is None else copies[-1],
         "em": results[0],
         "em_deriv": results[-1] if deriv else None,
-        "nlist": table.clone() if table is nlist else table,
+        "nlist": copies[1] if table is nlist else table,
         "rij": results[1],
         "status": results[2],
-        "types": types.clone(),
+        "types": copies[0],
     }
     facts = {
         "n_atoms": positions.shape[1],

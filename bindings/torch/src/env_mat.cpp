@@ -90,6 +90,28 @@ variable_list gradient_kernel(const Tensor& vectors, const OptionalTensor& by_em
   return defined_among({by_positions, by_cell});
 }
 
+/// Copies of the inputs that are given, in one launch: three calls of clone() would add a sixth to a matrix's time.
+variable_list copies_kernel(const Tensor& types, const OptionalTensor& nlist, const OptionalTensor& dstd) {
+  const Named leader{"types", types};
+  expect_integers(leader);
+  if (nlist) expect_dtype({"nlist", *nlist}, at::kLong);
+  const backend::Precision precision = dstd ? precision_of({"dstd", *dstd}) : backend::Precision{};
+  const std::array sources{as_indices(types), contiguous(tensor_of(nlist)), contiguous(tensor_of(dstd))};
+  std::array<backend::ArrayCopy, 3> arrays{};
+  variable_list copies;
+  for (std::size_t k = 0; k < sources.size(); ++k) {
+    if (!sources[k].defined()) continue;
+    expect_same_device({"nlist and dstd", sources[k]}, leader);
+    copies.push_back(allocate(sources[k].sym_sizes(), sources[k]));
+    if (!types.is_meta()) arrays[k] = {data_of(sources[k]), data_of(copies.back()), sources[k].numel()};
+  }
+  if (!types.is_meta()) {
+    const Target target(types.device());
+    target.table<EnvMatTable>().copy(target.launch(), precision, {arrays[0], arrays[1], arrays[2]});
+  }
+  return copies;
+}
+
 /// Of the results that may or may not be there, only the switches and em_deriv are not integers.
 Tensor gradient_of_switches(const variable_list& gradients) {
   Tensor found;
@@ -201,10 +223,14 @@ TORCH_LIBRARY_FRAGMENT(kmlip, library) {
   define(
       "_env_gradient(Tensor rij, Tensor? by_em, Tensor? by_switches, Tensor? shifts, Tensor status, SymInt "
       "n_atoms, " KMLIP_ROWS_SCHEMA ") -> Tensor[]");
+  define("_env_copies(Tensor types, Tensor? nlist, Tensor? dstd) -> Tensor[]");
   register_differentiable(library, "env_mat", TORCH_FN(searched_kernel), TORCH_FN(searched_autograd));
   register_differentiable(library, "env_mat_of_table", TORCH_FN(given_kernel), TORCH_FN(given_autograd));
   register_kernel(library, "_env_gradient", TORCH_FN(gradient_kernel));
   register_autocast(library, "_env_gradient");
+  register_kernel(library, "_env_copies", TORCH_FN(copies_kernel));
+  register_autocast(library, "_env_copies");
+  library.impl("_env_copies", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 
 }  // namespace kmlip::ops::env

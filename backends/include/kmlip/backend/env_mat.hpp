@@ -17,6 +17,17 @@ struct EnvMapCall {
   std::array<void*, 2> outputs;
 };
 
+struct ArrayCopy {
+  const void* source;
+  void* target;
+  std::int64_t size;
+};
+
+/// The inputs that a matrix keeps for its forces. The first two hold 64-bit integers.
+struct EnvCopies {
+  ArrayCopy types, nlist, dstd;
+};
+
 struct EnvMatTable {
   static constexpr const char* symbol = "kmlip_env_mat";
 
@@ -30,6 +41,7 @@ struct EnvMatTable {
   std::int64_t (*gradient_workspace)(Precision, const EnvTable&);
   void (*gradient)(const Launch&, Precision, const EnvTable&, const EnvRows<void>&, void* by_positions, void* by_cells,
                    Bytes);
+  void (*copy)(const Launch&, Precision, const EnvCopies&);
 };
 
 }  // namespace kmlip::backend
