@@ -32,9 +32,10 @@ _NETWORK += " --learning-rate 0.01 --device cpu"
 
 
 def _crystal(symbols: str, lattice_constant: float) -> Atoms:
-    atoms: Atoms = bulk("Cu", a=lattice_constant, cubic=True)
-    atoms.symbols = symbols
-    return atoms.repeat((2, 1, 1))
+    unit = bulk("Cu", a=lattice_constant, cubic=True)
+    unit.symbols = symbols
+    crystal: Atoms = unit.repeat((2, 1, 1))
+    return crystal
 
 
 def _relaxed(atoms: Atoms) -> Atoms:

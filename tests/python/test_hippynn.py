@@ -52,9 +52,9 @@ def test_force_loss_gradients_of_its_networks(device, network):
 
 def test_equal_indices_are_grouped_once(device):
     cache, (first, second) = PairsCache(), random_indices(5, 9, device)
-    pairs = cache.pairs_for(first, second, 5)
-    assert cache.pairs_for(first.clone(), second.int(), 5) is pairs
-    assert cache.pairs_for(second, first, 5) is not pairs
+    status = cache.apply(lambda pairs: pairs.status, first, second, 5)
+    assert cache.apply(lambda pairs: pairs.status, first.clone(), second.int(), 5) is status
+    assert cache.apply(lambda pairs: pairs.status, second, first, 5) is not status
 
 
 def assert_follows(first, second, change):

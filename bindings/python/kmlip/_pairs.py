@@ -208,11 +208,6 @@ class Pairs(Record):
         """With any padding."""
         return self._tensors["first"].shape[0]
 
-    def _has_indices(self, first: Tensor, second: Tensor) -> bool:
-        own = self._tensors
-        is_valid = first.dtype in (torch.int32, torch.int64) and second.dtype in (torch.int32, torch.int64)
-        return is_valid and torch.equal(first, own["first"]) and torch.equal(second, own["second"])
-
     def _segments(self, name: str) -> Segments:
         tensors = self._tensors
         segments = Segments._of(tensors[name], tensors[f"{name}_offsets"], tensors.get(f"{name}_order"), self.status)

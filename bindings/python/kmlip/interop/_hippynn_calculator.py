@@ -34,17 +34,17 @@ class HippynnCalculator(ase_interface.HippynnCalculator, StoredAsPlain):  # type
     @property
     def nl(self) -> _Search:
         settings = self.min_radius * self.dist_unit, self._skin, self.device
-        search: _Search | None = vars(self).get(_SEARCH)
+        search: _Search | None = self.__dict__.get(_SEARCH)
         if search is None or search.settings != settings:
-            search = vars(self)[_SEARCH] = _Search(*settings)
+            search = self.__dict__[_SEARCH] = _Search(*settings)
         return search
 
     @nl.setter
     def nl(self, theirs: object) -> None:
-        vars(self)["nl"] = theirs
+        self.__dict__["nl"] = theirs
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != _SEARCH}
+        return {name: value for name, value in self.__dict__.items() if name != _SEARCH}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)

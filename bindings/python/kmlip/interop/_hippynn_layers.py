@@ -47,9 +47,14 @@ def _norm_layer(
     lengths: Tensor,
     vectors: Tensor | None = None,
 ) -> Tensor:
-    pairs = cache.pairs_for(first, second, features.shape[0])
     geometry = _geometry(layer.sensitivity, lengths, vectors, len(scales))
-    messages = norm_messages(features, layer.int_weights, geometry, pairs, scales, layer.cusp_reg if scales else 0)
+    weights, smoothing = layer.int_weights, layer.cusp_reg if scales else 0
+    messages = cache.apply(
+        lambda pairs: norm_messages(features, weights, geometry, pairs, scales, smoothing),
+        first,
+        second,
+        features.shape[0],
+    )
     return cast(Tensor, messages + layer.selfint(features))
 
 
@@ -83,9 +88,14 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         dist_pairs: Tensor,
         tensor_rhats: Tensor,
     ) -> Tensor:
-        pairs = cache.pairs_for(pair_first, pair_second, in_features.shape[0])
         (sense,) = _geometry(self.sensitivity, dist_pairs, None, 0)
-        tensors = tensor_messages(in_features, self.int_weights, sense, tensor_rhats, pairs)
+        weights = self.int_weights
+        tensors = cache.apply(
+            lambda pairs: tensor_messages(in_features, weights, sense, tensor_rhats, pairs),
+            pair_first,
+            pair_second,
+            in_features.shape[0],
+        )
         if _is_own_invariant_layer(self.invars):
             invariants = tensor_invariants(tensors, self.invars.n_max).flatten(1)
         else:

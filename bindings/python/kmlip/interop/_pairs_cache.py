@@ -1,5 +1,6 @@
 """Reuses a Pairs while the bare index tensors that hippynn passes hold the same values."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 
 from kmlip._library import is_traced
 from kmlip._pairs import Pairs
+
+Compute = Callable[[Pairs], Tensor]
 
 
 class _Entry(NamedTuple):
@@ -19,6 +22,24 @@ def _context_of(device: torch.device, n_atoms: int) -> tuple[object, ...]:
     # inference mode made.
     stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
     return device, n_atoms, stream, torch.is_inference_mode_enabled()
+
+
+def _fits(indices: Tensor, own: Tensor) -> bool:
+    return indices.dtype in (torch.int32, torch.int64) and indices.shape == own.shape and indices.device == own.device
+
+
+def _result_if_same(compute: Compute, pairs: Pairs, first: Tensor, second: Tensor) -> Tensor | None:
+    own_first, own_second = pairs._tensors["first"], pairs._tensors["second"]
+    if not (_fits(first, own_first) and _fits(second, own_second)):
+        return None
+    if not first.is_cuda:
+        return compute(pairs) if torch.equal(first, own_first) and torch.equal(second, own_second) else None
+    # The work is enqueued before the answer is read, so that the GPU is not idle while the host waits for it.
+    differs = ((first != own_first) | (second != own_second)).any().to("cpu", non_blocking=True)
+    answered = torch.cuda.current_stream(first.device).record_event()
+    result = compute(pairs)
+    answered.synchronize()
+    return None if differs else result
 
 
 class PairsCache:
@@ -36,17 +57,21 @@ class PairsCache:
         if not is_traced():
             self._entry = _Entry(_context_of(pairs.device, pairs.n_atoms), pairs)
 
-    def pairs_for(self, first: Tensor, second: Tensor, n_atoms: int) -> Pairs:
+    def apply(self, compute: Compute, first: Tensor, second: Tensor, n_atoms: int) -> Tensor:
+        """What `compute` gives for the Pairs of these indices. It must have no side effect, since it may run twice."""
         # A trace and a graph run again on other indices, so both must hold the grouping itself.
         if is_traced():
-            return Pairs(first, second, n_atoms)
+            return compute(Pairs(first, second, n_atoms))
         if first.is_cuda and torch.cuda.is_current_stream_capturing():
-            return Pairs(first, second, n_atoms, check=False)
+            return compute(Pairs(first, second, n_atoms, check=False))
 
         entry, context = self._entry, _context_of(first.device, n_atoms)
-        if entry is None or entry.context != context or not entry.pairs._has_indices(first, second):
-            entry = self._entry = _Entry(context, Pairs(first, second, n_atoms))
-        return entry.pairs
+        if entry is not None and entry.context == context:
+            result = _result_if_same(compute, entry.pairs, first, second)
+            if result is not None:
+                return result
+        entry = self._entry = _Entry(context, Pairs(first, second, n_atoms))
+        return compute(entry.pairs)
 
 
 cache = PairsCache()

@@ -55,7 +55,7 @@ def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
         constants = [constant.to(torch.promote_types(constant.dtype, geometry.dtype)) for constant in constants]
     if not _has_kernels(constants[0]):
         return None
-    return Terms(*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn))
+    return Terms._make([*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn)])
 
 
 def _like(tensor: Tensor | None, other: Tensor) -> Any:

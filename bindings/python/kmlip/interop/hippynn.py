@@ -18,15 +18,15 @@ _Model = TypeVar("_Model")
 
 
 def _envsum(sense: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.envsum(sense, features, cache.pairs_for(first, second, features.shape[0]))
+    return cache.apply(lambda pairs: sums.envsum(sense, features, pairs), first, second, features.shape[0])
 
 
 def _sensesum(env: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.sensesum(env, features, cache.pairs_for(first, second, features.shape[0]))
+    return cache.apply(lambda pairs: sums.sensesum(env, features, pairs), first, second, features.shape[0])
 
 
 def _featsum(env: Tensor, sense: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return sums.featsum(env, sense, cache.pairs_for(first, second, env.shape[0]))
+    return cache.apply(lambda pairs: sums.featsum(env, sense, pairs), first, second, env.shape[0])
 
 
 def enable() -> None:

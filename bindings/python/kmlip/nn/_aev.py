@@ -134,13 +134,8 @@ class AEV(nn.Module):
         # Under torch.compile, is_exporting() is always true in torch 2.11.
         if not getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting()):
             if pairs is not None and "count" in pairs._tensors:
-                self._last = (
-                    status,
-                    [pairs._tensors["first"]],
-                    [pairs.n_centers],
-                    ["first"],
-                    [pairs._tensors["count"]],
-                )
+                own = pairs._tensors
+                self._last = (status, [own["first"]], [pairs.n_centers], ["first"], [own["count"]])
             else:
                 self._last = (status, [], [], [], [])
         return features
