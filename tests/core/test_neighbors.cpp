@@ -209,21 +209,23 @@ TEMPLATE_LIST_TEST_CASE("Ghosts that crowd their bins are listed, in the order o
 }
 
 TEST_CASE("Ghosts that crowd a bin are listed in teams of 64", "[wide]") {
-  const SearchOptions options{2.1, false, true, 1};
+  const SearchOptions options{2.1, false, false, 1};
   const Structure structure = crowd(2100);
-  const Counted<Wide> search(structure, options);
-  CHECK(search.summary.n_pairs == std::int64_t(structure.by_brute_force(options, 0).size()));
+  CHECK((List(Counted<Wide>(structure, options)).pairs() == List(Counted<Tuned>(structure, options)).pairs()));
 }
 
 TEMPLATE_LIST_TEST_CASE("The pairs that are foreseen in a tiny cell are no more than are found", "", Schedules) {
   std::mt19937 random(GENERATE(range(0, 6)));
   Structure structure = random_batch(random, 6, 4);
-  for (double& value : structure.cells) value *= 0.06;
+  const int n_short = GENERATE(1, 2, 3);
+  const double scale = std::pow(3e-4, 1.0 / n_short);
+  for (std::size_t k = 0; k < structure.cells.size(); ++k) structure.cells[k] *= int(k % 9 / 3) < n_short ? scale : 1;
   for (double& value : structure.positions) value *= 0.25;
   for (std::int64_t atom = 0; atom < structure.n_atoms(); ++atom) structure.mask.push_back(random() % 4 == 0 ? 0 : 1);
   const SearchSummary summary = Counted<TestType>(structure, {2.0, false, false, structure.n_atoms() * 3 / 4}).summary;
   CHECK(summary.pairs_foreseen <= summary.n_pairs);
-  CHECK(summary.pairs_foreseen > summary.n_pairs / 30);
+  // The images along a long axis are not foreseen.
+  CHECK(summary.pairs_foreseen > summary.n_pairs / (n_short == 3 ? 30 : 100));
 }
 
 TEST_CASE("A search runs only if the skin check asks for it") {

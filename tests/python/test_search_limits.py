@@ -9,6 +9,13 @@ import kmlip
 from support import thread_count
 
 N_ATOMS = 100
+CELLS = {  # The edges, and how many of them are periodic.
+    "crystal": ([0.02] * 3, 3),
+    "slab": ([0.002] * 3, 2),
+    "wire": ([1e-6] * 3, 1),
+    "slab in vacuum": ([0.002, 0.002, 20], 3),
+    "wire in vacuum": ([10, 10, 1e-6], 3),
+}
 HIPNN = {"cutoff": 5.0, "n_features": 4, "n_sensitivities": 3}
 
 
@@ -48,10 +55,23 @@ def assert_refused_at_once(search):
 
 
 @pytest.mark.parametrize("name", searches_of(torch.zeros(0), None, None))
-@pytest.mark.parametrize(("edge", "n_periodic"), [(0.02, 3), (0.002, 2), (1e-6, 1)], ids=["crystal", "slab", "wire"])
-def test_a_cell_in_the_wrong_unit(device, name, edge, n_periodic):
-    positions, cell = torch.rand(N_ATOMS, 3, device=device) * 4, edge * torch.eye(3, device=device)
+@pytest.mark.parametrize("shape", CELLS)
+def test_a_cell_in_the_wrong_unit(device, name, shape):
+    edges, n_periodic = CELLS[shape]
+    positions, cell = torch.rand(N_ATOMS, 3, device=device) * 4, torch.tensor(edges, device=device).diag()
     assert_refused_at_once(searches_of(positions, cell, [axis < n_periodic for axis in range(3)])[name])
+
+
+@pytest.mark.parametrize(("n_atoms", "periodic"), [(100_000, True), (200_000, False), (500_000, True)])
+def test_water_in_nanometres(device, n_atoms, periodic):
+    edge = (n_atoms / 100) ** (1 / 3)
+    positions, cell = edge * torch.rand(n_atoms, 3, device=device), edge * torch.eye(3, device=device)
+    assert_refused_at_once(lambda: kmlip.neighbor_list(positions, 5.0, cell, periodic, mask=positions[:, 0] > 0.1))
+
+
+def test_a_search_just_within_the_limit_is_counted(device):
+    pairs = kmlip.neighbor_list(torch.rand(46_341, 3, device=device), 5.0, max_pairs=9, by_second=False)
+    assert 2**31 - 50_000 < int(pairs.count) == 46_341 * 46_340 < 2**31
 
 
 def test_a_batch_whose_frames_are_past_the_limit_only_together(device):

@@ -40,7 +40,7 @@ struct PrepareSearch : SearchState {
     if (grid.fault == 0) grid.fault = grid.build(atoms.lattice_of(system), cutoff, epsilon);
     const double n_bins = double(grid.periods[0].n_bins) * grid.periods[1].n_bins * grid.periods[2].n_bins;
     const bool alone = atoms.batch == nullptr || atoms.n_systems == 1;
-    grid.direct = alone && grid.fully_periodic && n_bins < double(work.n_bucket_offsets);
+    grid.direct = alone && n_bins > 0 && n_bins < double(work.n_bucket_offsets);
     return grid;
   }
 };

@@ -29,13 +29,13 @@ struct Grid {
   Vector3 cell[3];        // As given, with zeros for open axes.
   Vector3 to_bins[3];     // A position's dot product with these counts bins along the reduced axes.
   double furthest_image;  // Bounds the terms of shift · cell over the stencil.
-  double fewest_images;   // Of an atom, within the cutoff of any point that its lattice spans.
-  double half_edges;      // Half the sum of the reduced cell's periodic edges, in cutoffs.
-  double cells_in_ball;   // The measure of a ball of one cutoff along the periodic axes, over that of the cell.
+  double fewest_images;   // Of an atom, within the cutoff of any point that the short axes span.
+  double half_edges;      // Half the sum of the short axes, in cutoffs.
+  double cells_in_ball;   // The measure of a ball of one cutoff along the short axes, over that of their cell.
   std::int32_t fault;
-  bool fully_periodic;
-  bool direct;   // Its bins are so few, and so alone, that each is a bucket.
-  bool compact;  // Its steps and shifts fit in a StagedHit.
+  bool is_short[3];  // Periodic, and so far below the cutoff that its images can be counted by their density.
+  bool direct;       // Its bins are so few, and so alone, that each is a bucket.
+  bool compact;      // Its steps and shifts fit in a StagedHit.
 
   KOKKOS_FORCEINLINE_FUNCTION int width(int axis) const { return 2 * periods[axis].reach + 1; }
   KOKKOS_FORCEINLINE_FUNCTION int stencil_size() const { return width(0) * width(1) * width(2); }
@@ -46,28 +46,28 @@ struct Grid {
            Kokkos::abs(shift.z) * cell[2].sum_of_magnitudes();
   }
 
-  /// At least so many images of an atom lie within the cutoff of a point that is `offset` from it: the cells that are
-  /// centred on those images cover a ball that is smaller by the half edges.
+  KOKKOS_FORCEINLINE_FUNCTION bool is_short_throughout() const { return is_short[0] && is_short[1] && is_short[2]; }
+
+  /// At least so many images of an atom lie within the cutoff of a point that is `offset` cutoffs from it: the cells
+  /// that are centred on its images along the short axes cover a ball that is smaller by the half edges.
   KOKKOS_FORCEINLINE_FUNCTION double fewest_images_at(const Vector3& offset) const {
-    double square = 1;  // Of the ball's radius in cutoffs, which shrinks with the offset along the open axes.
+    double square = 1;  // Of the ball's radius, which shrinks with the offset across the short axes.
+    Vector3 across{};
     for (int a = 0; a < 3; ++a) {
-      const double along = periods[a].n_bins == 0 ? offset.dot(to_bins[a]) * bin_margin : 0;
-      square -= along * along;
+      if (is_short[a]) continue;
+      const Vector3 normal = to_bins[a] - across * across.dot(to_bins[a]);
+      across = normal * (1 / normal.length());
+      square -= offset.dot(across) * offset.dot(across) * bin_margin;
     }
-    const double radius = larger(Kokkos::sqrt(larger(square, 0.0)) - half_edges, 0.0);
-    double images = cells_in_ball;
-    for (const Period& period : periods) images *= period.n_bins == 0 ? 1 : radius;
-    return images;
+    return images_within(Kokkos::sqrt(larger(square, 0.0)));
   }
 
   /// Returns a Fault, or 0. `epsilon` is the precision that the cell came in.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t build(Lattice lattice, double cutoff, double epsilon) {
     double edge_product = 1;
-    int n_periodic = 0;
     for (int a = 0; a < 3; ++a) {
       cell[a] = lattice.vectors[a];
       edge_product *= lattice.periodic[a] ? cell[a].length() : 1;
-      n_periodic += lattice.periodic[a] ? 1 : 0;
     }
     const double measure = lattice.complete();
     if (!(measure > 16 * epsilon * edge_product)) return cell_singular;
@@ -88,22 +88,42 @@ struct Grid {
       if (!(stencil <= double(max_items))) return too_many_pairs;
       if (largest_shift > 2 * double(max_distance_in_cells)) return cell_singular;
       furthest_image += reach * terms_of(shift);
-      half_edges += periodic ? lattice.vectors[a].length() / (2 * cutoff) : 0;
       to_bins[a] = reciprocal * (periodic ? bins : 1 / spanned);
       const Vector3 vector = lattice.vectors[a] * (periodic ? 1 / cutoff : 0);
+      is_short[a] = periodic && vector.square() < 0.36;
       periods[a] = {{int(shift.x), int(shift.y), int(shift.z)},
                     int(bins),
                     {float(vector.x), float(vector.y), float(vector.z)},
                     int(reach)};
     }
 
-    const double unit_ball = n_periodic == 3 ? 4.18879 : n_periodic == 2 ? 3.14159 : 2 * n_periodic;
-    cells_in_ball = unit_ball / measure;
-    for (int a = 0; a < n_periodic; ++a) cells_in_ball *= cutoff;
-    fewest_images = half_edges < 1 ? fewest_images_at({}) : 0;
-    fully_periodic = n_periodic == 3;
+    if (is_short[0] || is_short[1] || is_short[2]) measure_short_axes(lattice, cutoff);
     compact = stencil <= 1 << compact_step_bits && largest_shift < 1 << (compact_shift_bits - 1);
     return 0;
+  }
+
+ private:
+  KOKKOS_FORCEINLINE_FUNCTION double images_within(double radius) const {
+    double images = cells_in_ball;
+    for (const bool counts : is_short) images *= counts ? larger(radius - half_edges, 0.0) : 1;
+    return images;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void measure_short_axes(const Lattice& lattice, double cutoff) {
+    int n_short = 0;
+    Vector3 span{};  // The first edge, and then the normal of the first two.
+    for (int a = 0; a < 3; ++a) {
+      if (!is_short[a]) continue;
+      const Vector3 edge = lattice.vectors[a] * (1 / cutoff);
+      half_edges += edge.length() / 2;
+      if (++n_short == 3) {
+        cells_in_ball = 4.18879 / Kokkos::abs(span.dot(edge));
+      } else {
+        span = n_short == 1 ? edge : span.cross(edge);
+        cells_in_ball = (n_short == 1 ? 2 : 3.14159) / span.length();
+      }
+    }
+    fewest_images = images_within(1);
   }
 };
 

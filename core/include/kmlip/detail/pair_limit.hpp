@@ -1,6 +1,6 @@
 // Refuses a search that must exceed the limit on pairs before the count begins, which would take minutes to get there.
 // The usual cause is a cell or positions in the wrong unit. Every estimate here is a lower bound, so a legal search is
-// never refused.
+// never refused. What these miss, a GPU counts quickly and a CPU samples.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct PairLimit {
   /// Returns whether the search has a fault, where there was reason to look for one.
   KOKKOS_FORCEINLINE_FUNCTION bool is_exceeded(int arrival) const {
     const std::int64_t system = search.atoms.system_of(atom);
-    const bool cell_is_tiny = search.grid_of(int(system)).fewest_images > 1;
+    const bool cell_is_tiny = search.grid_of(int(system)).fewest_images > 32;
     const bool is_crowded = double(end - begin) * (end - begin) > search.most_pairs();
     if (!cell_is_tiny && !is_crowded) return false;
     if (search.faulted()) return true;
@@ -36,15 +36,16 @@ struct PairLimit {
     const Atoms& atoms = search.atoms;
     const Grid& grid = search.grid_of(int(system));
     double images = 0;
-    if (grid.fully_periodic && (atoms.batch == nullptr || atoms.n_systems == 1)) {
+    if (grid.is_short_throughout() && (atoms.batch == nullptr || atoms.n_systems == 1)) {
       images = (end - begin) * grid.fewest_images;
     } else {
       constexpr int enough = 1 << 16;  // So many partners for as many atoms are past the limit.
       for (int k = begin; k < end && k - begin < enough; ++k) {
         const int other = search.work.arrivals[k];
         if (atoms.system_of(other) != system) continue;
-        images += grid.fully_periodic ? grid.fewest_images
-                                      : grid.fewest_images_at(atoms.position(other) - atoms.position(atom));
+        images += grid.is_short_throughout()
+                      ? grid.fewest_images
+                      : grid.fewest_images_at((atoms.position(other) - atoms.position(atom)) * (1 / search.cutoff));
       }
     }
     const auto pairs = std::int64_t(smaller(larger(images - 1, 0.0), 2 * search.most_pairs()));

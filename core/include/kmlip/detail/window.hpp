@@ -8,6 +8,7 @@
 #include <kmlip/detail/center.hpp>
 #include <kmlip/detail/simd.hpp>
 #include <limits>
+#include <random>
 
 namespace kmlip::detail {
 
@@ -76,9 +77,9 @@ class Window {
     for (int k = 0; k < size_; k += run(k).end - slot(k)) visit(run(k).step, k - slot(k));
   }
 
-  /// Moves over the stencil, up to a step, and calls `visit` each time it is filled.
+  /// Moves over the stencil, up to a step, and calls `visit` each time it is filled. `visit` may lower that step.
   template <class Visit>
-  void slide(const Visit& visit, int last_step = max_items) {
+  void slide(const Visit& visit, const int& last_step = max_items) {
     const auto flush = [&] {
       for (int k = size_; k < size_ + block; k += lanes) {
         for (float* column : {x_, y_, z_}) Floats::store(column + k, Floats::Vector{} + far);
@@ -219,9 +220,42 @@ void launch_cohorts(const char* label, const Space& space, const bool* only_if, 
   launch_solo_teams(label, space, space.concurrency(), OnlyIf<Kernel>{only_if, kernel});
 }
 
+/// Whether a sample of the atoms has too many pairs, which a CPU would take half a minute to count up to. An atom
+/// weighs at most 1.5 times its share of the limit, so by Chernoff's bound a legal search reaches a mean of 1.35 shares
+/// with a chance below 1e-8, even at the limit and with its pairs as unevenly spread as can be.
+template <class Team>
+bool is_sample_past_limit(const SearchState& search, const Team& team) {
+  constexpr int n_samples = 128;
+  const int stratum = search.n_slots() / n_samples;
+  if (team.league_rank() > 0 || stratum < 8) return false;
+  const std::int64_t heaviest = 3 * max_items / (2 * std::int64_t{search.n_slots()});
+  std::int64_t slack = n_samples * heaviest / 10;
+  std::minstd_rand random;  // Unseeded, so that the same input gives the same answer.
+  for (int sample = 0; sample < n_samples && slack >= 0 && !search.faulted(); ++sample) {
+    const int slot = sample * stratum + int(random() % stratum);
+    const Bin& bin = search.work.bins[slot];
+    const Grid& grid = search.grid_of(bin.system);
+    const std::int32_t* const bucket = search.work.bucket_offsets + search.bucket_of(bin, grid);
+    std::int64_t missing = heaviest;
+    if (wide_product(bucket[1] - bucket[0], grid.stencil_size()) >= heaviest) {  // Or it is not worth a look.
+      Window window(search, {slot, 1});
+      int last_step = max_items;
+      window.slide(
+          [&] {
+            missing -= window.received(Center(search, slot)).count();
+            if (missing <= 0) last_step = -1;
+          },
+          last_step);
+    }
+    slack -= larger<std::int64_t>(missing, 0);
+  }
+  return slack >= 0 && !search.faulted();
+}
+
 struct CountInWindows : SearchState {
   template <class Team>
   void operator()(const Team& team) const {
+    if (is_sample_past_limit(*this, team)) report(too_many_pairs, work.bins[0].system);
     const KeptMarks kept(work.kept_hits, atoms.n_atoms);
     Cohort::for_each(*this, team, [&](Cohort cohort) {
       const bool of_ghosts = holds_ghost(cohort.begin);
