@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
+import types
 
 import pytest
 import torch
@@ -212,6 +214,74 @@ def test_what_a_loss_uses_is_found_through_closures_partials_and_objects(change)
     elif change in CHANGES:
         CHANGES[change](trainer.model)
     assert surroundings.has_changed() == (change != "nothing that is used")
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    model: Normalised
+
+
+@pytest.mark.parametrize("holder", ["module", "slots"])
+def test_a_model_is_found_in_an_imported_module_or_a_slot(holder):
+    settings = types.ModuleType("settings") if holder == "module" else Slotted(None)
+    settings.model = Normalised()
+    surroundings = Surroundings(lambda *given: settings.model.loss(*given))
+    assert not surroundings.has_changed()
+    CHANGES["buffer"](settings.model)
+    assert surroundings.has_changed()
+
+
+def test_a_global_with_the_name_of_an_attribute_is_not_watched():
+    script = {"forces": torch.ones(1), "weight": torch.ones(1)}
+    surroundings = Surroundings(eval("lambda out: weight * out.forces", script))
+    script["forces"] = torch.ones(1)
+    assert not surroundings.has_changed()
+    script["weight"] = torch.ones(1)
+    assert surroundings.has_changed()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("wrap", [functools.partial(torch.compile, backend="eager"), torch.jit.script])
+def test_a_loss_may_use_a_compiled_or_scripted_module(device, wrap):
+    plain = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).to(device, torch.float64)
+    network, batch = wrap(plain), make_batch((5, 6))
+    optimizer = torch.optim.Adam(network.parameters(), 0.1, fused=True)
+    step = kmlip.nn.CapturedStep(lambda given, pairs: network(given["positions"]).square().sum(), optimizer, 3.0)
+    losses = [step(*batch)[0].item() for _ in range(4)]
+    assert losses == sorted(set(losses), reverse=True)
+    assert network.state_dict().popitem()[1] == 4
+
+
+class Tallies(torch.nn.Module):
+    """Sums of what it is given, each kept in another way."""
+
+    def __init__(self, device):
+        super().__init__()
+        zero = torch.zeros((), device=device)
+        self.weight = torch.nn.Parameter(zero.clone())
+        self.frozen = torch.nn.Parameter(zero.clone(), requires_grad=False)
+        for name in ("latest", "earlier", "widened"):
+            self.register_buffer(name, zero)
+        self.plain, self.hidden, self.moved, self.zero = zero, zero.clone(), zero.clone(), zero
+
+    def loss(self, batch, pairs):
+        term = batch["energy"].sum().float()
+        self.earlier, self.latest = self.latest, self.latest + term
+        self.widened, self.plain = self.widened + term.double(), self.plain + term
+        self.frozen.add_(term)
+        self.hidden.data.add_(term)
+        self.moved.data = self.moved + term
+        return self.weight * term
+
+
+def test_state_of_any_kind_sees_each_good_batch_once(device):
+    model = Tallies(device)
+    step = kmlip.nn.CapturedStep(model.loss, torch.optim.Adam([model.weight], fused=True), 3.0)
+    for term, scale in [(torch.nan, 1), (1, 1), (2, 1), (4, 0.6), (torch.nan, 1), (8, 1)]:
+        per_atom, per_system = make_batch((5, 6), scale)
+        step(per_atom, per_system | {"energy": torch.tensor([term, 0.0])})
+    sums = [model.latest, model.widened, model.plain, model.frozen, model.hidden, model.moved]
+    assert [each.item() for each in (*sums, model.earlier, model.zero)] == [15] * 6 + [7, 0]
 
 
 def test_any_schedule_is_followed_with_one_recording(device):

@@ -10,7 +10,7 @@ from torch import Tensor
 from kmlip._neighbors import neighbor_list
 from kmlip._pairs import Pairs
 from kmlip.nn._padding import HEADROOM, PaddedBatch
-from kmlip.nn._surroundings import Surroundings, restore
+from kmlip.nn._surroundings import Snapshot, Surroundings
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
 
@@ -23,7 +23,7 @@ class _Gradients(NamedTuple):
     by_parameter: list[Tensor | None]
     is_unusable: Tensor  # 1.0 where the optimiser must not take them.
     outcome: Tensor  # That flag, the list's status and its count, for the host to read at once.
-    state_before: list[tuple[Tensor, Tensor]]
+    state_before: Snapshot
 
 
 class CapturedStep:
@@ -66,11 +66,11 @@ class CapturedStep:
             if self._batch.fill(per_atom, per_system):
                 self._make_room(self._search(None)._length)
             while True:
-                gradients = self._replay() if self._device.type == "cuda" else self._compute()
+                gradients = self._replay() if self._device.type == "cuda" else self._compute(self._watch())
                 self._optimize(gradients)
                 is_unusable, status, count = gradients.outcome.tolist()
                 if is_unusable:
-                    restore(gradients.state_before)
+                    gradients.state_before.restore()
                 if count <= self._max_pairs:
                     break
                 self._make_room(count)
@@ -100,18 +100,20 @@ class CapturedStep:
         where = (batch["positions"], self._cutoff, batch.get("cell"), batch.get("pbc"), batch["batch"])
         return neighbor_list(*where, species=batch["numbers"], n_systems=self._batch.max_systems, max_pairs=max_pairs)
 
-    def _compute(self) -> _Gradients:
+    def _watch(self) -> Surroundings:
         if self._surroundings is None or self._surroundings.has_changed():
             self._surroundings = Surroundings(self._loss_of)
-        state_before = self._surroundings.snapshot()
+        return self._surroundings
+
+    def _compute(self, surroundings: Surroundings) -> _Gradients:
+        state_before = surroundings.snapshot(self._device)
         self._optimizer.zero_grad()
         pairs = self._search(self._max_pairs)
         with torch.enable_grad():
             outputs = self._loss_of({name: tensor.detach() for name, tensor in self._batch.tensors.items()}, pairs)
             outputs = [outputs] if isinstance(outputs, Tensor) else outputs
             outputs[0].backward()
-        self._surroundings.keep_buffers_in_place()
-        self._surroundings.forget_constants()
+        surroundings.find_constants(state_before)
         is_unusable = (pairs.status != 0) | ~outputs[0].isfinite().reshape(())
         return _Gradients(
             pairs,
@@ -149,10 +151,12 @@ class CapturedStep:
         for parameter in self._parameters():
             _renew_accumulator(parameter)
         stream.wait_stream(torch.cuda.current_stream())
+        rehearsed = self._watch()
         with torch.cuda.stream(stream):
-            restore(self._compute().state_before)  # A rehearsal, since first uses cannot be captured.
+            self._compute(rehearsed).state_before.restore_for_capture()  # First uses cannot be captured.
         with torch.cuda.graph(graph, stream=stream):
-            gradients = self._compute()
+            gradients = self._compute(Surroundings(self._loss_of, rehearsed))
+            gradients.state_before.repeat_assignments_as_copies()
         torch.cuda.current_stream().wait_stream(stream)
         self._surroundings = Surroundings(self._loss_of)  # With whatever loss_of itself has replaced.
         return graph, gradients
