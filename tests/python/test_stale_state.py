@@ -1,8 +1,11 @@
 """Whatever keeps a caller's tensor, or hands out its own, is right after a later write, or raises."""
 
+import copy
+
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils._pytree import tree_map
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import kmlip
 from env_support import random_frames, random_statistics
@@ -48,8 +51,6 @@ def test_a_write_that_torch_does_not_count_reaches_nothing(crystals, name):
     pairs, results = crystals
     expected = [FIELDS[name](pairs).clone(), *results()]
     FIELDS[name](pairs).data.zero_()
-    with torch.inference_mode():
-        FIELDS[name](pairs).zero_()
     assert_same_bits([FIELDS[name](pairs), *results()], expected)
 
 
@@ -98,7 +99,16 @@ def offloaded(function, *arguments):
 DEFERRED = {
     "checkpoint": lambda function, *arguments: checkpoint(function, *arguments, use_reentrant=False),
     "reentrant": lambda function, *arguments: checkpoint(function, *arguments, use_reentrant=True),
+    "selective": lambda function, *arguments: checkpoint(
+        function, *arguments, use_reentrant=False, context_fn=lambda: create_selective_checkpoint_contexts([])
+    ),
     "save_on_cpu": offloaded,
+}
+ROUTES = {
+    "plain": lambda energy, pairs: (energy, pairs),
+    "copied": lambda energy, pairs: (energy, copy.copy(pairs)),
+    "mapped": lambda energy, pairs: (energy, tree_map(torch.detach, pairs)),
+    "compiled": lambda energy, pairs: (torch.compile(energy, backend="aot_eager"), pairs),
 }
 
 
@@ -121,9 +131,10 @@ class Dynamics:
         vectors = positions[pairs.second] - positions[pairs.first] + pairs.shifts.double() @ self.cell[0]
         return (9 - vectors.square().sum(1)).relu().square()[pairs.first >= 0].sum()
 
-    def gradient(self, energy, max_pairs, defer, calls_again):
+    def gradient(self, energy, max_pairs, defer, calls_again, route="plain"):
         verlet, positions = kmlip.VerletList(5.2, 0.1, max_pairs=max_pairs), self.frames[0].clone().requires_grad_()
-        total = defer(getattr(self, energy), positions, verlet(positions, self.cell))
+        function, pairs = ROUTES[route](getattr(self, energy), verlet(positions, self.cell))
+        total = defer(function, positions, pairs)
         if calls_again:
             verlet(self.frames[1], self.cell)
         total.backward()
@@ -141,6 +152,37 @@ def test_a_deferred_backward_through_a_fixed_list(device, how, energy):
     else:
         with pytest.raises(RuntimeError, match="A later call of the VerletList has overwritten"):
             dynamics.gradient(energy, 2000, DEFERRED[how], calls_again=True)
+
+
+@pytest.mark.parametrize("route", ["copied", "mapped", "compiled"])
+@pytest.mark.parametrize("energy", ["ani", "plain_torch"])
+def test_a_deferred_backward_by_another_route(device, route, energy):
+    torch.compiler.reset()
+    dynamics = Dynamics(device)
+    right = dynamics.gradient(energy, None, lambda function, *arguments: function(*arguments), calls_again=True)
+    assert_close(dynamics.gradient(energy, 2000, offloaded, True, route), right, 1e-12)
+    assert_close(dynamics.gradient(energy, 2000, DEFERRED["checkpoint"], False, route), right, 1e-12)
+    with pytest.raises(RuntimeError, match="A later call of the VerletList has overwritten"):
+        dynamics.gradient(energy, 2000, DEFERRED["checkpoint"], True, route)
+
+
+def test_kept_pairs_show_the_newest_search_to_compiled_code(device):
+    dynamics, verlet = Dynamics(device), kmlip.VerletList(5.2, 0.1, max_pairs=2000)
+    energy, kept = torch.compile(dynamics.ani, backend="aot_eager", fullgraph=True), None
+    for positions in dynamics.frames * 2:
+        pairs = verlet(positions, dynamics.cell)
+        kept = kept or pairs
+        fresh = kmlip.neighbor_list(positions, 5.2, dynamics.cell)
+        assert_close(offloaded(energy, positions, kept), dynamics.ani(positions, fresh))
+
+
+def test_an_edit_in_inference_mode_raises(device):
+    with torch.inference_mode():
+        positions = torch.rand(4, 3, device=device)
+        pairs = kmlip.neighbor_list(positions, 2.0)
+        pairs.second[:] = 0
+        with pytest.raises(RuntimeError, match="The field second was changed in place"):
+            kmlip.pair_vectors(positions, pairs)
 
 
 def test_the_first_pairs_of_a_fixed_list_show_the_newest_search(device):

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from kmlip._library import is_traced
+from kmlip._turns import Turn, hooks_save_tensors, refuse_backward_pass, turn_of, watched
 
 _PICKLE_VERSION = 1
 
@@ -17,13 +18,6 @@ def expect_type(name: str, value: object, kind: type) -> None:
         raise TypeError(
             f"{name} must be {'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}; got {type(value).__name__}"
         )
-
-
-class Turn:
-    """Marks a record whose tensors the next call of a VerletList overwrites."""
-
-    def __init__(self) -> None:
-        self.is_over = False
 
 
 class Record:
@@ -61,10 +55,15 @@ class Record:
 
     def _field(self, name: str) -> Tensor:
         """For the caller. A tensor in autograd's graph is handed out itself, so that gradients can be taken for it."""
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):  # The tensors of inference mode count no writes.
+                return self._field(name)
         self._expect_current()
         own = self._tensors[name]
         field = own if own.requires_grad else own.clone()
-        if is_traced() or field.is_inference() or torch._C._functorch.is_functorch_wrapped_tensor(field):
+        if torch.compiler.is_compiling() and (status := self._operands()["status"]) is not self.status:
+            return field + status.clamp(max=0)  # That is zero, and keeps the compiler from dropping the watch.
+        if is_traced() or torch._C._functorch.is_functorch_wrapped_tensor(field):
             return field
         if name not in self._witnesses:
             witness = own if field is own else own.new_empty(0)
@@ -77,8 +76,17 @@ class Record:
 
     def _operands(self) -> dict[str, Tensor]:
         """The tensors, for an operator."""
-        if not (self._witnesses or self._turn) or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
+            return self._tensors | {"status": watched(self.status, self._turn)} if self._turn else self._tensors
+        if not (self._witnesses or self._turn):
             return self._tensors
+        self._expect_sound()
+        # Hooks such as save_on_cpu keep a saved tensor without autograd's check that it was not overwritten.
+        if self._turn and hooks_save_tensors():
+            return {name: tensor.clone() for name, tensor in self._tensors.items()}
+        return self._tensors
+
+    def _expect_sound(self) -> None:
         self._expect_current()
         for name, (witness, version) in self._witnesses.items():
             # Without this an edit would have no effect, and the caller would not know.
@@ -87,18 +95,10 @@ class Record:
                     f"The field {name} was changed in place, but a Pairs, Segments or EnvMat cannot be edited. Change "
                     "a clone of the field, and make a new one from that."
                 )
-        # Hooks such as save_on_cpu keep a saved tensor without autograd's check that it was not overwritten.
-        if self._turn and torch._C._autograd._top_saved_tensors_default_hooks(True):
-            return {name: tensor.clone() for name, tensor in self._tensors.items()}
-        return self._tensors
 
     def _expect_current(self) -> None:
-        """Code that runs in a backward pass is a checkpoint's repeat of an earlier step, and needs that step's list."""
-        if self._turn and self._turn.is_over and not is_traced() and torch._C._current_graph_task_id() >= 0:
-            raise RuntimeError(
-                "A later call of the VerletList has overwritten the pairs that this backward pass needs. Use the Pairs "
-                "that each call returns and finish its backward pass before the next call, or leave out max_pairs."
-            )
+        if self._turn and self._turn.is_over and not torch.compiler.is_compiling():
+            refuse_backward_pass()
 
     def _with_guards_of(self, source: "Record") -> Self:
         """For a record that shares the tensors of another."""
@@ -122,6 +122,8 @@ class Record:
         return record._with_guards_of(self) if record.status is self.status else record
 
     def _flatten(self) -> tuple[list[Tensor], list[Any]]:
+        if not torch.compiler.is_compiling():
+            self._expect_sound()
         return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
 
     def _flatten_with_keys(self) -> tuple[list[tuple[pytree.KeyEntry, Any]], list[Any]]:
@@ -131,7 +133,14 @@ class Record:
     @classmethod
     def _unflatten(cls, tensors: Iterable[Tensor], context: list[Any]) -> Self:
         names, fact_names, facts = context
-        return cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(fact_names, facts, strict=True)))
+        record = cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(fact_names, facts, strict=True)))
+        record._turn = turn_of(record._tensors.get("status"))
+        return record
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._tensors, twin._facts = self._tensors, self._facts
+        return twin._with_guards_of(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": _PICKLE_VERSION, "tensors": self._operands(), "facts": self._facts}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kmlip._library import ops
+from kmlip._library import is_traced, ops
 from kmlip._neighbors import pairs_of, search_arrays
 from kmlip._pairs import Pairs
-from kmlip._record import Turn
 from kmlip._search import Periodicity, Search, search_of
+from kmlip._turns import Turn
 
 _Inputs = tuple[Tensor | None, ...]
 
@@ -21,6 +21,15 @@ class _Built(NamedTuple):
     inputs: _Inputs  # Copies, as of the last search.
     arrays: Sequence[Tensor]
     pairs: Pairs
+
+
+def _in_new_memory(built: _Built) -> _Built:
+    """Leaves the old tensors to whatever holds them. Every Pairs that was returned shares the dict, and so follows."""
+    with torch.inference_mode(False):
+        copies = {id(array): array.clone() for array in built.arrays}
+    tensors = built.pairs._tensors
+    tensors.update({name: copies.get(id(tensor), tensor) for name, tensor in tensors.items()})
+    return built._replace(arrays=[copies[id(array)] for array in built.arrays])
 
 
 class VerletList:
@@ -37,6 +46,8 @@ class VerletList:
         rebuilt: A bool scalar on the device: whether the last call searched. None before the first.
     """
 
+    _turn: Turn | None = None
+
     def __init__(
         self, cutoff: float, skin: float, *, half: bool = False, by_second: bool = True, max_pairs: int | None = None
     ) -> None:
@@ -47,7 +58,6 @@ class VerletList:
         self._cutoff, self._skin = float(cutoff), float(skin)
         self._half, self._by_second, self._max_pairs = half, by_second, max_pairs
         self._built: _Built | None = None
-        self._turn = Turn()
         self.rebuilt: Tensor | None = None
 
     def __call__(
@@ -74,7 +84,10 @@ class VerletList:
         self.rebuilt = stale = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
         if self._max_pairs is None:
             return self._build(search, inputs, form) if stale else built.pairs
-        self._turn.is_over = True
+        if self._turn:
+            self._turn.is_over = True
+            if self._turn.is_held:
+                self._built = built = _in_new_memory(built)
         ops.refresh_neighbor_list.default(*self._widened(search), self._half, self._by_second, stale, built.arrays)
         for now, then in zip(inputs, built.inputs, strict=True):
             if now is not None and then is not None:
@@ -86,6 +99,8 @@ class VerletList:
         lent = object.__new__(Pairs)
         lent._tensors, lent._facts, lent._witnesses = pairs._tensors, pairs._facts, {}
         lent._turn = self._turn = Turn()
+        if not is_traced():
+            self._turn.mark(pairs.status)
         return lent
 
     def _widened(self, search: Search) -> Search:
