@@ -282,3 +282,20 @@ def test_its_ase_calculator_needs_no_search_of_ases(device, monkeypatch, periodi
         for ours, theirs in zip(results_of(each), expected, strict=True):
             assert_close(torch.as_tensor(ours), theirs, 1e-9)
     assert b"kmlip" not in pickle.dumps(calculator)
+
+
+@pytest.mark.parametrize(
+    ("finder", "dtypes"),
+    [
+        ("NPNeighbors", (torch.float32, torch.float64)),
+        ("NPNeighbors", (torch.float64, torch.float32)),
+        ("KDTreeNeighbors", (torch.float64, torch.float64)),
+    ],
+)
+def test_a_finder_with_mixed_dtypes_and_a_pair_at_the_cutoff(finder, dtypes):
+    positions, atoms = torch.tensor([[[0, 0, 0], [2, 0, 0], [0, 1, 0]]], dtype=dtypes[0]), torch.arange(3)
+    given = (positions, atoms[None] >= 0, atoms, atoms, 6 * torch.eye(3, dtype=dtypes[1])[None], 0 * atoms, 1, 3)
+    plain = getattr(hippynn.layers.pairs.dispatch, finder)(2.0)
+    ours, theirs = (each(*given)[0].sort().values for each in (accelerate(copy.deepcopy(plain)), plain))
+    torch.testing.assert_close(ours, theirs)
+    assert ours.tolist() == [1, 1] + [2, 2] * (finder == "KDTreeNeighbors")

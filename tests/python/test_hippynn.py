@@ -118,3 +118,15 @@ def test_a_replayed_graph_sees_new_indices(gpu):
     first.fill_(2)
     graph.replay()
     assert_close(env, plain_sums(arrays, first, second)[0])
+
+
+@pytest.mark.parametrize(
+    "dtypes", [(torch.float64, torch.float32), (torch.float32, torch.float64), [torch.bfloat16] * 2]
+)
+def test_the_sums_take_the_dtypes_that_hippynns_do(device, dtypes):
+    first, second = random_indices(5, 18, device)
+    _, sense, features = (array.bfloat16().double() for array in random_arrays(5, 18, 3, 4, device=device))
+    actual = kernels.envsum(sense.to(dtypes[0]), features.to(dtypes[1]), first, second)
+    assert actual.dtype == dtypes[1]
+    expected = kmlip.envsum(sense, features, first, second)
+    torch.testing.assert_close(actual, expected.to(dtypes[1]))

@@ -1,5 +1,6 @@
 """hippynn's pair finders on kmlip's search. Its periodic vectors and shifts are minus ours."""
 
+import math
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ def _search(
 ) -> tuple[Tensor, Pairs, Found]:
     n_systems, n_places, _ = coordinates.shape
     positions = coordinates.flatten(0, 1).index_select(0, real_atoms)
+    if cells is not None and cells.dtype != positions.dtype:
+        dtype = torch.promote_types(cells.dtype, positions.dtype)
+        positions, cells = positions.to(dtype), cells.to(dtype)
     pairs = neighbor_list(positions, cutoff, cells, batch=real_atoms // n_places, n_systems=n_systems)
     cache.remember(pairs)
     vectors = pair_vectors(positions, pairs, cells)
@@ -69,6 +73,9 @@ class PeriodicPairIndexerMemory(Swapped, periodic.PeriodicPairIndexerMemory):  #
 class _OneByOne(Swapped):
     """For the finders that hippynn runs on one system at a time. Unlike theirs, its vectors depend on the cell."""
 
+    def _cutoff(self: Any) -> float:
+        return float(self.dist_hard_max)
+
     def forward(
         self: Any,
         coordinates: Tensor,
@@ -78,7 +85,7 @@ class _OneByOne(Swapped):
         cell: Tensor,
         *_: Any,
     ) -> Found:
-        found = _search(coordinates, real_atoms, self.dist_hard_max, cell)[2]
+        found = _search(coordinates, real_atoms, self._cutoff(), cell)[2]
         bound = found[4].abs().max() if len(found[4]) else found[4].new_ones(())
         # The pair cacher sizes its table by this.
         getattr(self, "_pair_indexer", self).set_combinator(bound)
@@ -94,7 +101,9 @@ class TorchNeighbors(_OneByOne, dispatch.TorchNeighbors):  # type: ignore[misc]
 
 
 class KDTreeNeighbors(_OneByOne, dispatch.KDTreeNeighbors):  # type: ignore[misc]
-    pass
+    def _cutoff(self: Any) -> float:
+        """This finder alone lists a pair at exactly the cutoff."""
+        return math.nextafter(self.dist_hard_max, math.inf)
 
 
 class KDTreePairsMemory(_OneByOne, dispatch.KDTreePairsMemory):  # type: ignore[misc]

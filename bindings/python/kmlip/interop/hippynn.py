@@ -2,8 +2,10 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 import kmlip._message_passing as sums
@@ -17,16 +19,25 @@ _NAME = "kmlip"
 _Model = TypeVar("_Model")
 
 
+def _summed(function: Callable[..., Tensor], left: Tensor, right: Tensor, *indices: Any) -> Tensor:
+    """hippynn's sums take mixed dtypes and half precision, which kmlip's take only under autocast."""
+    if left.dtype == right.dtype and (left.element_size() >= 4 or torch.is_autocast_enabled(left.device.type)):
+        return cache.apply(lambda pairs: function(left, right, pairs), *indices)
+    wide = torch.promote_types(torch.promote_types(left.dtype, right.dtype), torch.float32)
+    result = _summed(function, left.to(wide), right.to(wide), *indices)
+    return result if torch.is_autocast_enabled(left.device.type) else result.to(right.dtype)
+
+
 def _envsum(sense: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return cache.apply(lambda pairs: sums.envsum(sense, features, pairs), first, second, features.shape[0])
+    return _summed(sums.envsum, sense, features, first, second, features.shape[0])
 
 
 def _sensesum(env: Tensor, features: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return cache.apply(lambda pairs: sums.sensesum(env, features, pairs), first, second, features.shape[0])
+    return _summed(sums.sensesum, env, features, first, second, features.shape[0])
 
 
 def _featsum(env: Tensor, sense: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return cache.apply(lambda pairs: sums.featsum(env, sense, pairs), first, second, env.shape[0])
+    return _summed(sums.featsum, env, sense, first, second, env.shape[0])
 
 
 def enable() -> None:
