@@ -19,6 +19,8 @@ MODEL_FILE = "model.pt"
 # These may change between the parts of a run. The frames that some of them lead to may not.
 _FREE_OPTIONS = {"files", "test", "hold_out", "energy_key", "force_key", "output", "resume", "device", "eager"}
 _FREE_OPTIONS |= {"overwrite"}
+# What a run had whose checkpoint is older than the option. Its weights hold that value too, so none need be given.
+_BEFORE_THE_OPTION = {"smoothing": 1e-6}
 
 
 def _digest_of(frames: Sequence[Frame]) -> str:
@@ -60,7 +62,8 @@ class Checkpoint:
         if stored["model"] != type(self._model).__name__:
             raise DataError(f"the run in {folder} trains another kind of model, {stored['model']}")
         for name, given in self._options.items():
-            # An option that is newer than the checkpoint was not given.
+            if name not in stored["options"] and given == _BEFORE_THE_OPTION.get(name):
+                continue
             if (value := stored["options"].get(name)) != given:
                 flag = "--" + name.replace("_", "-")
                 began = f"without {flag}" if value is None else f"with {flag} {value}"

@@ -25,6 +25,8 @@ def _header_of(line: str) -> dict[str, Any]:
     """ASE knows its keywords in one spelling, and would take a crystal with `lattice=` for a cluster. GPUMD and KLIFF
     write them in others."""
     header: dict[str, Any] = key_val_str_to_dict(line)
+    # Without one, a lone "PBC" is a word of a plain comment.
+    has_lattice = any(key.lower() == "lattice" and np.size(value) > 1 for key, value in header.items())
     for key, value in list(header.items()):
         if key.lower() == "lattice" and "Lattice" not in header and np.size(value) > 1:
             if np.size(value) != 9:
@@ -32,7 +34,7 @@ def _header_of(line: str) -> dict[str, Any]:
             header["Lattice"] = np.reshape(header.pop(key), (3, 3), order="F")
         elif key.lower() == "properties" and (key == "Properties" or "Properties" not in header) and ":" in str(value):
             header["Properties"] = _columns_of(header.pop(key))
-        elif key.lower() == "pbc" and "pbc" not in header:
+        elif key.lower() == "pbc" and "pbc" not in header and (has_lattice or np.size(value) == 3):
             header["pbc"] = header.pop(key)
     if isinstance(pbc := header.get("pbc"), str):
         raise ValueError(f"pbc must hold T and F, or 1 and 0; got {pbc!r}")

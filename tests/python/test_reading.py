@@ -8,7 +8,7 @@ import pytest
 from ase.constraints import FixAtoms
 
 from common.frames import DataError
-from common.reading import read_frames
+from common.reading import read_atoms, read_frames
 
 FRAME = """2
 Lattice="9 0 0 0 9 0 0 0 9" Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 note="Å" pbc="T T F"
@@ -98,3 +98,9 @@ def test_a_fault_is_named_with_its_frame(tmp_path, old, new, cause):
     (tmp_path / "in.xyz").write_text(FRAME + FRAME.replace(old, new))
     with pytest.raises(DataError, match=re.escape(f"in.xyz, frame 1: {cause}")):
         values_in(tmp_path / "in.xyz")
+
+
+@pytest.mark.parametrize("comment", ["water, no PBC", "PBC=none", "not a lattice"])
+def test_a_keyword_in_a_plain_comment_is_only_a_word(tmp_path, comment):
+    (tmp_path / "plain.xyz").write_text(f"1\n{comment}\nH 0 0 0\n")
+    assert read_atoms(tmp_path / "plain.xyz", lambda atoms: atoms.pbc.tolist()) == [[False] * 3]

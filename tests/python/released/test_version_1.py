@@ -49,10 +49,11 @@ def test_a_model_of_an_example(frame, device, name, kind):
     assert_predicts(name, kind.load(FILES / f"{name}.pt").to(device), frame, torch.float32, device)
 
 
-def test_an_unfinished_checkpoint_goes_on_to_the_same_model(frame, tmp_path, capsys):
+@pytest.mark.parametrize("smoothing", ["", " --smoothing 1e-6"])
+def test_an_unfinished_checkpoint_goes_on_to_the_same_model(frame, tmp_path, capsys, smoothing):
     shutil.copy(FILES / "checkpoint.pt", tmp_path)
     options = "--tensor-order 2 --features 3 --sensitivities 3 --interactions 1 --atom-layers 1 --steps 4"
-    options += " --batch-size 2 --float64 --device cpu --resume"
+    options += " --batch-size 2 --float64 --device cpu --resume" + smoothing
     train_hipnn.main([str(FILES / "frames.xyz"), *options.split(), "--output", str(tmp_path)])
     assert "Resuming after step 2" in capsys.readouterr().out
     model = kmlip.nn.Hipnn.load(tmp_path / "model.pt")
