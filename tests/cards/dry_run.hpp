@@ -135,7 +135,7 @@ struct DryRun : Sizes {
   }
 
   void descriptors(Derivative derivative) const {
-    Scalar* const values = unread<Scalar>();
+    auto* const values = unread<Scalar>();
     auto* const indices = unread<std::int64_t>();
     const Aev<Scalar> aev{{7, 16, 8, 4, 5.1, 3.5, CutoffFunction::cosine},
                           values,
