@@ -26,9 +26,7 @@ class Recipe(NamedTuple):
         parser = self.make_parser()
         try:
             self.run(parser.parse_args(arguments))
-        except DataError as error:
-            parser.exit(1, f"error: {error}\n")
-        except OSError as error:
+        except (DataError, OSError) as error:
             parser.exit(1, f"error: {error}\n")
         except KeyboardInterrupt:
             parser.exit(130, "interrupted\n")

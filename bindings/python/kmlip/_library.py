@@ -35,6 +35,11 @@ ops = torch.ops.kmlip
 torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
 
 
+def has_kernels(values: torch.Tensor) -> bool:
+    """Whether the operators take this dtype. Under autocast, they widen half precision themselves."""
+    return values.element_size() >= 4 or torch.is_autocast_enabled(values.device.type)
+
+
 def is_traced() -> bool:
     """Whether torch.compile, torch.export or a tracer is recording, and would make a constant of what is read."""
     return (

@@ -53,7 +53,7 @@ def watched(status: Tensor, turn: Turn) -> Tensor:
 def _watch(status: Tensor, is_over: bool) -> Tensor:
     if is_over:
         refuse_backward_pass()
-    if status.is_cpu and hooks_save_tensors() and (turn := getattr(status.untyped_storage(), _MARK, None)):
+    if status.is_cpu and hooks_save_tensors() and (turn := turn_of(status)):
         turn.is_held = True
     return status.clone()
 

@@ -96,8 +96,8 @@ class VerletList:
 
     def _in_turn(self, pairs: Pairs) -> Pairs:
         """Another Pairs of the same tensors, which can tell when they have been overwritten."""
-        lent = object.__new__(Pairs)
-        lent._tensors, lent._facts, lent._witnesses = pairs._tensors, pairs._facts, {}
+        lent = pairs.__copy__()
+        lent._witnesses = {}
         lent._turn = self._turn = Turn()
         if not is_traced():
             self._turn.mark(pairs.status)

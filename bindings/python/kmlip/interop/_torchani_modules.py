@@ -11,6 +11,7 @@ from torchani import aev, cutoffs, neighbors
 from torchani.neighbors import Neighbors
 
 from kmlip._aev import Terms, aev_of_pairs, aev_of_systems, checked
+from kmlip._library import has_kernels
 from kmlip._neighbors import neighbor_list, pair_vectors
 from kmlip._pairs import Pairs
 from kmlip._residual import is_plain
@@ -39,11 +40,6 @@ def obstacles_of(module: Any) -> list[str]:
     return found
 
 
-def _has_kernels(values: Tensor) -> bool:
-    """Under autocast, the operators widen half precision themselves."""
-    return values.element_size() >= 4 or torch.is_autocast_enabled(values.device.type)
-
-
 def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
     """With the constants in the dtype that torch's arithmetic would give them and the geometry together."""
     if obstacles := obstacles_of(computer):
@@ -53,7 +49,7 @@ def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
     constants: Any = (radial.eta, radial.shifts, angular.eta, angular.zeta, angular.shifts, angular.sections)
     if radial.eta.dtype != geometry.dtype:
         constants = [constant.to(torch.promote_types(constant.dtype, geometry.dtype)) for constant in constants]
-    if not _has_kernels(constants[0]):
+    if not has_kernels(constants[0]):
         return None
     return Terms._make([*constants, computer.num_species, radial.cutoff, angular.cutoff, _is_smooth(radial.cutoff_fn)])
 
@@ -116,7 +112,7 @@ class _Search(Swapped):
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
         # With no cutoff every pair is wanted, so there is nothing to search for.
-        if cutoff == math.inf or not _has_kernels(coords):
+        if cutoff == math.inf or not has_kernels(coords):
             return self._plain_forward(cutoff, species, coords, cell, pbc)  # type: ignore[operator]
         _expect_both_or_neither(cell, pbc)
         cell = _like(cell, coords)

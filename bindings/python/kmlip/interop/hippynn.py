@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import kmlip._message_passing as sums
+from kmlip._library import has_kernels
 from kmlip.interop._pairs_cache import cache
 from kmlip.interop._swap import Swapped
 from kmlip.interop._versions import adapting
@@ -21,7 +22,7 @@ _Model = TypeVar("_Model")
 
 def _summed(function: Callable[..., Tensor], left: Tensor, right: Tensor, *indices: Any) -> Tensor:
     """hippynn's sums take mixed dtypes and half precision, which kmlip's take only under autocast."""
-    if left.dtype == right.dtype and (left.element_size() >= 4 or torch.is_autocast_enabled(left.device.type)):
+    if left.dtype == right.dtype and has_kernels(left):
         return cache.apply(lambda pairs: function(left, right, pairs), *indices)
     wide = torch.promote_types(torch.promote_types(left.dtype, right.dtype), torch.float32)
     result = _summed(function, left.to(wide), right.to(wide), *indices)
