@@ -1,7 +1,7 @@
 #include "runtime.hpp"
 
 #include <cstdlib>
-#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/common/launch.hpp>
 #include <map>
 #include <optional>
 #include <stdexcept>

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/common/launch.hpp>
 #include <map>
 #include <mutex>
 #include <thread>

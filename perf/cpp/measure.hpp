@@ -4,9 +4,9 @@
 #include <Kokkos_Core.hpp>
 #include <algorithm>
 #include <chrono>
-#include <kmlip/detail/launch.hpp>
-#include <kmlip/detail/pack.hpp>
-#include <kmlip/detail/simd.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/common/simd.hpp>
 #include <vector>
 
 #include "arrays.hpp"

@@ -2,7 +2,7 @@
 // calls can have any size.
 #pragma once
 
-#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/common/launch.hpp>
 #include <vector>
 
 #include "cards.hpp"

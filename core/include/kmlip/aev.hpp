@@ -3,11 +3,11 @@
 
 #include <cstdint>
 #include <kmlip/aev_arrays.hpp>
-#include <kmlip/detail/aev_gradients.hpp>
-#include <kmlip/detail/aev_simd.hpp>
-#include <kmlip/detail/aev_values.hpp>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/launch.hpp>
+#include <kmlip/detail/aev/gradients_gpu.hpp>
+#include <kmlip/detail/aev/kernels_cpu.hpp>
+#include <kmlip/detail/aev/values_gpu.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/launch.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>
 

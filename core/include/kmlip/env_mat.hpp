@@ -6,9 +6,9 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/env_rows.hpp>
-#include <kmlip/detail/env_search.hpp>
-#include <kmlip/detail/env_sums.hpp>
+#include <kmlip/detail/env_mat/neighbor_sums.hpp>
+#include <kmlip/detail/env_mat/search.hpp>
+#include <kmlip/detail/env_mat/slot_values.hpp>
 #include <kmlip/env_mat_arrays.hpp>
 #include <kmlip/neighbors.hpp>
 

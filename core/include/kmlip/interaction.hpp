@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/invariants.hpp>
-#include <kmlip/detail/norms.hpp>
-#include <kmlip/detail/radial_angular.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/interaction/invariants.hpp>
+#include <kmlip/detail/interaction/norms.hpp>
+#include <kmlip/detail/interaction/pair_geometry.hpp>
 #include <kmlip/interaction_arrays.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>

@@ -9,12 +9,12 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/envsum_tiles.hpp>
-#include <kmlip/detail/featsum_tiles.hpp>
-#include <kmlip/detail/sensesum_tiles.hpp>
-#include <kmlip/detail/sum_problem.hpp>
-#include <kmlip/detail/sums_simd.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/message_passing/envsum_gpu.hpp>
+#include <kmlip/detail/message_passing/featsum_gpu.hpp>
+#include <kmlip/detail/message_passing/problem.hpp>
+#include <kmlip/detail/message_passing/sensesum_gpu.hpp>
+#include <kmlip/detail/message_passing/sums_cpu.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>
 

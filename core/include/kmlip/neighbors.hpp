@@ -8,13 +8,13 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/binning.hpp>
-#include <kmlip/detail/list_tiles.hpp>
-#include <kmlip/detail/list_windows.hpp>
-#include <kmlip/detail/nearest.hpp>
-#include <kmlip/detail/pair_vectors.hpp>
-#include <kmlip/detail/skin.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/neighbors/binning.hpp>
+#include <kmlip/detail/neighbors/nearest/select.hpp>
+#include <kmlip/detail/neighbors/pair_vectors.hpp>
+#include <kmlip/detail/neighbors/skin.hpp>
+#include <kmlip/detail/neighbors/write_cpu.hpp>
+#include <kmlip/detail/neighbors/write_gpu.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
 #include <kmlip/status.hpp>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
-#include <kmlip/detail/elementary.hpp>
+#include <kmlip/detail/math/elementary.hpp>
 
 namespace kmlip {
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
-#include <kmlip/detail/grouping.hpp>
-#include <kmlip/detail/groups.hpp>
-#include <kmlip/detail/rows.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/segments/gather_and_sum.hpp>
+#include <kmlip/detail/segments/radix_sort.hpp>
+#include <kmlip/detail/segments/reader.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>
 

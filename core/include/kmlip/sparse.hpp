@@ -6,7 +6,7 @@
 
 #include <KokkosSparse_CrsMatrix.hpp>
 #include <cstdint>
-#include <kmlip/detail/arguments.hpp>
+#include <kmlip/detail/common/checks.hpp>
 #include <kmlip/views.hpp>
 #include <optional>
 #include <stdexcept>

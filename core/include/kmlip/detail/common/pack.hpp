@@ -1,0 +1,75 @@
+// Scalars that move as one access.
+#pragma once
+
+#include <Kokkos_Core.hpp>
+#include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <type_traits>
+
+namespace kmlip::detail {
+
+template <class Scalar>
+inline constexpr int pack_lanes = 16 / int{sizeof(Scalar)};
+
+template <class Scalar, int Lanes = pack_lanes<Scalar>>
+struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
+  Scalar lane[Lanes];
+
+  KOKKOS_FORCEINLINE_FUNCTION static Pack filled(Scalar value) {
+    Pack pack;
+    for (int k = 0; k < Lanes; ++k) pack.lane[k] = value;
+    return pack;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void add(const Pack& other) {
+    for (int k = 0; k < Lanes; ++k) lane[k] += other.lane[k];
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void add_product(Scalar factor, const Pack& other) {
+    for (int k = 0; k < Lanes; ++k) lane[k] += factor * other.lane[k];
+  }
+};
+
+// A host's loop is vectorised only if the lambdas in it are inlined, however large their function has grown.
+#define KMLIP_INLINE __attribute__((always_inline))
+
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
+#define KMLIP_GCC_PRAGMA(text) _Pragma(text)
+#else
+#define KMLIP_GCC_PRAGMA(text)
+#endif
+
+/// Calls action(lane) for each lane; no lane may read what another writes. Unrolled, a host's loop would no longer be
+/// vectorised.
+template <int Lanes, class Action>
+KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
+  KMLIP_GCC_PRAGMA("GCC ivdep")
+  KMLIP_GCC_PRAGMA("GCC unroll 1")
+  for (int lane = 0; lane < Lanes; ++lane) action(lane);
+}
+
+/// The most scalars, up to a pack, that one aligned access can move in every row of a matrix.
+template <class Scalar>
+int access_lanes(const Scalar* data, std::int64_t n_columns) {
+  int lanes = pack_lanes<Scalar>;
+  while (lanes > 1 &&
+         (n_columns % lanes != 0 || reinterpret_cast<std::uintptr_t>(data) % (lanes * sizeof(Scalar)) != 0)) {
+    lanes /= 2;
+  }
+  return lanes;
+}
+
+/// Calls `run` with the widest access that suits the rows of both arrays, as a constant.
+template <class Scalar, class Run>
+void with_access_lanes(const Scalar* one, const Scalar* other, int n_columns, const Run& run) {
+  const int lanes = smaller(access_lanes(one, n_columns), access_lanes(other, n_columns));
+  if (lanes == pack_lanes<Scalar>) {
+    run(std::integral_constant<int, pack_lanes<Scalar>>{});
+  } else if (lanes == pack_lanes<Scalar> / 2) {
+    run(std::integral_constant<int, pack_lanes<Scalar> / 2>{});
+  } else {
+    run(std::integral_constant<int, 1>{});
+  }
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,82 @@
+// An exclusive prefix sum in one launch and in the caller's workspace. Kokkos' own keeps its partial sums in
+// the instance, which two captured graphs would then share, and grows that buffer by allocating.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/common/relaxed_atomics.hpp>
+
+namespace kmlip::detail {
+
+inline constexpr int max_scan_tiles = 512;
+/// The length of a scan's state, which an earlier kernel must have zeroed: a ticket, then each tile's sum plus 1.
+inline constexpr int scan_state_size = 1 + max_scan_tiles;
+
+struct Scan {
+  using Unit = Pack<std::int32_t>;
+  static constexpr int lanes = pack_lanes<std::int32_t>;
+
+  std::int32_t* values;
+  std::int64_t* state;
+  std::int64_t* total;
+  std::int64_t size;
+  std::int64_t per_thread;  // A whole number of packs.
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    // Tiles go by ticket, so that a team waits only for teams that are already running.
+    const int tile = once_for_team<int>(team, [&] { return int(Kokkos::atomic_fetch_add(state, std::int64_t{1})); });
+    const std::int64_t begin = smaller(size, (std::int64_t{tile} * team.team_size() + team.team_rank()) * per_thread);
+    const std::int64_t end = smaller(size, begin + per_thread);
+    std::int64_t mine = 0;
+    for_each_value<false>(begin, end, [&](std::int32_t& value) { mine += value; });
+
+    team.team_barrier();
+    const std::int64_t in_tile = sum_of_earlier_threads(team, mine);
+    const bool is_last = team.team_rank() + 1 == team.team_size();
+    if (is_last) publish(state + 1 + tile, in_tile + mine + 1);
+    team.team_barrier();
+
+    std::int64_t running = in_tile + sum_in_team<std::int64_t>(team, tile, [&](int k) { return wait_for(k); });
+    for_each_value<true>(begin, end, [&](std::int32_t& value) {
+      const std::int64_t before = running;
+      running += value;
+      value = std::int32_t(smaller<std::int64_t>(before, max_items));
+    });
+    if (is_last && tile + 1 == team.league_size() && total != nullptr) *total = running;
+  }
+
+  KOKKOS_FUNCTION std::int64_t wait_for(int tile) const {
+    std::int64_t published = 0;
+    while (published == 0) published = peek(state + 1 + tile);
+    return published - 1;
+  }
+
+  template <bool Writes, class Visit>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_value(std::int64_t k, std::int64_t end, const Visit& visit) const {
+    for (; k + lanes <= end; k += lanes) {
+      Unit unit = *reinterpret_cast<const Unit*>(values + k);
+      for (auto& value : unit.lane) visit(value);
+      if (Writes) *reinterpret_cast<Unit*>(values + k) = unit;
+    }
+    for (; k < end; ++k) visit(values[k]);
+  }
+};
+
+/// Replaces each value by the sum of those before it, saturating. `values` is aligned to 16 bytes. `total`, which
+/// may be null, gets the exact sum.
+template <class Space, class Schedule>
+void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
+                    std::int64_t* state, const bool* only_if, const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const int n_threads = tiled ? schedule.reduction_threads : 1;
+  const auto per_thread =
+      larger<std::int64_t>(tiled ? 8 : 16384, round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));
+  const TeamShape shape{divide_up(size, int(per_thread * n_threads)), n_threads, 0};
+  launch_either_teams<tiled>("kmlip::scan", space, shape,
+                             OnlyIf<Scan>{only_if, {values, state, total, size, per_thread}});
+}
+
+}  // namespace kmlip::detail

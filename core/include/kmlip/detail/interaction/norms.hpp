@@ -1,0 +1,55 @@
+// The norms of HIP-NN-TS and their derivatives, in one pass over the tensors.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/interaction/parameter_sums.hpp>
+#include <kmlip/detail/math/dual.hpp>
+#include <kmlip/interaction_arrays.hpp>
+
+namespace kmlip::detail {
+
+inline constexpr int norms_chunk = 4;
+
+/// A work item is a column of a chunk of rows.
+template <class Scalar, class Number, int Order>
+struct NormsKernel : TensorNorms<Scalar> {
+  static constexpr int n_components = (Order + 1) * (Order + 1);
+  ParameterSums<Scalar> sums;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int64_t width = this->n_columns;
+    const std::int64_t chunk = item / width;
+    const int column = int(item - chunk * width);
+    const auto epsilon = Scalar(this->epsilon);
+    const auto vector_scale = load<Number>(this->vector_scales, column);
+    const Number quad_scale = Order == 2 ? load<Number>(this->quad_scales, column) : Number{};
+    Number by_scales[2] = {};
+    for (std::int64_t row = chunk * norms_chunk; row < smaller(this->n_rows, (chunk + 1) * norms_chunk); ++row) {
+      const std::int64_t start = row * n_components * width + column;
+      const Scalar weight = gradient_at(this->norms, row * width + column);
+      Number t[9] = {};
+      for (int k = 0; k < n_components; ++k) t[k] = load<Number>(this->tensors, start + k * width);
+      const Number vector = root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon);
+      const Number quad_square = t[4] * t[4] + t[5] * t[5] + t[6] * t[6] + t[7] * t[7] + t[8] * t[8] + t[4] * t[7];
+      const Number quad = Order == 2 ? root(quad_square * Scalar(2) + epsilon) : Number{};
+      if (this->norms.value != nullptr) {
+        this->norms.value[row * width + column] = result_of(t[0] + vector_scale * vector + quad_scale * quad);
+      }
+      by_scales[0] += vector * weight;
+      by_scales[1] += quad * weight;
+      if (this->tensors.gradient == nullptr) continue;
+
+      const Number v = vector_scale * reciprocal(vector) * weight;
+      const Number q = quad_scale * reciprocal(quad) * weight;
+      const Number twice = q * Scalar(2);
+      const Number gradients[9] = {
+          Number{} + weight,       v * t[1],    v * t[2], v * t[3], twice * t[4] + q * t[7], twice * t[5], twice * t[6],
+          twice * t[7] + q * t[4], twice * t[8]};
+      for (int k = 0; k < n_components; ++k) this->tensors.gradient[start + k * width] = result_of(gradients[k]);
+    }
+    for (int which = 0; which < Order && sums.wanted(); ++which)
+      sums.at(which, column, chunk) = result_of(by_scales[which]);
+  }
+};
+
+}  // namespace kmlip::detail

@@ -1,0 +1,258 @@
+// The sensitivities and harmonics of a pair, and their derivatives.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/interaction/parameter_sums.hpp>
+#include <kmlip/detail/math/dual.hpp>
+#include <kmlip/interaction_arrays.hpp>
+
+namespace kmlip::detail {
+
+inline constexpr int geometry_chunk = 32;
+
+template <class Scalar, class Number>
+struct GeometryKernel : PairGeometry<Scalar> {
+  static constexpr bool is_dual = !std::is_same_v<Number, Scalar>;
+
+  struct Radial {
+    Number inverse;  // Of the length.
+    Number envelope, envelope_slope;
+    Scalar inverse_envelope;  // Finite, since no float is a zero of the cosine.
+    bool beyond;
+  };
+
+  struct Peak {
+    Number inverse_mu, sigma;
+
+    KOKKOS_FORCEINLINE_FUNCTION Number offset(const Radial& pair) const { return pair.inverse - inverse_mu; }
+    KOKKOS_FORCEINLINE_FUNCTION Number exponent(const Radial& pair) const {
+      const Number scaled = offset(pair) * sigma;
+      return scaled * scaled * Scalar(-0.5);
+    }
+    /// Derivatives take the exponential from the sensitivity that they are given.
+    KOKKOS_FORCEINLINE_FUNCTION Number gaussian(const Radial& pair, Scalar sensitivity) const {
+      const Scalar value = sensitivity * pair.inverse_envelope;
+      return chained(exponent(pair), value, value);
+    }
+    KOKKOS_FORCEINLINE_FUNCTION Scalar sensitivity(const Radial& pair) const {
+      // A smaller value is below the rounding of any sum, and its products would be denormal.
+      const Scalar power = value_of(exponent(pair));
+      return zero_if(pair.beyond, zero_if(power < -40, exponential(power) * value_of(pair.envelope)));
+    }
+    /// The derivative of the sensitivity by the length.
+    KOKKOS_FORCEINLINE_FUNCTION Number slope(const Radial& pair, Scalar sensitivity) const {
+      const Number steepness = sigma * sigma * offset(pair) * pair.inverse * pair.inverse;
+      return gaussian(pair, sensitivity) * (pair.envelope_slope + pair.envelope * steepness);
+    }
+  };
+
+  KOKKOS_FORCEINLINE_FUNCTION Peak peak(int column) const {
+    return {reciprocal(load<Number>(this->mu, column)), load<Number>(this->sigma, column)};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Number component(std::int64_t pair, int axis) const {
+    return load<Number>(this->vectors, 3 * pair + axis);
+  }
+
+  /// Every rounding is spelled out, since the derivatives divide by the envelope that the values were multiplied by.
+  KOKKOS_FORCEINLINE_FUNCTION Number length(std::int64_t pair) const {
+    if (this->lengths.value != nullptr) return load<Number>(this->lengths, pair);
+    const Number x = component(pair, 0);
+    const Number y = component(pair, 1);
+    const Number z = component(pair, 2);
+    const Scalar square =
+        Kokkos::fma(value_of(z), value_of(z), Kokkos::fma(value_of(y), value_of(y), value_of(x) * value_of(x)));
+    return root(chained(x * x + y * y + z * z, square, Scalar(1)));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Radial radial(Number r) const {
+    const auto wave = Scalar(Kokkos::numbers::pi / 2 / this->cutoff);
+    const Scalar cosine = Kokkos::cos(wave * value_of(r));
+    const Scalar sine = Kokkos::sin(wave * value_of(r));
+    const Scalar slope = -2 * wave * sine * cosine;
+    return {reciprocal(r), chained(r, cosine * cosine, slope),
+            chained(r, slope, 2 * wave * wave * (sine * sine - cosine * cosine)), 1 / (cosine * cosine),
+            value_of(r) > Scalar(this->cutoff)};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION int n_harmonics() const { return (this->order + 1) * (this->order + 1); }
+};
+
+/// A work item of the sensitivities is a tile of pairs and columns. A host's are wide, for its SIMD lanes.
+template <bool OnHost>
+struct GeometryTile {
+  static constexpr int columns = OnHost ? 32 : 4;
+  static constexpr int pairs = OnHost ? geometry_chunk : 1;
+};
+
+/// The peaks of a tile's columns, laid out for SIMD loads.
+template <class Kernel, int Columns>
+struct Peaks {
+  using Peak = typename Kernel::Peak;
+  using Number = decltype(Peak::sigma);
+
+  Numbers<Number, Columns> inverse_mu, sigma;
+  int first, size;
+
+  KOKKOS_FORCEINLINE_FUNCTION Peaks(const Kernel& kernel, int block)
+      : first(block * Columns), size(smaller(Columns, int(kernel.n_sensitivities) - first)) {
+    each([&](int k) {
+      const Peak peak = kernel.peak(first + k);
+      inverse_mu.set(k, peak.inverse_mu);
+      sigma.set(k, peak.sigma);
+    });
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Peak operator[](int k) const { return {inverse_mu[k], sigma[k]}; }
+
+  /// A GPU needs a fixed trip count to keep the arrays in registers, and a host a loop with no branch.
+  template <class Action>
+  KOKKOS_FORCEINLINE_FUNCTION void each(const Action& action) const {
+    constexpr bool unrolled = Columns <= GeometryTile<false>::columns;
+    for (int k = 0; k < (unrolled ? Columns : size); ++k) {
+      if (!unrolled || k < size) action(k);
+    }
+  }
+};
+
+/// The items for the harmonics come first.
+template <class Scalar, class Number, class Tile>
+struct GeometryValues : GeometryKernel<Scalar, Number> {
+  using Kernel = GeometryKernel<Scalar, Number>;
+
+  KOKKOS_FORCEINLINE_FUNCTION int n_blocks() const { return divide_up(int(this->n_sensitivities), Tile::columns); }
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_harmonic_items() const {
+    return this->harmonics.value != nullptr && Tile::pairs == 1 ? this->n_pairs : 0;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION int items_per_chunk() const {
+    return larger(this->sensitivities.value != nullptr ? n_blocks() : 0, Tile::pairs == 1 ? 0 : 1);
+  }
+  std::int64_t size() const { return n_harmonic_items() + divide_up(this->n_pairs, Tile::pairs) * items_per_chunk(); }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    if (item < n_harmonic_items()) return write_harmonics(item);
+    item -= n_harmonic_items();
+    const std::int64_t chunk = item / items_per_chunk();
+    const int block = int(item - chunk * items_per_chunk());
+    const std::int64_t end = smaller(this->n_pairs, (chunk + 1) * Tile::pairs);
+    if (Tile::pairs > 1 && block == 0 && this->harmonics.value != nullptr) {
+      for (std::int64_t pair = chunk * Tile::pairs; pair < end; ++pair) write_harmonics(pair);
+    }
+    if (this->sensitivities.value == nullptr) return;
+    const Peaks<Kernel, Tile::columns> peaks(*this, block);
+    for (std::int64_t pair = chunk * Tile::pairs; pair < end; ++pair) {
+      const auto radial = this->radial(this->length(pair));
+      const std::int64_t start = pair * this->n_sensitivities + peaks.first;
+      Scalar* const row = this->sensitivities.value + start;
+      peaks.each([&](int k) {
+        if constexpr (Kernel::is_dual) {
+          const Scalar known = this->known_sensitivities[start + k];
+          row[k] = result_of(zero_if(known == 0, peaks[k].gaussian(radial, known) * radial.envelope));
+        } else {
+          row[k] = peaks[k].sensitivity(radial);
+        }
+      });
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void write_harmonics(std::int64_t pair) const {
+    const Number inverse = reciprocal(this->length(pair));
+    const Number x = this->component(pair, 0) * inverse;
+    const Number y = this->component(pair, 1) * inverse;
+    const Number z = this->component(pair, 2) * inverse;
+    const Number third = (x * x + y * y + z * z) * Scalar(1.0 / 3);
+    const Number values[9] = {Number{} + Scalar(1), x, y, z, x * x - third, x * y, x * z, y * y - third, y * z};
+    for (int k = 0; k < 9; ++k) {
+      if (k < this->n_harmonics()) this->harmonics.value[pair * this->n_harmonics() + k] = result_of(values[k]);
+    }
+  }
+};
+
+template <class Scalar, class Number, class Tile>
+struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
+  using Kernel = GeometryKernel<Scalar, Number>;
+
+  std::int64_t size() const { return divide_up(this->n_pairs, Tile::pairs); }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t chunk) const {
+    const std::int64_t first = chunk * Tile::pairs;
+    const int n_pairs = int(smaller<std::int64_t>(Tile::pairs, this->n_pairs - first));
+    typename Kernel::Radial radials[Tile::pairs];
+    Number by_length[Tile::pairs] = {};
+    for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) radials[p] = this->radial(this->length(first + p));
+    const std::int64_t n_columns = this->sensitivities.gradient != nullptr ? this->n_sensitivities : 0;
+    for (int block = 0; block * Tile::columns < n_columns; ++block) {
+      const Peaks<Kernel, Tile::columns> peaks(*this, block);
+      for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) {
+        const std::int64_t start = (first + p) * n_columns + peaks.first;
+        const auto radial = radials[p];
+        Numbers<Number, Tile::columns> terms;
+        peaks.each([&](int k) {
+          const Scalar known = this->known_sensitivities[start + k];
+          terms.set(k, zero_if(known == 0, peaks[k].slope(radial, known) * this->sensitivities.gradient[start + k]));
+        });
+        Number sum = by_length[p];
+        peaks.each([&](int k) { sum += terms[k]; });
+        by_length[p] = sum;
+      }
+    }
+    for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) finish(first + p, radials[p], by_length[p]);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t pair, const typename Kernel::Radial& radial,
+                                          Number by_length) const {
+    Number unit[3] = {};
+    Number by_unit[3] = {};
+    for (int a = 0; a < 3 && this->vectors.value != nullptr; ++a) unit[a] = this->component(pair, a) * radial.inverse;
+    if (this->harmonics.gradient != nullptr) {
+      Scalar g[9];
+      for (int k = 0; k < 9; ++k)
+        g[k] = k < this->n_harmonics() ? this->harmonics.gradient[pair * this->n_harmonics() + k] : 0;
+      const Scalar trace = (g[4] + g[7]) * Scalar(2.0 / 3);
+      by_unit[0] = unit[0] * (2 * g[4] - trace) + unit[1] * g[5] + unit[2] * g[6] + g[1];
+      by_unit[1] = unit[0] * g[5] + unit[1] * (2 * g[7] - trace) + unit[2] * g[8] + g[2];
+      by_unit[2] = unit[0] * g[6] + unit[1] * g[8] - unit[2] * trace + g[3];
+      by_length = by_length - (by_unit[0] * unit[0] + by_unit[1] * unit[1] + by_unit[2] * unit[2]) * radial.inverse;
+    }
+
+    if (this->lengths.gradient != nullptr) this->lengths.gradient[pair] = result_of(by_length);
+    for (int a = 0; a < 3 && this->vectors.gradient != nullptr; ++a) {
+      const Number through_length = this->lengths.value == nullptr ? by_length * unit[a] : Number{};
+      this->vectors.gradient[3 * pair + a] = result_of(by_unit[a] * radial.inverse + through_length);
+    }
+  }
+};
+
+template <class Scalar, class Number, class Tile>
+struct GeometryParameterGradients : GeometryKernel<Scalar, Number> {
+  ParameterSums<Scalar> sums;
+
+  KOKKOS_FORCEINLINE_FUNCTION int n_blocks() const { return divide_up(sums.n_columns, Tile::columns); }
+  std::int64_t size() const { return sums.n_chunks * n_blocks(); }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int64_t chunk = item / n_blocks();
+    const Peaks<GeometryKernel<Scalar, Number>, Tile::columns> peaks(*this, int(item - chunk * n_blocks()));
+    const std::int64_t end = this->sensitivities.gradient != nullptr ? this->n_pairs : 0;
+    Scalar by_mu[Tile::columns] = {};
+    Scalar by_sigma[Tile::columns] = {};
+    for (std::int64_t pair = chunk * geometry_chunk; pair < smaller(end, (chunk + 1) * geometry_chunk); ++pair) {
+      const auto radial = this->radial(this->length(pair));
+      const std::int64_t start = pair * sums.n_columns + peaks.first;
+      peaks.each([&](int k) {
+        const auto peak = peaks[k];
+        const Scalar known = this->known_sensitivities[start + k];
+        const Number sensitivity = chained(peak.gaussian(radial, known) * radial.envelope, known, Scalar(1));
+        const Number common = sensitivity * peak.sigma * peak.offset(radial) * -this->sensitivities.gradient[start + k];
+        by_mu[k] += result_of(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
+        by_sigma[k] += result_of(zero_if(known == 0, common * peak.offset(radial)));
+      });
+    }
+    peaks.each([&](int k) {
+      sums.at(0, peaks.first + k, chunk) = by_mu[k];
+      sums.at(1, peaks.first + k, chunk) = by_sigma[k];
+    });
+  }
+};
+
+}  // namespace kmlip::detail

@@ -1,0 +1,47 @@
+// The gradients of parameters that all rows share. A first kernel sums them over fixed chunks of rows, and this one
+// over the chunks, in an order that no thread count changes.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+
+namespace kmlip::detail {
+
+/// Two vectors of parameters.
+template <class Scalar>
+struct ParameterSums {
+  Scalar* by_chunk;  // (2, columns, chunks)
+  Scalar* gradients[2];
+  std::int64_t n_chunks;
+  int n_columns;
+
+  static std::int64_t bytes_for(std::int64_t n_chunks, std::int64_t n_columns) {
+    return 2 * n_chunks * n_columns * std::int64_t{sizeof(Scalar)};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION bool wanted() const { return gradients[0] != nullptr || gradients[1] != nullptr; }
+
+  KOKKOS_FORCEINLINE_FUNCTION Scalar& at(int which, int column, std::int64_t chunk) const {
+    return by_chunk[(wide_product(which, n_columns) + column) * n_chunks + chunk];
+  }
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const int which = team.league_rank() % 2;
+    const int column = team.league_rank() / 2;
+    Scalar* const target = which == 0 ? gradients[0] : gradients[1];
+    if (target == nullptr) return;
+    const auto total =
+        sum_in_team<double>(team, n_chunks, [&](std::int64_t chunk) { return at(which, column, chunk); });
+    if (team.team_rank() == 0) target[column] = Scalar(total);
+  }
+
+  template <class Space, class Schedule>
+  void finish(const char* label, const Space& space, const Schedule& schedule) const {
+    const TeamShape shape{wide_product(n_columns, 2), schedule.reduction_threads, 0};
+    if (wanted()) launch_either_teams<uses_tiles<Space, Schedule>>(label, space, shape, *this);
+  }
+};
+
+}  // namespace kmlip::detail

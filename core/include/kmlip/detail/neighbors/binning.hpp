@@ -1,0 +1,242 @@
+// Checks the atoms and sorts them by bucket, with a counting sort whose launches do not depend on any size.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <kmlip/detail/math/elementary.hpp>
+#include <kmlip/detail/neighbors/pair_limit.hpp>
+#include <kmlip/detail/neighbors/search_state.hpp>
+
+namespace kmlip::detail {
+
+struct PrepareSearch : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    if (index < work.n_bucket_offsets) work.bucket_offsets[index] = 0;
+    if (index < SearchLayout::n_scan_words) work.scan_states[index] = 0;
+    for (int part = 0; part < n_parts && index < atoms.n_atoms; ++part) {
+      work.starts[wide_product(part, atoms.n_atoms) + index] = 0;
+      if (counts_senders()) work.sender_starts[wide_product(part, atoms.n_atoms) + index] = 0;
+    }
+    if (index < atoms.n_grids) work.grids[index] = grid_for(index);
+    if (index > 0) return;
+    const std::int64_t last = atoms.n_systems < 0 && atoms.n_atoms > 0 ? atoms.system_of(atoms.n_atoms - 1) : 0;
+    *summary = {0,
+                atoms.n_systems >= 0 ? atoms.n_systems : smaller(last, max_systems - 1) + 1,
+                SearchSummary::no_fault,
+                0,
+                0,
+                0,
+                0};
+    work.starts[work.n_starts - 1] = work.sender_starts[work.n_starts - 1] = 0;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Grid grid_for(std::int64_t system) const {
+    Grid grid{};
+    for (int a = 0; a < 3; ++a) {
+      if (!atoms.cell_vector(system, a).is_finite()) grid.fault = cell_not_finite;
+    }
+    const double epsilon =
+        atoms.in_double ? Kokkos::Experimental::epsilon<double>::value : Kokkos::Experimental::epsilon<float>::value;
+    if (grid.fault == 0) grid.fault = grid.build(atoms.lattice_of(system), cutoff, epsilon);
+    const double n_bins = double(grid.periods[0].n_bins) * grid.periods[1].n_bins * grid.periods[2].n_bins;
+    const bool alone = atoms.batch == nullptr || atoms.n_systems == 1;
+    grid.direct = alone && n_bins > 0 && n_bins < double(work.n_bucket_offsets);
+    return grid;
+  }
+};
+
+struct Location {
+  Vector3 position;
+  Vector3 wraps;
+  Bin bin;
+
+  /// Returns a Fault, or 0. The atom's system and its grid must be sound.
+  KOKKOS_FORCEINLINE_FUNCTION std::int32_t find(const SearchState& search, int atom) {
+    bin.system = int(search.atoms.system_of(atom));
+    position = search.atoms.position(atom);
+    if (!position.is_finite()) return position_not_finite;
+    const Grid& grid = search.grid_of(bin.system);
+    const auto limit = double(max_distance_in_cells);
+    double largest_shift = 0;
+    for (int a = 0; a < 3; ++a) {
+      const Period& period = grid.periods[a];
+      double bins = Kokkos::floor(position.dot(grid.to_bins[a]));
+      if (!(Kokkos::abs(bins) <= limit)) return position_too_far;
+      if (period.n_bins == 0) {
+        bins += block_bins * 0.5;  // Keeps what lies round the origin in one block.
+      } else if (bins < 0 || bins >= period.n_bins) {
+        const double periods = Kokkos::floor(bins / period.n_bins);
+        const Vector3 shift = Vector3::from(period.shift) * periods;
+        bins -= periods * period.n_bins;
+        wraps = wraps + shift;
+        largest_shift = larger(largest_shift, shift.sum_of_magnitudes());
+      }
+      bin.along[a] = int(bins);
+    }
+    return largest_shift > limit || wraps.largest_magnitude() >= limit ? std::int32_t{position_too_far} : 0;
+  }
+};
+
+struct CountBuckets : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    if (index < atoms.n_grids && work.grids[index].fault != 0) report(work.grids[index].fault, index);
+    if (index >= atoms.n_atoms) return;
+    const int atom = int(index);
+    const int bucket = checked_bucket(atom);
+    work.places[atom] = {bucket, bucket >= 0 ? Kokkos::atomic_fetch_add(work.bucket_offsets + bucket, 1) : 0};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION int checked_bucket(int atom) const {
+    if (!atoms.has_valid_system(atom)) {
+      report(batch_malformed, atom);
+      return -1;
+    }
+    const int system = int(atoms.system_of(atom));
+    const Grid& grid = grid_of(system);
+    if (!atoms.is_real(atom) || grid.fault != 0) return -1;
+    Location location{};
+    if (const std::int32_t fault = location.find(*this, atom)) {
+      report(fault, atom);
+      return -1;
+    }
+    return bucket_of(location.bin, grid);
+  }
+};
+
+struct ScatterAtoms : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
+    const BucketPlace place = work.places[atom];
+    if (place.bucket >= 0) work.arrivals[work.bucket_offsets[place.bucket] + place.arrival] = int(atom);
+  }
+};
+
+/// On a host, the first atom to arrive in a bucket sorts it.
+struct SortBuckets : SearchState {
+  void operator()(std::int64_t atom) const {
+    const BucketPlace place = work.places[atom];
+    if (place.bucket < 0 || place.arrival > 0) return;
+    std::sort(work.arrivals + work.bucket_offsets[place.bucket], work.arrivals + work.bucket_offsets[place.bucket + 1]);
+  }
+};
+
+/// The GPU form sorts a bucket by counting, in time that follows its size squared. The pairs of centres grow as fast,
+/// but ghosts can crowd a bucket and have few pairs, so a team sorts each such bucket with a bitonic network.
+struct SortCrowds : SearchState {
+  static constexpr int crowd = 1024;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const int watched = team.league_rank() * crowd;  // A crowd covers such a slot, and its first decides the team.
+    if (watched >= n_slots()) return;
+    const int next = partition_point(0, int(work.n_bucket_offsets),
+                                     [&](int bucket) { return work.bucket_offsets[bucket] <= watched; });
+    const int begin = work.bucket_offsets[next - 1];
+    const std::int64_t size = work.bucket_offsets[next] - begin;
+    if (size <= crowd || watched - begin >= crowd) return;
+    std::int32_t* const values = work.arrivals + begin;
+    for (std::int64_t sorted = 1; sorted < size; sorted *= 2) {
+      for (std::int64_t stride = sorted; stride > 0; stride /= 2) {
+        for (std::int64_t low = team.team_rank(); low < size; low += team.team_size()) {
+          const std::int64_t high = low ^ (stride == sorted ? 2 * sorted - 1 : stride);
+          if (low < high && high < size && values[high] < values[low]) Kokkos::kokkos_swap(values[low], values[high]);
+        }
+        team.team_barrier();
+      }
+    }
+  }
+};
+
+/// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
+template <bool Tiled>
+struct PlaceAtoms : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t arrival) const {
+    if (arrival >= n_slots()) {
+      store(arrival, {});  // Chunks read past the last atom.
+      return;
+    }
+    const int atom = work.arrivals[arrival];
+    KOKKOS_IF_ON_HOST((prefetch(work.arrivals[smaller<std::int64_t>(arrival + 16, n_slots() - 1)]);))
+    const int bucket = work.places[atom].bucket;
+    const int begin = work.bucket_offsets[bucket];
+    const int end = work.bucket_offsets[bucket + 1];
+    if (PairLimit{*this, atom, begin, end}.is_exceeded(int(arrival))) return;
+    const bool is_sorted = !Tiled || (has_ghosts() && end - begin > SortCrowds::crowd);
+    int slot = is_sorted ? int(arrival) : begin;
+    for (int other = begin; !is_sorted && other < end; ++other) slot += work.arrivals[other] < atom ? 1 : 0;
+
+    Location location{};
+    location.find(*this, atom);
+    work.bins[slot] = location.bin;
+    work.identities[slot] = {atom, {int(location.wraps.x), int(location.wraps.y), int(location.wraps.z)}};
+    store(slot, probe_of(location));
+  }
+
+  __attribute__((always_inline)) void prefetch(int atom) const {
+    __builtin_prefetch(work.places + atom);
+    __builtin_prefetch(static_cast<const char*>(atoms.positions) + wide_product(atom, atoms.in_double ? 24 : 12));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Probe probe_of(const Location& location) const {
+    const Grid& grid = grid_of(location.bin.system);
+    const Vector3& wraps = location.wraps;
+    const Vector3 home = location.position - (grid.cell[0] * wraps.x + grid.cell[1] * wraps.y + grid.cell[2] * wraps.z);
+    // Below these bounds a probe is finite, and float64 rounds a vector far less than float32 rounds a probe.
+    const bool usable =
+        home.largest_magnitude() < 0x1p17 * cutoff && grid.terms_of(wraps) + grid.furthest_image < 0x1p24 * cutoff;
+    const Vector3 scaled = home * (usable ? 1 / cutoff : not_a_number<double>);
+    return {float(scaled.x), float(scaled.y), float(scaled.z), location.bin.tag()};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const Probe& probe) const {
+    if constexpr (Tiled) {
+      work.probes[slot] = probe;
+    } else {
+      const ProbeColumns columns(work.probes, atoms.n_atoms);
+      columns.x[slot] = probe.x;
+      columns.y[slot] = probe.y;
+      columns.z[slot] = probe.z;
+      columns.tags[slot] = probe.tag;
+    }
+  }
+};
+
+struct Idle {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t /*index*/) const {}
+};
+
+/// A caller's kernels that ride in the first two launches, since a launch costs the host more than they cost a GPU.
+/// Both must ignore indices past their sizes. `prepare` may fill the batch and the mask where the number of systems is
+/// given, and `check` may report a fault of an atom.
+template <class Prepare = Idle, class Check = Idle>
+struct Riders {
+  std::int64_t n_prepared = 0;
+  Prepare prepare;
+  Check check;
+};
+
+template <class Space, class Prepare, class Check, class Schedule>
+void bin_atoms(const Space& space, const SearchState& search, const bool* only_if, const Riders<Prepare, Check>& riders,
+               const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  const SearchLayout& work = search.work;
+  const std::int64_t n_atoms = search.atoms.n_atoms;
+  const std::int64_t n_grids = search.atoms.n_grids;
+  const auto run = [&](const char* label, std::int64_t size, auto kernel) {
+    launch_range(label, space, size, OnlyIf<decltype(kernel)>{only_if, kernel});
+  };
+  run("kmlip::search::prepare",
+      std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}, riders.n_prepared}),
+      Both{PrepareSearch{search}, riders.prepare});
+  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), Both{CountBuckets{search}, riders.check});
+  exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if, schedule);
+  run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
+  if constexpr (!tiled) {
+    run("kmlip::search::sort_buckets", n_atoms, SortBuckets{search});
+  } else if (search.has_ghosts()) {
+    const TeamShape shape{divide_up(n_atoms, SortCrowds::crowd), schedule.grouping_threads, 0};
+    launch_teams("kmlip::search::sort_crowds", space, shape, OnlyIf<SortCrowds>{only_if, {search}});
+  }
+  run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<tiled>{search});
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,172 @@
+// A GPU's way to the neighbours: a thread tests the candidates in one part of one atom's stencil.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/neighbors/cutoff_test.hpp>
+
+namespace kmlip::detail {
+
+template <class Visit>
+KOKKOS_FORCEINLINE_FUNCTION void for_each_bit(std::uint32_t bits, const Visit& visit) {
+  for (; bits != 0; bits &= bits - 1) visit(Kokkos::Experimental::countr_zero_builtin(bits));
+}
+
+/// The candidates of a chunk that float32 takes for neighbours. Bits past its length are arbitrary.
+struct Screening {
+  std::uint32_t inside = 0;
+  bool settled = true;
+
+  /// Negative within the cutoff.
+  KOKKOS_FORCEINLINE_FUNCTION static float excess(Probe other, const Probe& center) {
+    const float x = other.x - center.x;
+    const float y = other.y - center.y;
+    const float z = other.z - center.z;
+    return z * z + (y * y + (x * x + (other.tag == center.tag ? -1 : 0x1p100F)));
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Screening(const Probe* probes, int length, const Probe& center, float doubt) {
+    constexpr int in_flight = 4;
+    // Backwards, so that each sign is shifted in by one instruction.
+    for (const Probe* some = probes + ((length - 1) & -in_flight); some >= probes; some -= in_flight) {
+      for (int k = in_flight - 1; k >= 0; --k) {
+        const float value = excess(some[k], center);
+        inside = inside << 1 | Kokkos::bit_cast<std::uint32_t>(value) >> 31;
+        settled &= Kokkos::abs(value) > doubt;
+      }
+    }
+  }
+};
+
+/// The search from one part of one atom.
+struct Hits : Center {
+  int part;
+  Stencil stencil;
+
+  KOKKOS_FORCEINLINE_FUNCTION Hits(const SearchState& state, int center_slot, int stencil_part)
+      : Center(state, center_slot),
+        part(stencil_part),
+        stencil{state, state.grid_of(state.work.bins[center_slot].system), state.work.bins[center_slot],
+                state.work.probes[center_slot]} {}
+
+  /// Calls visit(run, begin) for the slots of each chunk.
+  template <bool MayBeGhost, class Visit>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_chunk(const Visit& visit) const {
+    stencil.for_each_run(part, MayBeGhost && is_ghost(), [&](const Run& run) {
+      for (int left = run.end - run.begin; left > 0; left -= chunk_size) visit(run, run.end - left);
+    });
+  }
+
+  /// Where the count keeps the hits of a chunk. Threads that run side by side keep theirs side by side.
+  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t& kept(int chunk) const {
+    return search.work.kept_hits[wide_product(part * search.kept_per_part + chunk, search.atoms.n_atoms) + slot];
+  }
+
+  /// Calls visit(run, begin, hits) with the pairs that the count has found this part to receive.
+  template <class Visit>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_received(const Visit& visit) const {
+    int chunk = 0;
+    std::uint32_t next = kept(0);
+    for_each_chunk<false>([&](const Run& run, int begin) {
+      const std::uint32_t hits = chunk < search.kept_per_part ? next : received(run, begin, within_cutoff(run, begin));
+      chunk = smaller(chunk + 1, search.kept_per_part);
+      if (chunk < search.kept_per_part) next = kept(chunk);
+      visit(run, begin, hits);
+    });
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t within_cutoff(const Run& run, int begin) const {
+    const int length = smaller(chunk_size, run.end - begin);
+    const Probe* probes = search.work.probes + begin;
+    const float doubt = doubt_of(run.error);
+    const Screening screening(probes, length, run.center, doubt);
+    std::uint32_t wanted = ~0U >> (chunk_size - length);
+    if (!run.is_shifted() && slot >= begin && slot - begin < length) wanted &= ~(1U << (slot - begin));
+    std::uint32_t hits = screening.inside & wanted;
+    for_each_bit(screening.settled ? 0 : wanted, [&](int k) {
+      const float excess = Screening::excess(probes[k], run.center);
+      const bool hit = Kokkos::abs(excess) > doubt
+                           ? excess < 0
+                           : probes[k].tag == run.center.tag && reaches(stencil.grid, run, begin + k);
+      hits = (hits & ~(1U << k)) | std::uint32_t{hit} << k;
+    });
+    return hits;
+  }
+
+  /// The hits whose pair is listed with this atom first.
+  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t received(const Run& run, int begin, std::uint32_t hits) const {
+    if (is_ghost()) return 0;
+    if (!search.half) return hits;
+    return filtered(begin, hits, [&](int other) { return leads(run, other); });
+  }
+
+  /// The hits whose pair is listed with this atom second.
+  KOKKOS_FORCEINLINE_FUNCTION std::uint32_t sent(const Run& run, int begin, std::uint32_t hits) const {
+    return filtered(begin, hits, [&](int other) { return sends(run, other); });
+  }
+
+ private:
+  template <class Keep>
+  KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t filtered(int begin, std::uint32_t hits, const Keep& keep) {
+    std::uint32_t result = 0;
+    for (std::uint32_t left = hits; left != 0;) {
+      // Several at a time, so that their loads overlap. Those past the last repeat the first.
+      for (int turn = 0; turn < 4; ++turn, left &= left - 1) {
+        const int k = Kokkos::Experimental::countr_zero_builtin(left != 0 ? left : hits);
+        result |= std::uint32_t{keep(begin + k)} << k;
+      }
+    }
+    return result;
+  }
+};
+
+/// A work item of a kernel over all parts of all slots. Neighbouring items have the same part of neighbouring slots.
+struct SlotPart {
+  static constexpr int tile = 32;
+  std::int64_t slot;
+  int part;
+
+  static std::int64_t count(const SearchState& search) {
+    return round_up(std::int64_t{search.atoms.n_atoms}, tile) * search.n_parts;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION SlotPart(const SearchState& search, std::int64_t item) {
+    const auto group = std::uint32_t(item / tile);
+    const std::uint32_t index = search.n_parts == 3 ? group / 3 : group / 9;
+    slot = std::int64_t{index} * tile + item % tile;
+    part = int(group - index * search.n_parts);
+  }
+};
+
+/// Runs a kernel on every SlotPart. Ghosts that send have a variant of their own, so the usual one keeps its registers.
+template <template <bool> class Kernel, class Schedule, class Space, class State>
+void launch_by_parts(const char* label, const Space& space, const bool* only_if, const State& state) {
+  const auto run = [&](auto kernel) {
+    launch_range<RegisterCap<Schedule::thread_limit, Schedule::count_resident>>(
+        label, space, SlotPart::count(state), OnlyIf<decltype(kernel)>{only_if, kernel});
+  };
+  state.has_ghosts() && state.counts_senders() ? run(Kernel<true>{state}) : run(Kernel<false>{state});
+}
+
+template <bool GhostsSend>
+struct CountHits : SearchState {
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const SlotPart mine(*this, item);
+    if (mine.slot >= n_slots() || faulted()) return;
+    const Hits hits(*this, int(mine.slot), mine.part);
+    if (hits.is_ghost() && !counts_senders()) return;
+    std::int64_t n_received = 0;
+    std::int64_t n_sent = 0;
+    int chunk = 0;
+    hits.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
+      const std::uint32_t all = hits.within_cutoff(run, begin);
+      const std::uint32_t received = hits.received(run, begin, all);
+      if (chunk < kept_per_part) hits.kept(chunk++) = received;
+      n_received += Kokkos::Experimental::popcount_builtin(received);
+      if (counts_senders()) n_sent += Kokkos::Experimental::popcount_builtin(hits.sent(run, begin, all));
+    });
+    if (chunk < kept_per_part) hits.kept(chunk) = 0;  // Readers load one chunk ahead.
+    hits.store_counts(mine.part, n_received, n_sent);
+  }
+};
+
+}  // namespace kmlip::detail

@@ -1,0 +1,108 @@
+// Selects the nearest neighbours with heaps, for the rows that are too long to rank.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/neighbors/count_cpu.hpp>
+#include <kmlip/detail/neighbors/count_gpu.hpp>
+#include <kmlip/detail/neighbors/nearest/table.hpp>
+
+namespace kmlip::detail {
+
+/// One thread keeps a heap in each block of an atom's row, with the furthest on top. It starts full of empty entries.
+struct RowHeaps : Selection {
+  KOKKOS_FORCEINLINE_FUNCTION bool is_heaped(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
+
+  KOKKOS_FORCEINLINE_FUNCTION void start(int atom) const {
+    for (int column = 0; column < n_columns; ++column)
+      put(wide_product(atom, n_columns) + column, {Kokkos::Experimental::infinity<double>::value, {-1, {}}});
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, const Candidate& found) const {
+    const Slots columns = columns_of(block_of(found.neighbor.index));
+    const std::int64_t heap = wide_product(atom, n_columns) + columns.begin;
+    if (columns.size() > 0 && found < get(heap)) sink(heap, columns.size(), found);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void sort(int atom) const {
+    int n_dropped = n_neighbors(atom);
+    for (int block = 0; block < n_blocks; ++block) {
+      const std::int64_t heap = wide_product(atom, n_columns) + columns_of(block).begin;
+      for (int size = columns_of(block).size(); size-- > 0;) {
+        const Candidate top = get(heap);
+        sink(heap, size, get(heap + size));
+        put(heap + size, top);
+        n_dropped -= top.neighbor.index >= 0 ? 1 : 0;
+      }
+    }
+    note_dropped(atom, n_dropped);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Candidate get(std::int64_t entry) const {
+    const std::int32_t* shift = heap_shifts + 3 * entry;
+    return {heap_squares[entry], {int(rows.indices[entry]), {shift[0], shift[1], shift[2]}}};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void put(std::int64_t entry, const Candidate& value) const {
+    heap_squares[entry] = value.square;
+    rows.indices[entry] = value.neighbor.index;
+    for (int a = 0; a < 3; ++a) heap_shifts[3 * entry + a] = value.neighbor.shift[a];
+  }
+
+  /// Replaces the top.
+  KOKKOS_FUNCTION void sink(std::int64_t row, int size, const Candidate& value) const {
+    std::int64_t hole = 0;
+    for (std::int64_t child = 1; child < size; hole = child, child = 2 * child + 1) {
+      if (child + 1 < size && get(row + child) < get(row + child + 1)) ++child;
+      if (!(value < get(row + child))) break;
+      put(row + hole, get(row + child));
+    }
+    put(row + hole, value);
+  }
+};
+
+struct HeapHits : RowHeaps {
+  KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
+    if (final_fault() != 0 || slot >= n_slots()) return;
+    const int atom = work.identities[slot].index;
+    if (!is_heaped(atom)) return;
+    start(atom);
+    for (int part = 0; part < n_parts; ++part) {
+      const Hits hits(*this, int(slot), part);
+      hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
+        for_each_bit(bits,
+                     [&](int k) { offer(atom, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
+      });
+    }
+    sort(atom);
+  }
+};
+
+struct HeapFromWindows : RowHeaps {
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (final_fault() != 0) return;
+    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
+      const auto for_each_heaped = [&](const auto& visit) {
+        for (int slot = cohort.begin; slot < cohort.begin + cohort.size; ++slot) {
+          if (const Center center(*this, slot); is_heaped(center.identity.index)) visit(center, center.identity.index);
+        }
+      };
+      bool any = false;
+      for_each_heaped([&](const Center& /*center*/, int atom) {
+        start(atom);
+        any = true;
+      });
+      if (!any) return;
+      Window window(*this, cohort);
+      window.slide([&] {
+        for_each_heaped([&](const Center& center, int atom) {
+          window.received(center).for_each([&](int other) {
+            offer(atom, candidate(window.grid(), atom, center.neighbor(window.run(other), window.slot(other))));
+          });
+        });
+      });
+      for_each_heaped([&](const Center& /*center*/, int atom) { sort(atom); });
+    });
+  }
+};
+
+}  // namespace kmlip::detail

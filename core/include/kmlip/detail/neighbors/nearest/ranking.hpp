@@ -1,0 +1,145 @@
+// Puts an atom's staged hits in order: each counts those with a smaller key. Keys hold rounded distances, so only where
+// they tie does the exact order have to be worked out. Between any two steps, all of a row's rankers must meet.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/neighbors/nearest/table.hpp>
+#include <kmlip/detail/neighbors/staged_hit.hpp>
+
+namespace kmlip::detail {
+
+struct alignas(16) RankedRow {
+  Identity center;
+  int system;
+  int size;
+  int round;  // A GPU's scratch holds the rows of one round at a time.
+  int start;
+};
+
+struct RankedHits {
+  StagedHit* hits;
+  std::int32_t* keys;  // In the end, the places of the hits in their order.
+  std::int32_t* sorted_keys;
+
+  KOKKOS_FORCEINLINE_FUNCTION RankedHits of(const RankedRow& row) const {
+    return {hits + row.start, keys + row.start, sorted_keys + row.start};
+  }
+};
+
+struct LocatedHit {
+  Neighbor neighbor;
+  Vector3 vector;
+};
+
+/// One of the threads that share a row.
+struct Ranker {
+  int rank, count;
+};
+
+struct Ranking : Selection {
+  /// A key is a block, a level of distance and the place of its hit, which makes it unique.
+  static constexpr int place_bits = 9;
+  static constexpr int longest_row = 1 << place_bits;
+  static constexpr int key_lanes = pack_lanes<std::int32_t>;
+  static constexpr std::int32_t no_key = 0x7fffffff;
+
+  int level_bits, last_level;
+  double levels_per_square;
+
+  explicit Ranking(const Selection& table)
+      : Selection(table),
+        level_bits(31 - place_bits - ceil_log2(n_blocks)),
+        last_level((1 << level_bits) - 2),
+        levels_per_square(last_level / threshold) {}
+
+  KOKKOS_FORCEINLINE_FUNCTION RankedRow row_at(int slot) const {
+    const Identity center = work.identities[slot];
+    return {center, work.bins[slot].system, is_ranked(center.index) ? n_neighbors(center.index) : 0, 0, 0};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_at(const RankedRow& row, const RankedHits& mine, int key) const {
+    const StagedHit hit = mine.hits[key & (longest_row - 1)];
+    const int shift[3] = {hit.shift(0), hit.shift(1), hit.shift(2)};
+    return neighbor_of(row.center, work.identities[hit.slot], shift);
+  }
+
+  /// A host has the room to keep the hits in `located` for `write`. A GPU works them out again.
+  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const RankedHits& mine, Ranker ranker,
+                                           LocatedHit* located = nullptr) const {
+    for (int k = ranker.rank; k < round_up(row.size, key_lanes); k += ranker.count) {
+      const Neighbor neighbor = neighbor_at(row, mine, smaller(k, row.size - 1));
+      const Vector3 vector = exact_vector(atoms, grid_of(row.system), row.center.index, neighbor);
+      if (located != nullptr) located[k] = {neighbor, vector};
+      const double level = exact_square(vector) * levels_per_square;
+      const int key = block_of(neighbor.index) << level_bits | (level < last_level ? int(level) : last_level);
+      mine.keys[k] = k < row.size ? key << place_bits | k : no_key;
+    }
+  }
+
+  /// A ranker places `Own` keys at a time.
+  template <int Own>
+  KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+    for (int k = ranker.rank; k < row.size; k += Own * ranker.count) {
+      std::int32_t keys[Own];
+      unsigned ranks[Own] = {};
+      for (int own = 0; own < Own; ++own)
+        keys[own] = mine.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
+      for (int done = 0; done < row.size; done += key_lanes) {
+        const auto others = *reinterpret_cast<const Pack<std::int32_t>*>(mine.keys + done);
+        for_lanes<Own>([&](int own) {
+          for (const std::int32_t other : others.lane) ranks[own] += unsigned(other - keys[own]) >> 31;
+        });
+      }
+      for (int own = 0; own < Own; ++own) mine.sorted_keys[ranks[own]] = keys[own];
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void settle(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+    for (int k = ranker.rank; k < row.size; k += ranker.count) {
+      const int key = mine.sorted_keys[k];
+      const auto ties = [&](int other) { return (mine.sorted_keys[other] ^ key) >> place_bits == 0; };
+      const auto exactly = [&](int other) {
+        return candidate(grid_of(row.system), row.center.index, neighbor_at(row, mine, mine.sorted_keys[other]));
+      };
+      Slots tied{k, k + 1};
+      while (tied.begin > 0 && ties(tied.begin - 1)) --tied.begin;
+      while (tied.end < row.size && ties(tied.end)) ++tied.end;
+      int rank = tied.begin;
+      if (tied.size() > 1) {
+        const Candidate own = exactly(k);
+        for (int other = tied.begin; other < tied.end; ++other) rank += exactly(other) < own ? 1 : 0;
+      }
+      mine.keys[rank] = key;
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankedHits& mine, Ranker ranker,
+                                         const LocatedHit* located = nullptr) const {
+    const int atom = row.center.index;
+    int n_dropped = 0;
+    Slots found{0, 0};
+    for (int block = 0; block < n_blocks; ++block) {
+      const auto is_in_block = [&](int k) { return mine.keys[k] >> (level_bits + place_bits) == block; };
+      found = {found.end, block + 1 < n_blocks ? partition_point(found.end, row.size, is_in_block) : row.size};
+      const Slots columns = columns_of(block);
+      for (std::int64_t k = ranker.rank; k < columns.size(); k += ranker.count) {
+        Neighbor neighbor{-1, {}};
+        Vector3 vector{};
+        if (k < found.size() && located != nullptr) {
+          const LocatedHit& hit = located[mine.keys[found.begin + k] & (longest_row - 1)];
+          neighbor = hit.neighbor;
+          vector = hit.vector;
+        } else if (k < found.size()) {
+          neighbor = neighbor_at(row, mine, mine.keys[found.begin + k]);
+          vector = exact_vector(atoms, grid_of(row.system), atom, neighbor);
+        }
+        finish(wide_product(atom, n_columns) + columns.begin + k, first_index_of(row.system), neighbor, vector);
+      }
+      n_dropped += larger(found.size() - columns.size(), 0);
+    }
+    if (ranker.rank == 0) note_dropped(atom, n_dropped);
+  }
+};
+
+}  // namespace kmlip::detail

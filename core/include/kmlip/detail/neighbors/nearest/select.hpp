@@ -1,0 +1,66 @@
+// Keeps the nearest of each atom's counted neighbours, in order.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/neighbors/nearest/heaps.hpp>
+#include <kmlip/detail/neighbors/nearest/rank_cpu.hpp>
+#include <kmlip/detail/neighbors/nearest/rank_gpu.hpp>
+
+namespace kmlip::detail {
+
+/// Completes the rows that were not ranked, with `Lanes` threads to a row.
+template <int Lanes>
+struct FinishTable : RowHeaps {
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int32_t found = final_fault();
+    if (item == 0) {
+      *status = found;
+      *outcome = found != 0 ? table_faulted : summary->truncated != 0 ? table_truncated : table_complete;
+    }
+    const int atom = int(item / Lanes);
+    if (atom >= n_centers) return;
+    const bool is_blank = found != 0 || n_neighbors(atom) == 0;
+    if (!is_blank && is_ranked(atom)) return;
+    if (is_blank && item % Lanes == 0) note_dropped(atom, 0);
+    const auto blank = nan_if<double>(found != 0);
+    const int first_index = is_blank ? 0 : first_index_of(int(atoms.system_of(atom)));
+    for (std::int64_t column = item % Lanes; column < n_columns; column += Lanes) {
+      const std::int64_t entry = wide_product(atom, n_columns) + column;
+      // After a fault no entry looks empty, so that masking the empty ones cannot mask the NaN.
+      const Neighbor neighbor = is_blank ? Neighbor{found == 0 ? -1 : 0, {}} : get(entry).neighbor;
+      const bool is_real = !is_blank && neighbor.index >= 0;
+      finish(entry, first_index, neighbor,
+             is_real ? exact_vector(atoms, grid_for(atom), atom, neighbor) : Vector3{blank, blank, blank});
+    }
+  }
+};
+
+template <class Space, class Schedule>
+void select_nearest(const Space& space, Selection table, const bool* only_if, const Schedule& schedule) {
+  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  if constexpr (tiled) {
+    using Kernel = RankInTiles<Schedule>;
+    constexpr int rows_bytes = Kernel::n_rows * int{sizeof(RankedRow)};
+    const int n_atoms = table.atoms.n_atoms;
+    // Scratch comes out of the cache, which the gathers of the positions need.
+    const int scratch_bytes = schedule.scratch_bytes / 4 * 3;
+    const int capacity = (scratch_bytes - rows_bytes) / Kernel::entry_bytes & -Kernel::key_lanes;
+    table.longest_ranked = smaller(capacity, Ranking::longest_row);
+    const int n_threads = team_size(schedule.nearest_threads, schedule);
+    const Kernel kernel{Ranking(table), capacity, bits_for_row(32, n_threads)};
+    const TeamShape shape{divide_up(n_atoms, Kernel::n_rows), n_threads, scratch_bytes};
+    launch_teams<RegisterCap<Schedule::thread_limit, Schedule::nearest_resident>>("kmlip::nearest::rank", space, shape,
+                                                                                  OnlyIf<Kernel>{only_if, kernel});
+    // Without bounds, an AMD card would leave it too few registers.
+    launch_range<SmallBlocks>("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
+  } else {
+    table.longest_ranked = Ranking::longest_row;
+    launch_cohorts("kmlip::nearest::rank", space, only_if, RankFromWindows<16>{Ranking(table)});
+    launch_cohorts("kmlip::nearest::heap", space, only_if, HeapFromWindows{{table}});
+  }
+  constexpr int lanes = tiled ? 8 : 1;
+  launch_range("kmlip::nearest::finish", space, wide_product(table.n_centers, lanes) + 1,
+               OnlyIf<FinishTable<lanes>>{only_if, {{table}}});
+}
+
+}  // namespace kmlip::detail

@@ -1,0 +1,91 @@
+// The table that the nearest neighbours are written to, and their order.
+#pragma once
+
+#include <cstdint>
+#include <kmlip/detail/neighbors/cutoff_test.hpp>
+#include <kmlip/detail/segments/reader.hpp>
+#include <type_traits>
+
+namespace kmlip::detail {
+
+struct Candidate {
+  double square;
+  Neighbor neighbor;
+
+  /// By distance, index and shift, so that the order does not depend on the bins.
+  KOKKOS_FORCEINLINE_FUNCTION bool operator<(const Candidate& other) const {
+    if (square != other.square) return square < other.square;
+    if (neighbor.index != other.neighbor.index) return neighbor.index < other.neighbor.index;
+    for (int a = 0; a < 2; ++a) {
+      if (neighbor.shift[a] != other.neighbor.shift[a]) return neighbor.shift[a] < other.neighbor.shift[a];
+    }
+    return neighbor.shift[2] < other.neighbor.shift[2];
+  }
+};
+
+/// The rows of a table. All but the indices and vectors may be null.
+struct TableRows {
+  std::int64_t* indices;
+  std::int32_t* shifts;
+  void* vectors;  // Of the positions' type.
+  std::int64_t* species;
+};
+
+struct Selection : SearchState {
+  TableRows rows;
+  std::int32_t* dropped;
+  std::int32_t* status;
+  std::int32_t* outcome;
+  const std::int64_t* atom_species;
+  double* heap_squares;
+  std::int32_t* heap_shifts;
+  int n_columns;
+  /// With several blocks of columns, each takes the neighbours of one species.
+  int n_blocks = 1;
+  const std::int32_t* block_starts = nullptr;
+  /// Where all systems have this size, indices count within a system, and `dropped` adds up over each.
+  int system_size = 0;
+  int longest_ranked = 0;  // Other rows go through heaps.
+
+  KOKKOS_FORCEINLINE_FUNCTION int n_neighbors(int atom) const {
+    return work.starts[start_index(atom, n_parts)] - work.starts[start_index(atom)];
+  }
+  KOKKOS_FORCEINLINE_FUNCTION const Grid& grid_for(int atom) const { return grid_of(int(atoms.system_of(atom))); }
+  KOKKOS_FORCEINLINE_FUNCTION bool is_ranked(int atom) const {
+    return n_neighbors(atom) > 0 && n_neighbors(atom) <= longest_ranked && grid_for(atom).compact;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION int block_of(int atom) const { return n_blocks > 1 ? int(atom_species[atom]) : 0; }
+  KOKKOS_FORCEINLINE_FUNCTION Slots columns_of(int block) const {
+    return n_blocks > 1 ? Slots{block_starts[block], block_starts[block + 1]} : Slots{0, n_columns};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION int first_index_of(int system) const { return system * system_size; }
+
+  KOKKOS_FORCEINLINE_FUNCTION Candidate candidate(const Grid& grid, int atom, const Neighbor& neighbor) const {
+    return {exact_square(exact_vector(atoms, grid, atom, neighbor)), neighbor};
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void note_dropped(int atom, int count) const {
+    if (system_size == 0) dropped[atom] = count;
+    if (count == 0) return;
+    if (system_size > 0) Kokkos::atomic_add(dropped + atom / system_size, count);
+    if (peek(&summary->truncated) == 0) publish(&summary->truncated, 1);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t entry, int first_index, const Neighbor& neighbor,
+                                          const Vector3& vector) const {
+    const auto store_vector = [&](auto* vectors) {
+      using Scalar = std::remove_pointer_t<decltype(vectors)>;
+      vectors[3 * entry] = Scalar(vector.x);
+      vectors[3 * entry + 1] = Scalar(vector.y);
+      vectors[3 * entry + 2] = Scalar(vector.z);
+    };
+    if (rows.species != nullptr) rows.species[entry] = neighbor.index >= 0 ? atom_species[neighbor.index] : -1;
+    rows.indices[entry] = neighbor.index >= 0 ? neighbor.index - first_index : -1;
+    for (int a = 0; a < 3 && rows.shifts != nullptr; ++a) rows.shifts[3 * entry + a] = neighbor.shift[a];
+    atoms.in_double ? store_vector(static_cast<double*>(rows.vectors))
+                    : store_vector(static_cast<float*>(rows.vectors));
+  }
+};
+
+}  // namespace kmlip::detail

@@ -1,0 +1,164 @@
+// Writes and links the pairs on a host. A candidate's row has the atoms of a cohort side by side, so it is looked
+// into only for the first of them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <kmlip/detail/neighbors/count_cpu.hpp>
+#include <kmlip/detail/neighbors/pair_list.hpp>
+
+namespace kmlip::detail {
+
+/// How the pairs are grouped by second: while they are written, from the ranks that the count has kept, or
+/// afterwards by their keys.
+enum class Linking : std::uint8_t { none, by_rank, by_key };
+
+inline Linking linking_of(const PairList& list) {
+  if (!list.by_second) return Linking::none;
+  return list.summary->marks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
+}
+
+/// Writes in one stream what needs no window. That includes zeros for the shifts, which most rows then keep.
+struct FillList : PairList {
+  template <class Team>
+  void operator()(const Team& team) const {
+    const std::int32_t found = fault();
+    write_the_rest(team, found);
+    for_each_in_share(team, 0, n_systems + 1,
+                      [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
+    if (found != 0) return;
+    const int begin = start_of_share(team, team.league_rank(), n_centers);
+    const int end = start_of_share(team, team.league_rank() + 1, n_centers);
+    for (int atom = begin; atom < end; ++atom)
+      std::fill(first + work.starts[atom], first + work.starts[atom + 1], atom);
+    std::fill(shifts + wide_product(work.starts[begin], 3), shifts + wide_product(work.starts[end], 3), 0);
+  }
+};
+
+struct WriteFromWindows : PairList {
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (fault() != 0) return;
+    const Linking linking = linking_of(*this);
+    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
+      if (linking == Linking::none) write<Linking::none>(cohort);
+      if (linking == Linking::by_rank) write<Linking::by_rank>(cohort);
+      if (linking == Linking::by_key) write<Linking::by_key>(cohort);
+    });
+  }
+
+  template <Linking How>
+  void write(Cohort cohort) const {
+    const KeptMarks kept(work.kept_hits, atoms.n_atoms);
+    const bool screens = summary->marks_lost != 0;
+    int next[Cohort::limit];
+    for (int k = 0; k < cohort.size; ++k) next[k] = work.starts[work.identities[cohort.begin + k].index];
+    Window window(*this, cohort, screens);
+    window.slide([&] {
+      int reverses[Window::capacity];
+      if constexpr (How == Linking::by_rank) {
+        Marks any{};
+        for (int k = 0; k < cohort.size; ++k) any.add_new(kept.load(cohort.begin + k, window.size()));
+        any.for_each([&](int other) {
+          const int slot = window.slot(other);
+          const int rank = kept.rank(slot, KeptMarks::n_steps - 1 - window.run(other).step, cohort.begin);
+          reverses[other] = work.starts[work.identities[slot].index] + rank;
+        });
+      }
+      bool shifted = window.has_shifted_run();
+      for (int k = 0; k < cohort.size; ++k) {
+        const Center center(*this, cohort.begin + k);
+        prefetch_row<How>(center.slot, shifted);
+        const Marks hits = screens ? window.received(center) : kept.load(center.slot, window.size());
+        if (shifted) {
+          write_row<How, true>(window, center, hits, next[k], reverses);
+        } else if (write_row<How, false>(window, center, hits, next[k], reverses)) {
+          write_row<Linking::none, true>(window, center, hits, next[k], reverses);
+          shifted = true;
+        }
+        next[k] += hits.count();
+      }
+    });
+  }
+
+  /// Rows are too short and too scattered for the hardware to fetch ahead. GCC drops a call that only prefetches,
+  /// unless it is inlined.
+  template <Linking How>
+  __attribute__((always_inline)) void prefetch_row(int slot, bool shifted) const {
+    constexpr int ahead = 2;
+    if (slot >= n_slots() - ahead) return;
+    const int atom = work.identities[slot + ahead].index;
+    const auto end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
+    for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
+      for (int k = 0; k < 16; k += 8) __builtin_prefetch(second + pair + k, 0, 2);
+      for (int k = 0; k < 48 && shifted; k += 16) __builtin_prefetch(shifts + 3 * pair + k, 0, 2);
+      if (How == Linking::by_rank) __builtin_prefetch(second_order + pair, 0, 2);
+    }
+  }
+
+  /// Returns whether any neighbour is wrapped otherwise than the centre.
+  template <Linking How, bool Shifts>
+  bool write_row(const Window& window, const Center& center, const Marks& hits, std::int64_t pair,
+                 int* reverses) const {
+    using Quad = Simd<float, 4>::Mask;
+    const auto quad = [](const void* source) {
+      Quad loaded;
+      std::memcpy(&loaded, source, sizeof loaded);
+      return loaded;
+    };
+    static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(Identity, wraps));
+    const Quad own = quad(&center.identity);
+    Quad any{};
+    hits.for_each([&](int other) {
+      const Run& run = window.run(other);
+      const int slot = window.slot(other);
+      const Quad unwrapping = own - quad(work.identities + slot);
+      const Quad shift = unwrapping + quad(&run.step);
+      any |= unwrapping;
+      second[pair] = work.identities[slot].index;
+      for (int a = 0; a < 3 && Shifts; ++a) shifts[3 * pair + a] = shift[1 + a];
+      if (How == Linking::by_rank) second_order[pair] = reverses[other]++;
+      if (How == Linking::by_key) keys[pair] = key_of(run.step, slot);
+      ++pair;
+    });
+    return (any[1] | any[2] | any[3]) != 0;
+  }
+};
+
+struct LinkFromWindows : PairList {
+  template <class Team>
+  void operator()(const Team& team) const {
+    if (fault() != 0 || linking_of(*this) != Linking::by_key) return;
+    Cohort::for_each(*this, team, [&](Cohort cohort) {
+      int next[Cohort::limit];
+      for (int k = 0; k < cohort.size; ++k) next[k] = work.sender_starts[work.identities[cohort.begin + k].index];
+      Window window(*this, cohort);
+      const int last_step = window.grid().stencil_size() - 1;
+      const auto link_window = [&] {
+        int reverses[Window::capacity];
+        Marks seen{};
+        for (int k = 0; k < cohort.size; ++k) {
+          const Marks sent = window.sent(Center(*this, cohort.begin + k));
+          seen.add_new(sent).for_each([&](int other) {
+            const std::uint64_t key = key_of(last_step - window.run(other).step, cohort.begin + k);
+            reverses[other] = find(work.identities[window.slot(other)].index, 0, key);
+          });
+          int place = next[k];
+          sent.for_each([&](int other) { link(place++, reverses[other]++, window.run(other).step, last_step); });
+          next[k] = place;
+        }
+      };
+      window.slide(link_window, last_linked_step(last_step));
+    });
+  }
+};
+
+template <class Space>
+void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
+  launch_cohorts("kmlip::search::fill", space, only_if, FillList{list});
+  launch_cohorts("kmlip::search::write", space, only_if, WriteFromWindows{list});
+  if (list.by_second) launch_cohorts("kmlip::search::link", space, only_if, LinkFromWindows{list});
+}
+
+}  // namespace kmlip::detail
