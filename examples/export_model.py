@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import kmlip
 from common.frames import DataError
 from common.options import device_of
-from kmlip._storage import write_whole
+from kmlip._base.storage import write_whole
 
 # Tracing takes sizes that are equal for one size, so this is unlike any width.
 _TRACED_ATOMS = 211

@@ -17,7 +17,7 @@ import torch
 from harness import measure
 from harness.results import markdown_table
 from harness.tuning_workloads import Call, workloads_of
-from kmlip._storage import write_whole
+from kmlip._base.storage import write_whole
 
 _FORMAT, _VERSION = "kmlip-tiles", 1
 _CHOICES = Path(__file__).parents[1] / "backends/tile_choices.json"

@@ -1,7 +1,6 @@
-add_library(kmlip_torch SHARED src/aev.cpp src/arguments.cpp src/backends.cpp src/env_mat.cpp src/env_rows.cpp
-                               src/env_search.cpp src/env_table.cpp src/interaction.cpp src/library.cpp
-                               src/message_passing.cpp src/neighbors.cpp src/pair_vectors.cpp src/residual.cpp
-                               src/search.cpp src/segments.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
+add_library(kmlip_torch SHARED ${sources})
+target_include_directories(kmlip_torch PRIVATE src)
 add_library(kmlip::torch ALIAS kmlip_torch)
 set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)
 target_compile_features(kmlip_torch PUBLIC cxx_std_20)
@@ -27,4 +26,4 @@ execute_process(COMMAND "${CMAKE_CXX_COMPILER}" ${host_flags} -dM -E -x c++ /dev
 string(REGEX MATCHALL "__[A-Z0-9_]+__ 1\n" host_macros "${host_macros}")
 list(SORT host_macros)
 string(REGEX REPLACE " 1\n;?" "," host_macros "${host_macros}")
-set_property(SOURCE src/backends.cpp PROPERTY COMPILE_DEFINITIONS KMLIP_HOST_MACROS="${host_macros}")
+set_property(SOURCE src/dispatch/loader.cpp PROPERTY COMPILE_DEFINITIONS KMLIP_HOST_MACROS="${host_macros}")

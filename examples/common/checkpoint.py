@@ -11,7 +11,7 @@ from torch import nn
 
 from common.frames import DataError, Frame
 from common.training import Errors, Report
-from kmlip._storage import load_stored, save_stored
+from kmlip._base.storage import load_stored, save_stored
 
 _FORMAT, _VERSION = "checkpoint", 1
 _FILE = "checkpoint.pt"

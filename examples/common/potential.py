@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import kmlip
 from common.frames import Batch
-from kmlip._storage import load_stored, save_stored
+from kmlip._base.storage import load_stored, save_stored
 
 _VERSION = 1
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 import kmlip
 from common.frames import Batch, DataError, Frame, Predict, collate, shuffled_batches
 from common.ranks import own_rank, own_share, summed, with_shared_gradients
-from kmlip._storage import write_whole
+from kmlip._base.storage import write_whole
 
 _N_REPORTS = 20
 _WARM_UP_SHARE = 0.02

@@ -60,7 +60,7 @@ class Run:
         return f"{self.build['backend']} on {self.hardware['device']}{threads} ({self.harness} harness)"
 
     def save(self, path: Path) -> None:
-        from kmlip._storage import write_whole  # Here, so that perf/compare.py needs no kmlip.
+        from kmlip._base.storage import write_whole  # Here, so that perf/compare.py needs no kmlip.
 
         text = json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}, indent=1)
         write_whole(path, f"{text}\n".encode())

@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
-from kmlip.nn._padding import PaddedBatch
+from kmlip.nn._padded_batch import PaddedBatch
 from kmlip.nn._surroundings import Surroundings
 from support import assert_close, random_crystals
 

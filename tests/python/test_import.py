@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import kmlip
-from kmlip._self_check import CHECKS
+from kmlip._base.self_check import CHECKS
 from support import DEVICES, run_python
 
 

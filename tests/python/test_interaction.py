@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
 import kmlip
-from kmlip._interaction import pair_geometry, tensor_invariants, tensor_norms
+from kmlip._ops.interaction import pair_geometry, tensor_invariants, tensor_norms
 from support import assert_all_close, assert_same_bits, random_crystals, random_indices, thread_count, with_derivatives
 
 ops = torch.ops.kmlip

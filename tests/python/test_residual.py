@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from kmlip._residual import residual
+from kmlip.nn._residual import residual
 from support import assert_close
 
 

@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "instruction_sets.hpp"
+#include "dispatch/instruction_sets.hpp"
 
 #ifdef __x86_64__
 

@@ -1,16 +1,16 @@
 """Portable kernels for machine-learned interatomic potentials, as differentiable PyTorch operators."""
 
 from kmlip import interop, nn
-from kmlip._env_mat import EnvMat, env_mat, prod_force, prod_virial
-from kmlip._interaction import tensor_interaction
-from kmlip._library import build_info
-from kmlip._message_passing import envsum, featsum, sensesum
-from kmlip._nearest import NeighborTable, nearest_neighbors
-from kmlip._neighbors import neighbor_list, pair_vectors
-from kmlip._pairs import Pairs
-from kmlip._public import publish as _publish
-from kmlip._segments import Segments, gather_rows, segment_sum
-from kmlip._verlet import VerletList
+from kmlip._base.library import build_info
+from kmlip._base.public import publish as _publish
+from kmlip._ops.env_mat import EnvMat, env_mat, prod_force, prod_virial
+from kmlip._ops.interaction import tensor_interaction
+from kmlip._ops.message_passing import envsum, featsum, sensesum
+from kmlip._ops.neighbors.nearest import NeighborTable, nearest_neighbors
+from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
+from kmlip._ops.neighbors.verlet import VerletList
+from kmlip._ops.pairs import Pairs
+from kmlip._ops.segments import Segments, gather_rows, segment_sum
 
 __all__ = [
     "EnvMat",

@@ -6,7 +6,7 @@ import sys
 import torch
 
 import kmlip
-from kmlip._self_check import CHECKS
+from kmlip._base.self_check import CHECKS
 
 
 def _outcome_on(device: torch.device) -> str | None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import kmlip
-from kmlip._interaction import tensor_invariants
+from kmlip._ops.interaction import tensor_invariants
 
 CUTOFF = 3.0
 _MOST_NEIGHBOURS = 40
@@ -149,7 +149,9 @@ class MatrixOfTable(Matrix):
     n_reads = 0
 
     def forward(self, positions, cell, features, species):
-        table, shifts, _ = torch.ops.kmlip._env_table(positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2)
+        table, shifts, _ = torch.ops.kmlip._ops.env_table(
+            positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2
+        )
         return self.env(positions, cell, species, nlist=table, shifts=shifts).em
 
 

@@ -71,7 +71,7 @@ def assert_python_works_beside(kokkos, folder):
 import ctypes, torch
 other = ctypes.CDLL("{library}", ctypes.RTLD_GLOBAL)
 other.other_is_running.restype = ctypes.c_bool
-from kmlip._self_check import CHECKS
+from kmlip._base.self_check import CHECKS
 
 def report():
     for check in CHECKS.values():

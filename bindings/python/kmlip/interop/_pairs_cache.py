@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kmlip._library import is_traced
-from kmlip._pairs import Pairs
+from kmlip._base.library import is_traced
+from kmlip._ops.pairs import Pairs
 
 Compute = Callable[[Pairs], Tensor]
 

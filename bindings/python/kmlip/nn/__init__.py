@@ -1,6 +1,6 @@
 """Networks and layers built on the operators."""
 
-from kmlip._public import publish as _publish
+from kmlip._base.public import publish as _publish
 from kmlip.nn._aev import AEV
 from kmlip.nn._capture import CapturedStep
 from kmlip.nn._hipnn import Hipnn

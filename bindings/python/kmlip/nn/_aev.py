@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from kmlip._aev import Computed, Terms, aev_of_pairs, aev_of_systems
-from kmlip._library import ops
-from kmlip._pairs import Pairs
-from kmlip._search import Periodicity
+from kmlip._base.library import ops
+from kmlip._ops.aev import Computed, Terms, aev_of_pairs, aev_of_systems
+from kmlip._ops.neighbors.arguments import Periodicity
+from kmlip._ops.pairs import Pairs
 from kmlip.nn._interaction import as_count
 
 CutoffFunction = Literal["cosine", "smooth"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kmlip._neighbors import neighbor_list
-from kmlip._pairs import Pairs
-from kmlip.nn._padding import HEADROOM, PaddedBatch
+from kmlip._ops.neighbors.pair_list import neighbor_list
+from kmlip._ops.pairs import Pairs
+from kmlip.nn._padded_batch import HEADROOM, PaddedBatch
 from kmlip.nn._surroundings import Snapshot, Surroundings
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]

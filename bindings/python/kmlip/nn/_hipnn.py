@@ -7,15 +7,15 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
-from kmlip._neighbors import neighbor_list, pair_vectors
-from kmlip._pairs import Pairs
-from kmlip._record import expect_type
-from kmlip._residual import residual
-from kmlip._search import Periodicity
-from kmlip._segments import expect_indices
-from kmlip._storage import load_stored, save_stored
+from kmlip._base.record import expect_type
+from kmlip._base.storage import load_stored, save_stored
+from kmlip._ops.neighbors.arguments import Periodicity
+from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
+from kmlip._ops.pairs import Pairs
+from kmlip._ops.segments import expect_indices
 from kmlip.nn._interaction import SMOOTHING, HipnnInteraction, as_count
 from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict
+from kmlip.nn._residual import residual
 
 _FORMAT, _VERSION = "kmlip.nn.Hipnn", 1
 

@@ -7,9 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from kmlip._interaction import norm_messages, pair_geometry
-from kmlip._pairs import Pairs
-from kmlip._record import expect_type
+from kmlip._base.record import expect_type
+from kmlip._ops.interaction import norm_messages, pair_geometry
+from kmlip._ops.pairs import Pairs
 
 # In the units of a message squared. docs/python.md has the measurements that chose it.
 SMOOTHING = 1.0

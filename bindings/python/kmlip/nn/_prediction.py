@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kmlip._library import ops
-from kmlip._pairs import Pairs
-from kmlip._segments import segment_sum
+from kmlip._base.library import ops
+from kmlip._ops.pairs import Pairs
+from kmlip._ops.segments import segment_sum
 
 UNKNOWN_ELEMENT = 1 << 16
 OTHER_BATCH = 1 << 17

@@ -1,0 +1,1 @@
+"""What the whole package shares: the compiled library, records, stored files and the self-check."""

@@ -1,0 +1,75 @@
+"""Loads the compiled operators."""
+
+from pathlib import Path
+from typing import TypedDict
+
+import torch
+
+_FOLDER = Path(__file__).parents[1] / "_lib"
+_REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir <kmlip's source>"
+
+
+def _load() -> str:
+    try:
+        built_for, library, runtime = (_FOLDER / "torch_version.txt").read_text().split()
+    except FileNotFoundError:
+        raise ImportError(f"kmlip in {_FOLDER.parent} has no compiled libraries. Install it: {_REBUILD}") from None
+    # Torch's C++ interface changes with its minor version.
+    if built_for.split(".")[:2] != torch.__version__.split(".")[:2]:
+        raise ImportError(
+            f"kmlip was built for torch {built_for}, but this is torch {torch.__version__}. Build it again: {_REBUILD}"
+        )
+    # The GPU library shares torch's runtime. A torch for the CPU alone never opens it.
+    kind, version = ("hip", torch.version.hip) if torch.version.hip else ("cuda", torch.version.cuda)
+    if library != "none" and version and (kind, version.split(".")[0]) != (library, runtime.split(".")[0]):
+        raise ImportError(
+            f"kmlip was built for a torch with {library.upper()} {runtime}, but this torch has {kind.upper()} "
+            f"{version}. Build it again: {_REBUILD}"
+        )
+    torch.ops.load_library(str(_FOLDER / "libkmlip_torch.so"))
+    return built_for
+
+
+_TORCH_VERSION = _load()
+ops = torch.ops.kmlip
+torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
+
+
+def has_kernels(values: torch.Tensor) -> bool:
+    """Whether the operators take this dtype. Under autocast, they widen half precision themselves."""
+    return values.element_size() >= 4 or torch.is_autocast_enabled(values.device.type)
+
+
+def is_traced() -> bool:
+    """Whether torch.compile, torch.export or a tracer is recording, and would make a constant of what is read."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        or torch._C._is_tracing()
+    )
+
+
+class BuildInfo(TypedDict):
+    version: str
+    torch: str
+    kokkos: str
+    host_backend: str
+    host_architecture: str
+    device_backend: str | None
+    device_architecture: str | None
+
+
+def build_info() -> BuildInfo:
+    """The versions, backends and architectures that this copy was built with. It touches no GPU."""
+    version, host, host_architecture, kokkos, device, device_architecture = ops._build_facts()
+    has_device = device != "none"
+    return BuildInfo(
+        version=version,
+        torch=_TORCH_VERSION,
+        kokkos=kokkos,
+        host_backend=host,
+        host_architecture=host_architecture,
+        device_backend=device if has_device else None,
+        device_architecture=device_architecture if has_device else None,
+    )

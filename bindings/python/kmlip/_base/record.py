@@ -1,0 +1,154 @@
+"""What Segments, Pairs and EnvMat share: they are tensors and plain values, which move, pickle and flatten alike."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from kmlip._base.library import is_traced
+from kmlip._base.overwrites import Turn, hooks_save_tensors, refuse_backward_pass, turn_of, watched
+
+_PICKLE_VERSION = 1
+
+
+def expect_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"{name} must be {'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}; got {type(value).__name__}"
+        )
+
+
+class Record:
+    """Its tensors must stay consistent with each other, so its fields are copies, which no write gets past."""
+
+    _tensors: dict[str, Tensor]
+    _facts: dict[str, Any]
+    _witnesses: dict[str, tuple[Tensor, int]]  # Each shares the version counter of a field's copies.
+    _turn: Turn | None = None
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("kmlip."):
+            cls.__module__ = "kmlip"  # Pickles then name the public path.
+        pytree.register_pytree_node(
+            cls,
+            cls._flatten,
+            cls._unflatten,
+            serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
+            flatten_with_keys_fn=cls._flatten_with_keys,
+        )
+        torch.serialization.add_safe_globals([cls])
+
+    @classmethod
+    def _assemble(cls, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> Self:
+        record = object.__new__(cls)
+        record._fill(tensors, facts)
+        return record
+
+    def _fill(self, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> None:
+        # Sorted, so that equal records have equal pytree structures however they were made.
+        present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        self._tensors = {name: present[name] for name in sorted(present)}
+        self._facts = {name: facts[name] for name in sorted(facts)}
+        self._witnesses = {}
+
+    def _field(self, name: str) -> Tensor:
+        """For the caller. A tensor in autograd's graph is handed out itself, so that gradients can be taken for it."""
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):  # The tensors of inference mode count no writes.
+                return self._field(name)
+        self._expect_current()
+        own = self._tensors[name]
+        field = own if own.requires_grad else own.clone()
+        if torch.compiler.is_compiling() and (status := self._operands()["status"]) is not self.status:
+            return field + status.clamp(max=0)  # That is zero, and keeps the compiler from dropping the watch.
+        if is_traced() or torch._C._functorch.is_functorch_wrapped_tensor(field):
+            return field
+        if name not in self._witnesses:
+            witness = own if field is own else own.new_empty(0)
+            self._witnesses[name] = witness, witness._version
+        if field is own:
+            return own
+        counted = self._witnesses[name][0].detach()
+        counted.data = field
+        return counted
+
+    def _operands(self) -> dict[str, Tensor]:
+        """The tensors, for an operator."""
+        if torch.compiler.is_compiling():
+            return self._tensors | {"status": watched(self.status, self._turn)} if self._turn else self._tensors
+        if not (self._witnesses or self._turn):
+            return self._tensors
+        self._expect_sound()
+        # Hooks such as save_on_cpu keep a saved tensor without autograd's check that it was not overwritten.
+        if self._turn and hooks_save_tensors():
+            return {name: tensor.clone() for name, tensor in self._tensors.items()}
+        return self._tensors
+
+    def _expect_sound(self) -> None:
+        self._expect_current()
+        for name, (witness, version) in self._witnesses.items():
+            # Without this an edit would have no effect, and the caller would not know.
+            if witness._version != version:
+                raise RuntimeError(
+                    f"The field {name} was changed in place, but a Pairs, Segments or EnvMat cannot be edited. Change "
+                    "a clone of the field, and make a new one from that."
+                )
+
+    def _expect_current(self) -> None:
+        if self._turn and self._turn.is_over and not torch.compiler.is_compiling():
+            refuse_backward_pass()
+
+    def _with_guards_of(self, source: "Record") -> Self:
+        """For a record that shares the tensors of another."""
+        self._witnesses, self._turn = source._witnesses, source._turn
+        return self
+
+    @property
+    def status(self) -> Tensor:
+        """An int32 scalar on the device. Unless it is 0, every result that uses these indices is NaN."""
+        return self._tensors["status"]
+
+    @property
+    def device(self) -> torch.device:
+        return self.status.device
+
+    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
+        """The same tensors on another device."""
+        target = torch.device(device)
+        moved = {name: tensor.to(target, non_blocking=non_blocking) for name, tensor in self._operands().items()}
+        record = self._assemble({**moved}, self._facts)
+        return record._with_guards_of(self) if record.status is self.status else record
+
+    def _flatten(self) -> tuple[list[Tensor], list[Any]]:
+        if not torch.compiler.is_compiling():
+            self._expect_sound()
+        return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
+
+    def _flatten_with_keys(self) -> tuple[list[tuple[pytree.KeyEntry, Any]], list[Any]]:
+        # Not attribute keys: torch.export rewrites them as text, and takes `first` for a part of `first_offsets`.
+        return [(pytree.MappingKey(name), tensor) for name, tensor in self._tensors.items()], self._flatten()[1]
+
+    @classmethod
+    def _unflatten(cls, tensors: Iterable[Tensor], context: list[Any]) -> Self:
+        names, fact_names, facts = context
+        record = cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(fact_names, facts, strict=True)))
+        record._turn = turn_of(record._tensors.get("status"))
+        return record
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._tensors, twin._facts = self._tensors, self._facts
+        return twin._with_guards_of(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _PICKLE_VERSION, "tensors": self._operands(), "facts": self._facts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was stored in format {state['version']}, and this kmlip reads "
+                f"format {_PICKLE_VERSION}. Upgrade kmlip."
+            )
+        self._fill(state["tensors"], state["facts"])

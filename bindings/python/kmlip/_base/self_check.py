@@ -1,0 +1,152 @@
+"""Each family of kernels on a cluster, with two derivatives, against its formula in plain torch.
+
+The numbers of neighbours, sensitivities and features are those of real models, since they set the size of each launch.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import kmlip
+from kmlip._ops.interaction import pair_geometry, tensor_norms
+
+_CUTOFF = 5.1  # It gives an atom 51 neighbours on average.
+_N_ATOMS, _N_SENSITIVITIES, _N_FEATURES = 64, 20, 128
+
+Function = Callable[[Tensor], Tensor]
+
+
+def _waves(*shape: int, like: Tensor) -> Tensor:
+    """Numbers with no pattern that matters, which are the same in either precision."""
+    steps = torch.arange(math.prod(shape), dtype=torch.float64, device="cpu")
+    return (steps * steps).sin().float().view(shape).to(like)
+
+
+def _results_of(function: Function, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+    sites = torch.cartesian_prod(*[torch.arange(4.0, dtype=torch.float32, device="cpu")] * 3)
+    positions = (1.5 * sites + 0.2 * _waves(_N_ATOMS, 3, like=sites)).to(device, dtype).requires_grad_()
+    values = function(positions)
+    (gradient,) = torch.autograd.grad(values.square().sum(), positions, create_graph=True)
+    (second,) = torch.autograd.grad(gradient, positions, _waves(3, _N_ATOMS, like=positions).T)
+    return [part.detach().cpu().double() for part in (values, gradient, second)]
+
+
+@functools.cache
+def _expected_of(plain: Function) -> list[Tensor]:
+    return _results_of(plain, torch.device("cpu"), torch.float64)
+
+
+class Check(NamedTuple):
+    ours: Function
+    plain: Function
+
+    def __call__(self, device: torch.device, dtype: torch.dtype) -> None:
+        results = _results_of(self.ours, device, dtype), _expected_of(self.plain)
+        for name, actual, right in zip(("value", "gradient", "second derivative"), *results, strict=True):
+            error = float((actual - right).norm() / right.norm())
+            if not error < 1000 * torch.finfo(dtype).eps:
+                raise ArithmeticError(f"the relative error of the {name} is {error:.1e}")
+
+
+def _all_pairs(positions: Tensor, cutoff: float = _CUTOFF) -> tuple[Tensor, Tensor]:
+    """The (atoms, atoms, 3) vectors within the cutoff, zero otherwise, and their lengths, the cutoff otherwise."""
+    vectors = positions - positions.unsqueeze(1)
+    squares = vectors.square().sum(2, keepdim=True)
+    is_near = (squares > 0) & (squares < cutoff**2)
+    return vectors * is_near, squares.where(is_near, cutoff**2).sqrt()
+
+
+def _envelope(lengths: Tensor, cutoff: float = _CUTOFF) -> Tensor:
+    return (1 + torch.cos(math.pi * lengths / cutoff)) / 2
+
+
+def _widened(vectors: Tensor, width: int) -> Tensor:
+    """Not by a matrix product, which a GPU may do in a lower precision."""
+    return (vectors.unsqueeze(-1) * _waves(3, width, like=vectors)).sum(-2)
+
+
+def _sums(positions: Tensor) -> Tensor:
+    """The gradient of envsum is sensesum and featsum."""
+    pairs = kmlip.neighbor_list(positions, _CUTOFF)
+    sense = _widened(kmlip.pair_vectors(positions, pairs), _N_SENSITIVITIES)
+    return kmlip.envsum(sense, _widened(positions, _N_FEATURES), pairs.first, pairs.second)
+
+
+def _plain_sums(positions: Tensor) -> Tensor:
+    return _widened(_all_pairs(positions)[0], _N_SENSITIVITIES).mT @ _widened(positions, _N_FEATURES)
+
+
+def _nearest(positions: Tensor) -> Tensor:
+    return kmlip.nearest_neighbors(positions, _CUTOFF, 128).vectors.pow(3).sum(1)
+
+
+def _plain_nearest(positions: Tensor) -> Tensor:
+    return _all_pairs(positions)[0].pow(3).sum(1)
+
+
+def _interaction_terms(positions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The peaks and widths of the sensitivities, the weighted features, and the scales of the norms."""
+    peaks = 3 + 2 * _waves(1, _N_SENSITIVITIES, like=positions)
+    weighted = _widened(positions, _N_SENSITIVITIES * _N_FEATURES).unflatten(1, (_N_SENSITIVITIES, _N_FEATURES))
+    return peaks, torch.full_like(peaks, 8), weighted, _waves(_N_FEATURES, like=positions)
+
+
+def _interaction(positions: Tensor) -> Tensor:
+    pairs = kmlip.neighbor_list(positions, _CUTOFF)
+    peaks, widths, weighted, scales = _interaction_terms(positions)
+    sense, harmonics = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
+    return tensor_norms(kmlip.tensor_interaction(harmonics, sense, weighted, pairs), [scales], 1.0)
+
+
+def _plain_interaction(positions: Tensor) -> Tensor:
+    vectors, lengths = _all_pairs(positions)
+    peaks, widths, weighted, scales = _interaction_terms(positions)
+    sense = torch.exp(-((widths * (1 / lengths - 1 / peaks)) ** 2) / 2) * _envelope(lengths)
+    messages = torch.einsum("ijs,jsf->ijf", sense, weighted)
+    return messages.sum(1) + scales * (((vectors / lengths).mT @ messages).square().sum(1) + 1).sqrt()
+
+
+def _aev(positions: Tensor) -> Tensor:
+    aev = kmlip.nn.AEV.ani2x(1).to(positions)
+    features: Tensor = aev(positions.new_zeros(_N_ATOMS, dtype=torch.int64), positions)
+    return features
+
+
+def _plain_aev(positions: Tensor) -> Tensor:
+    ani2x = dict(kmlip.nn.AEV.ani2x(1).to(positions).named_buffers())
+    lengths = _all_pairs(positions)[1]
+    radial = torch.exp(-ani2x["radial_eta"] * (lengths - ani2x["radial_shifts"]) ** 2) * _envelope(lengths) / 4
+    reach = 3.5
+    vectors, lengths = _all_pairs(positions, reach)
+    is_near = lengths < reach
+    center, one, other = (is_near & is_near.mT).triu(1).nonzero().T
+    u, v, r, s = vectors[center, one], vectors[center, other], lengths[center, one], lengths[center, other]
+    angles = torch.acos(0.95 * (u * v).sum(1, keepdim=True) / (r * s))
+    shells = torch.exp(-ani2x["angular_eta"] * ((r + s) / 2 - ani2x["angular_shifts"]) ** 2)
+    peaks = 2 * ((1 + torch.cos(angles - ani2x["sections"])) / 2) ** ani2x["zeta"]
+    terms = (shells.unsqueeze(2) * (peaks * _envelope(r, reach) * _envelope(s, reach)).unsqueeze(1)).flatten(1)
+    return torch.cat([radial.sum(1), terms.new_zeros(_N_ATOMS, terms.shape[1]).index_add(0, center, terms)], 1)
+
+
+def _env_mat(positions: Tensor) -> Tensor:
+    types = positions.new_zeros(1, _N_ATOMS, dtype=torch.int64)
+    return kmlip.env_mat(positions[None], types, rcut=_CUTOFF, rcut_smth=0, sel=[138], deriv=True).em[0].sum(1)
+
+
+def _plain_env_mat(positions: Tensor) -> Tensor:
+    vectors, lengths = _all_pairs(positions)
+    u = lengths / _CUTOFF
+    return ((1 - 10 * u**3 + 15 * u**4 - 6 * u**5) * torch.cat([1 / lengths, vectors / lengths**2], 2)).sum(1)
+
+
+CHECKS = {
+    "neighbours and sums": Check(_sums, _plain_sums),
+    "k nearest": Check(_nearest, _plain_nearest),
+    "interaction": Check(_interaction, _plain_interaction),
+    "AEV": Check(_aev, _plain_aev),
+    "environment matrix": Check(_env_mat, _plain_env_mat),
+}

@@ -1,0 +1,120 @@
+"""A neighbour list that outlasts small motions."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kmlip._base.library import is_traced, ops
+from kmlip._base.overwrites import Turn
+from kmlip._ops.neighbors.arguments import Periodicity, Search, search_of
+from kmlip._ops.neighbors.pair_list import pairs_of, search_arrays
+from kmlip._ops.pairs import Pairs
+
+_Inputs = tuple[Tensor | None, ...]
+
+
+class _Built(NamedTuple):
+    form: tuple[object, ...]
+    inputs: _Inputs  # Copies, as of the last search.
+    arrays: Sequence[Tensor]
+    pairs: Pairs
+
+
+def _in_new_memory(built: _Built) -> _Built:
+    """Leaves the old tensors to whatever holds them. Every Pairs that was returned shares the dict, and so follows."""
+    with torch.inference_mode(False):
+        copies = {id(array): array.clone() for array in built.arrays}
+    tensors = built.pairs._tensors
+    tensors.update({name: copies.get(id(tensor), tensor) for name, tensor in tensors.items()})
+    return built._replace(arrays=[copies[id(array)] for array in built.arrays])
+
+
+class VerletList:
+    """Searches at `cutoff + skin`, and again only when a pair might otherwise be missed.
+
+    Call it at every step with the arguments of `neighbor_list`, less the cutoff. The pairs that it returns include
+    some beyond the cutoff, and those within it equal a fresh search, whatever has happened to the atoms or the cell.
+
+    Without `max_pairs`, a call reads one flag from the device, and a new search gives a new `Pairs`. With it,
+    nothing is read and one list is overwritten in place, so a step can be captured after one ordinary call. Every
+    `Pairs` that was returned then shows the newest list, and a backward pass that needs an older one raises.
+
+    Attributes:
+        rebuilt: A bool scalar on the device: whether the last call searched. None before the first.
+    """
+
+    _turn: Turn | None = None
+
+    def __init__(
+        self, cutoff: float, skin: float, *, half: bool = False, by_second: bool = True, max_pairs: int | None = None
+    ) -> None:
+        if not 0 < cutoff < math.inf:
+            raise ValueError(f"cutoff must be positive and finite; got {cutoff}")
+        if not 0 <= skin < math.inf:
+            raise ValueError(f"skin must be finite and not negative; got {skin}")
+        self._cutoff, self._skin = float(cutoff), float(skin)
+        self._half, self._by_second, self._max_pairs = half, by_second, max_pairs
+        self._built: _Built | None = None
+        self.rebuilt: Tensor | None = None
+
+    def __call__(
+        self,
+        positions: Tensor,
+        cell: Tensor | None = None,
+        pbc: Periodicity | None = None,
+        batch: Tensor | None = None,
+        *,
+        n_systems: int | None = None,
+        n_centers: int | None = None,
+        mask: Tensor | None = None,
+        species: Tensor | None = None,
+    ) -> Pairs:
+        search = search_of(positions, self._cutoff, cell, pbc, batch, n_systems, mask, species, n_centers)
+        inputs = (search.positions, search.cell, search.pbc, search.batch, search.mask)
+        shapes = [(value.shape, value.dtype, value.device) if isinstance(value, Tensor) else value for value in inputs]
+        form = (*shapes, search.axes, search.n_systems, search.n_centers)
+        built = self._built
+        if built is None or built.form != form:
+            pairs = self._build(search, inputs, form)
+            self.rebuilt = torch.ones((), dtype=torch.bool, device=positions.device)
+            return pairs if self._max_pairs is None else self._in_turn(pairs)
+        self.rebuilt = stale = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
+        if self._max_pairs is None:
+            return self._build(search, inputs, form) if stale else built.pairs
+        if self._turn:
+            self._turn.is_over = True
+            if self._turn.is_held:
+                self._built = built = _in_new_memory(built)
+        ops.refresh_neighbor_list.default(*self._widened(search), self._half, self._by_second, stale, built.arrays)
+        for now, then in zip(inputs, built.inputs, strict=True):
+            if now is not None and then is not None:
+                then.copy_(torch.where(stale, now.detach(), then))
+        return self._in_turn(built.pairs)
+
+    def _in_turn(self, pairs: Pairs) -> Pairs:
+        """Another Pairs of the same tensors, which can tell when they have been overwritten."""
+        lent = pairs.__copy__()
+        lent._witnesses = {}
+        lent._turn = self._turn = Turn()
+        if not is_traced():
+            self._turn.mark(pairs.status)
+        return lent
+
+    def _widened(self, search: Search) -> Search:
+        return Search(search.positions, self._cutoff + self._skin, *search[2:])
+
+    def _build(self, search: Search, inputs: _Inputs, form: tuple[object, ...]) -> Pairs:
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+            # Later calls may be outside inference mode, and could neither save nor overwrite what it made.
+            with torch.inference_mode(False):
+                return self._build(search, inputs, form)
+        arrays = search_arrays(self._widened(search), self._half, self._by_second, self._max_pairs)
+        pairs = pairs_of(search, arrays, self._half, self._by_second)
+        copies = tuple(
+            None if value is None else value.detach().clone(memory_format=torch.contiguous_format) for value in inputs
+        )
+        self._built = _Built(form, copies, arrays, pairs)
+        return pairs
