@@ -8,9 +8,9 @@ import torch
 from torchani import AEVComputer, csrc
 
 import kmlip
+from aev.targets import PASSES, verdicts
+from aev.workloads import FILES, Molecules, Passes, Training, molecules_for
 from harness import driver
-from harness.aev_targets import PASSES, verdicts
-from harness.aev_workloads import FILES, Molecules, Passes, Training, molecules_for
 from harness.driver import Trial
 
 _TRAINED = [f"{name}-step" for name in FILES if name.startswith("conformers")]

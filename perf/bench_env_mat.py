@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import torch
 
+from env_mat.targets import FEWEST_FRAMES, GIVEN_TABLE, WITH_DERIV, WITH_SEARCH, verdicts
+from env_mat.workloads import SEL, Matrix, Training, water_for
 from harness import driver
 from harness.driver import Trial
-from harness.env_mat_targets import FEWEST_FRAMES, GIVEN_TABLE, WITH_DERIV, WITH_SEARCH, verdicts
-from harness.env_mat_workloads import SEL, Matrix, Training, water_for
 
 _PRECISIONS = ("", "-float64")
 _COMPARED = [f"water{precision}" for precision in _PRECISIONS]

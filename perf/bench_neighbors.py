@@ -12,10 +12,10 @@ from torch import Tensor
 import kmlip
 from harness import driver
 from harness.driver import Trial
-from harness.neighbors_peers import installed_peers
-from harness.neighbors_targets import verdicts
-from harness.rows import gather_trials, one_segment_trials
-from harness.structures import CUTOFF, Structures, copies, fcc, molecules, periodic_frame, shuffled
+from neighbors.peers import installed_peers
+from neighbors.targets import verdicts
+from neighbors.workloads import CUTOFF, Structures, copies, fcc, molecules, periodic_frame, shuffled
+from segments.workloads import gather_trials, one_segment_trials
 
 PAIR_BYTES = 28
 LISTS = ("list", "list with by_second")

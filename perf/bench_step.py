@@ -8,8 +8,8 @@ import hippynn
 
 from harness import driver
 from harness.driver import Trial
-from harness.step_targets import verdicts
-from harness.step_workloads import NETWORKS, Potential, frames_for
+from training_step.targets import verdicts
+from training_step.workloads import NETWORKS, Potential, frames_for
 
 _TRAINED = [f"{data}-{network}" for data in ("molecules", "water") for network in NETWORKS]
 _INFERRED = [f"{data}-{network}" for data in ("1C17", "water-box") for network in NETWORKS if network != "hop"]

@@ -9,9 +9,9 @@ import torch
 
 from harness import driver, measure
 from harness.results import SUMS
-from harness.sums_implementations import KMLIP, Implementation, installed_peers
-from harness.sums_targets import verdicts
-from harness.sums_workloads import CASES, CPU_CASES, GPU_CASES, Workload
+from message_passing.peers import KMLIP, Implementation, installed_peers
+from message_passing.targets import verdicts
+from message_passing.workloads import CASES, CPU_CASES, GPU_CASES, Workload
 
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-10}
 

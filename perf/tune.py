@@ -16,8 +16,8 @@ import torch
 
 from harness import measure
 from harness.results import markdown_table
-from harness.tuning_workloads import Call, workloads_of
 from kmlip._base.storage import write_whole
+from tuning.workloads import Call, workloads_of
 
 _FORMAT, _VERSION = "kmlip-tiles", 1
 _CHOICES = Path(__file__).parents[1] / "backends/tile_choices.json"

@@ -14,11 +14,13 @@ import bench_neighbors
 import bench_sums
 import compare
 import kmlip
-from harness import driver, measure, neighbors_targets, structures
+from harness import driver, measure
 from harness.results import SUMS, Result, Run
-from harness.sums_implementations import KMLIP
-from harness.sums_targets import verdicts
-from harness.sums_workloads import CASES, Workload, molecule_pairs
+from message_passing.peers import KMLIP
+from message_passing.targets import verdicts
+from message_passing.workloads import CASES, Workload, molecule_pairs
+from neighbors import targets as neighbors_targets
+from neighbors import workloads as structures
 
 FORMAT_1 = {
     "format": "kmlip-benchmark",
@@ -108,7 +110,8 @@ def test_a_wrong_list_is_never_timed(monkeypatch):
 def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     pytest.importorskip("hippynn")
     import bench_step
-    from harness import step_targets, step_workloads
+    from training_step import targets as step_targets
+    from training_step import workloads as step_workloads
 
     atoms = ase.build.molecule("CH3CONH2")
     atoms.center(10)
@@ -130,7 +133,8 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
 
 def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     import bench_aev
-    from harness import aev_targets, aev_workloads
+    from aev import targets as aev_targets
+    from aev import workloads as aev_workloads
 
     (tmp_path / "conformers").mkdir()
     for name in ("water.xyz", "conformers/13.xyz"):
@@ -152,7 +156,7 @@ def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
 def test_the_environment_matrix_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     pytest.importorskip("deepmd")
     import bench_env_mat
-    from harness import env_mat_targets
+    from env_mat import targets as env_mat_targets
 
     atoms = ase.build.molecule("H2O", cell=[4, 5, 6], pbc=True)
     atoms.write(tmp_path / "water.xyz")

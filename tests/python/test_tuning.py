@@ -10,8 +10,8 @@ import torch
 
 import kmlip
 import tune
-from harness.tuning_workloads import workloads_of
 from support import assert_same_bits, our_sums, random_arrays, random_crystals, with_derivatives
+from tuning.workloads import workloads_of
 
 MODULES = Path(__file__).parents[2] / "cmake"
 

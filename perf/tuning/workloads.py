@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 import kmlip
-from harness.structures import CUTOFF, Structures, fcc
-from harness.sums_workloads import Case, Workload
+from message_passing.workloads import Case, Workload
+from neighbors.workloads import CUTOFF, Structures, fcc
 
 Call = Callable[[], Sequence[Tensor]]
 

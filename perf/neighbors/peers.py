@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from harness.structures import CUTOFF, Structures
+from neighbors.workloads import CUTOFF, Structures
 
 Search = Callable[[int], Sequence[Any]]  # The indices of one system, in one array or two, and then the shifts.
 

@@ -1,0 +1,1 @@
+"""The benchmark of gather_rows and segment_sum."""

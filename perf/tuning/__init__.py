@@ -1,0 +1,1 @@
+"""The sweep of tile sizes."""
