@@ -131,7 +131,9 @@ def test_the_newest_torch(wheel, tmp_path):
     (tmp_path / "override.txt").write_text(f"torch=={version.split('+')[0]}")  # TorchANI asks for an older one.
     newest.add(*peers, "--override", tmp_path / "override.txt")
     newest.assert_it_trains()
-    left_out = [f"--ignore={path}" for path in (Path(__file__).parent, CHECKOUT / "tests/python/test_deepmd.py")]
+    left_out = [
+        f"--ignore={path}" for path in (Path(__file__).parent, CHECKOUT / "tests/python/interop/test_deepmd.py")
+    ]
     newest.run("-m", "pytest", CHECKOUT / "tests/python", *left_out, PYTEST_ADDOPTS="")
 
 

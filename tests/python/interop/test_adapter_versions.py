@@ -32,7 +32,7 @@ def enable_deepmd():
 
 
 def test_the_tested_releases_are_those_that_the_tests_install():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     pins = {peer.replace("-kit", "") for peer in project["optional-dependencies"]["peers"]}
     assert {f"{name}=={version}" for name, version in TESTED.items()} <= pins
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import kmlip
-from env_support import plain_table, random_frames
+from support.env_mat_reference import plain_table, random_frames
 
 
 def test_the_schemas_are_the_pinned_ones():

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from structures import random_structures
 from support import batch_of, random_crystals, rows_of
+from support.structures import random_structures
 
 capacities = pytest.mark.parametrize("max_pairs", [None, 30_000])
 

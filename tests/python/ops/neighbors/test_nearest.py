@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from structures import ase_rows, random_structures
 from support import assert_close, batch_of, random_crystals
+from support.structures import ase_rows, random_structures
 
 
 @given(st.integers(0, 10**6), st.floats(0.5, 4.5), st.sampled_from([0, 1, 7, 40]))

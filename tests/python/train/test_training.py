@@ -19,7 +19,7 @@ from common.frames import DataError, collate, elements_of, fit_reference_energie
 from common.options import settings_of
 from common.reading import frame_of, read_frames
 from common.training import adam_for, training_steps
-from example_support import failure_of
+from support.command_line import failure_of
 
 SMALL = ["--features=8", "--sensitivities=4", "--atom-layers=1", "--steps=3"]
 

@@ -10,8 +10,8 @@ from ase.build import molecule
 from torchani.arch import simple_ani
 
 import kmlip
-from ani_support import SYMBOLS, random_molecules, read_padded
 from support import assert_close, launches_of, run_python
+from support.aev_reference import SYMBOLS, random_molecules, read_padded
 
 accelerate = kmlip.interop.torchani.accelerate
 KINDS = {

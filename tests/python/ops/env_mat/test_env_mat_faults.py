@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import kmlip
-from env_support import random_frames, random_statistics
 from support import assert_all_close
+from support.env_mat_reference import random_frames, random_statistics
 
 
 class Work(torch.nn.Module):

@@ -8,8 +8,8 @@ from torch.utils._pytree import tree_map
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import kmlip
-from env_support import random_frames, random_statistics
 from support import assert_close, assert_same_bits, random_crystals, with_derivatives
+from support.env_mat_reference import random_frames, random_statistics
 
 FIELDS = {
     "first": lambda pairs: pairs.first,

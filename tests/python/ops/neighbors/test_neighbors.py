@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 import kmlip
-from structures import ase_rows, random_structures
 from support import assert_close, batch_of, random_crystals, rows_of
+from support.structures import ase_rows, random_structures
 
 
 def search(structures, cutoff, device, dtype=torch.float64):

@@ -15,7 +15,7 @@ from common.demo_data import demo_frames
 from common.options import settings_of
 from common.ranks import joined, own_rank
 from common.training import adam_for, evaluate, training_steps
-from example_support import failure_of
+from support.command_line import failure_of
 
 SMALL = {
     train_hipnn: ["--features=8", "--sensitivities=4", "--atom-layers=1", "--tensor-order=1"],

@@ -13,7 +13,7 @@ import tune
 from support import assert_same_bits, our_sums, random_arrays, random_crystals, with_derivatives
 from tuning.workloads import workloads_of
 
-MODULES = Path(__file__).parents[2] / "cmake"
+MODULES = Path(__file__).parents[3] / "cmake"
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from structures import ase_rows, random_structures
 from support import Crystals, assert_all_close, assert_close, batch_of, random_crystals, rows_of, with_derivatives
+from support.structures import ase_rows, random_structures
 
 
 def grid_of_27(device):
