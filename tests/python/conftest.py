@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from support import DEVICES, poisoned_memory
+from support.processes import DEVICES, poisoned_memory
 
 settings.register_profile(
     "seeded",

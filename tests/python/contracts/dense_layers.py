@@ -5,7 +5,7 @@ import contextlib
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cases import Network
-from support import thread_count
+from support.processes import thread_count
 
 
 class _TorchOnOneThread(TorchDispatchMode):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cases import Network, Scene, results_of
-from support import assert_close, assert_same_bits
+from support.asserts import assert_close, assert_same_bits
 
 
 def under_autocast(case, device, narrow):

@@ -9,7 +9,7 @@ import torch
 
 import kmlip
 from cases import results_of
-from support import assert_same_bits, rows_of
+from support.asserts import assert_same_bits, rows_of
 
 
 def through_a_file(value):

@@ -10,7 +10,8 @@ import torch
 
 import kmlip
 from cases import CASES, Scene, results_of
-from support import DEVICES, in_new_process, launches_of
+from support.asserts import launches_of
+from support.processes import DEVICES, in_new_process
 
 FEW, MANY = (2100, 4), (3500, 5)  # Frames and atoms, past the sizes at which a long sum gains a stage.
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import run_python
+from support.processes import run_python
 
 ENDINGS = {
     "plain": ("", 0),

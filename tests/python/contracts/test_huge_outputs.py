@@ -5,7 +5,7 @@ import torch
 
 import kmlip
 from harness.measure import host_bytes
-from support import assert_close
+from support.asserts import assert_close
 
 pytestmark = pytest.mark.slow
 

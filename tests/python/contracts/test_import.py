@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 import kmlip
 from kmlip._base.self_check import CHECKS
-from support import DEVICES, run_python
+from support.processes import DEVICES, run_python
 
 
 def test_import_needs_no_peer_and_exits_cleanly():

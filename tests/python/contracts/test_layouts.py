@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from cases import Scene, results_of
-from support import assert_same_bits
+from support.asserts import assert_same_bits
 
 
 def strided(tensor):

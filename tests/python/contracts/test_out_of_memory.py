@@ -8,7 +8,8 @@ import torch
 
 from cases import CASES, Scene, results_of
 from harness.measure import host_bytes
-from support import assert_same_bits, in_new_process
+from support.asserts import assert_same_bits
+from support.processes import in_new_process
 
 MIB = 1 << 20
 

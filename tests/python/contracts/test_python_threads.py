@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 from cases import CASES, Scene, results_of
-from support import assert_same_bits, in_new_process
+from support.asserts import assert_same_bits
+from support.processes import in_new_process
 
 N_THREADS = 4
 

@@ -7,7 +7,8 @@ import torch
 
 from cases import CASES, Network, Scene, results_of
 from dense_layers import dense_layers_on_one_thread
-from support import assert_same_bits, in_new_process, thread_count
+from support.asserts import assert_same_bits
+from support.processes import in_new_process, thread_count
 
 
 def test_any_repeat_and_thread_count(case, device, dtype):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cases import Scene, results_of
-from support import assert_same_bits
+from support.asserts import assert_same_bits
 
 
 @pytest.mark.parametrize("reads", [True, False])

@@ -10,7 +10,7 @@ import torch
 import kmlip
 from cases import CASES, Scene, results_of
 from dense_layers import dense_layers_on_one_thread
-from support import in_new_process, poisoned_memory
+from support.processes import in_new_process, poisoned_memory
 
 pytestmark = pytest.mark.skipif(kmlip.build_info()["host_backend"] != "openmp", reason="needs the OpenMP backend")
 

@@ -6,7 +6,8 @@ import torch
 import kmlip
 from cases import CASES, Scene, results_of
 from dense_layers import dense_layers_on_one_thread
-from support import assert_same_bits, rows_of, thread_count
+from support.asserts import assert_same_bits, rows_of
+from support.processes import thread_count
 
 
 def run(job):

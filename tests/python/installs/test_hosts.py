@@ -11,7 +11,8 @@ from ase.neighborlist import neighbor_list
 import export_model
 import kmlip
 from building import CHECKOUT, attempt, build, run, setting_of
-from support import assert_close, run_python
+from support.asserts import assert_close
+from support.processes import run_python
 
 HOSTS = CHECKOUT / "examples/hosts"
 

@@ -9,7 +9,7 @@ import pytest
 
 import kmlip
 from kmlip.interop._versions import TESTED
-from support import run_python
+from support.processes import run_python
 
 
 def accelerate_hippynn():

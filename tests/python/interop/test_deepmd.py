@@ -12,8 +12,9 @@ from deepmd.pt.utils.env import DEVICE
 from deepmd.pt.utils.nlist import extend_input_and_build_neighbor_list
 
 import kmlip
-from support import DEVICES, assert_close, launches_of, run_python, with_derivatives
+from support.asserts import assert_close, launches_of, with_derivatives
 from support.env_mat_reference import random_frames, random_statistics
+from support.processes import DEVICES, run_python
 
 pytestmark = [
     pytest.mark.skipif(DEVICE.type not in DEVICES, reason="DeePMD-kit uses a GPU that kmlip was not built for"),

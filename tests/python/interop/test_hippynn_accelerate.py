@@ -11,7 +11,9 @@ from ase.build import molecule
 
 import kmlip
 from kmlip.interop.hippynn import accelerate
-from support import assert_close, launches_of, random_crystals, run_python
+from support.asserts import assert_close, launches_of
+from support.inputs import random_crystals
+from support.processes import run_python
 
 hippynn = pytest.importorskip("hippynn")
 from hippynn.graphs import GraphModule, inputs, loss, networks, physics, targets  # noqa: E402

@@ -7,7 +7,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
 from kmlip.interop._pairs_cache import PairsCache
-from support import assert_all_close, assert_close, plain_sums, random_arrays, random_indices
+from support.asserts import assert_all_close, assert_close
+from support.inputs import random_arrays, random_indices
+from support.sums_reference import plain_sums
 
 hippynn = pytest.importorskip("hippynn")
 kernels = hippynn.custom_kernels

@@ -10,8 +10,9 @@ from ase.build import molecule
 from torchani.arch import simple_ani
 
 import kmlip
-from support import assert_close, launches_of, run_python
 from support.aev_reference import SYMBOLS, random_molecules, read_padded
+from support.asserts import assert_close, launches_of
+from support.processes import run_python
 
 accelerate = kmlip.interop.torchani.accelerate
 KINDS = {

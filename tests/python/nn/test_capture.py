@@ -13,7 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import kmlip
 from kmlip.nn._padded_batch import PaddedBatch
 from kmlip.nn._surroundings import Surroundings
-from support import assert_close, random_crystals
+from support.asserts import assert_close
+from support.inputs import random_crystals
 
 
 def make_model(device, order=2):

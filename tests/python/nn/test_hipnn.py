@@ -6,7 +6,8 @@ import torch
 from torch.autograd import functional
 
 import kmlip
-from support import assert_all_close, assert_close, random_crystals
+from support.asserts import assert_all_close, assert_close
+from support.inputs import random_crystals
 
 
 def make_model(device="cpu", dtype=torch.float64, order=2):

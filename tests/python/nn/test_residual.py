@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from kmlip.nn._residual import residual
-from support import assert_close
+from support.asserts import assert_close
 
 
 class Layer(nn.Module):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kmlip
-from support import limited_file_size
+from support.processes import limited_file_size
 
 
 def make_model():

@@ -1,19 +1,17 @@
 """The sweep of the tile sizes, and the table that the build takes from it."""
 
 import json
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
 import kmlip
 import tune
-from support import assert_same_bits, our_sums, random_arrays, random_crystals, with_derivatives
+from support.asserts import assert_same_bits, with_derivatives
+from support.inputs import random_arrays, random_crystals
+from support.sums_reference import our_sums
+from support.tile_tables import header_from
 from tuning.workloads import workloads_of
-
-MODULES = Path(__file__).parents[3] / "cmake"
 
 
 @pytest.fixture(autouse=True)
@@ -22,18 +20,6 @@ def _sizes_put_back(device):
     yield
     for name, size in built.items():
         tune.exchange(device, name, size)
-
-
-def header_from(table, library="host"):
-    if not shutil.which("cmake"):
-        pytest.skip("needs CMake")
-    script, header = table.with_name("script.cmake"), table.with_name("header.hpp")
-    script.write_text(f"""cmake_minimum_required(VERSION 3.25)
-include("{MODULES}/KmlipTiles.cmake")
-kmlip_write_tile_table("{header}" {library} {"host" if library == "host" else "device"} "{table}")
-""")
-    result = subprocess.run(["cmake", "-P", script], capture_output=True, text=True)
-    return " ".join(result.stderr.split()) if result.returncode else header.read_text()
 
 
 def test_no_choice_of_sizes_changes_a_bit(device, dtype):

@@ -20,8 +20,8 @@ import tune
 from common.frames import collate
 from common.reading import read_frames
 from harness.results import Run
-from support import assert_close
-from test_tuning import header_from
+from support.asserts import assert_close
+from support.tile_tables import header_from
 
 FILES = Path(__file__).parent / "version_1"
 EXPECTED = json.loads((FILES / "expected.json").read_text())

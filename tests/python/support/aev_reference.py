@@ -7,7 +7,7 @@ import torchani
 from torch.nn.utils.rnn import pad_sequence
 
 import kmlip
-from support import with_derivatives
+from support.asserts import with_derivatives
 
 SYMBOLS = ("H", "C", "N", "O", "S", "F", "Cl")
 PRESETS = {"ani1x": torchani.AEVComputer.like_1x, "ani2x": torchani.AEVComputer.like_2x}

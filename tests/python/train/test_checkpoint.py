@@ -11,8 +11,8 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import train_ani
 import train_deep_pot
 import train_hipnn
-from support import limited_file_size, run_python
 from support.command_line import failure_of
+from support.processes import limited_file_size, run_python
 
 SMALL = {
     train_hipnn: ["--features=8", "--sensitivities=4", "--atom-layers=1", "--tensor-order=1"],

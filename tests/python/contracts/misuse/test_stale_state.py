@@ -8,8 +8,9 @@ from torch.utils._pytree import tree_map
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import kmlip
-from support import assert_close, assert_same_bits, random_crystals, with_derivatives
+from support.asserts import assert_close, assert_same_bits, with_derivatives
 from support.env_mat_reference import random_frames, random_statistics
+from support.inputs import random_crystals
 
 FIELDS = {
     "first": lambda pairs: pairs.first,

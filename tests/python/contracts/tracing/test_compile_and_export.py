@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cases import CASES, Scene, results_of
-from support import assert_close
+from support.asserts import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import forward_ad
 
 from cases import Network, Scene
-from support import assert_close
+from support.asserts import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,7 +5,7 @@ import torch
 
 import kmlip
 from cases import FullList, Scene, results_of
-from support import assert_same_bits
+from support.asserts import assert_same_bits
 
 
 def captured(step):

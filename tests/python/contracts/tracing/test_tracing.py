@@ -7,7 +7,9 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
-from support import Crystals, assert_all_close, random_crystals, run_python
+from support.asserts import assert_all_close
+from support.inputs import Crystals, random_crystals
+from support.processes import run_python
 
 ops = torch.ops.kmlip
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kmlip
-from support import assert_all_close, assert_close, with_derivatives
 from support.aev_reference import PRESETS, random_molecules, read_padded, results_of, twin_of
+from support.asserts import assert_all_close, assert_close, with_derivatives
 
 TOLERANCE = 1e-10
 REAL_INPUTS = [

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import kmlip
-from support import assert_close, assert_same_bits, launches_of, with_derivatives
 from support.aev_reference import random_molecules
+from support.asserts import assert_close, assert_same_bits, launches_of, with_derivatives
 
 ROUTES = ["molecules", "periodic"]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
 import kmlip
-from support import assert_all_close, assert_close, assert_same_bits, with_derivatives
+from support.asserts import assert_all_close, assert_close, assert_same_bits, with_derivatives
 from support.env_mat_reference import plain_matrix, plain_table, plain_vectors, random_frames, random_statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some atoms have more neighbours")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kmlip
-from support import assert_all_close
+from support.asserts import assert_all_close
 from support.env_mat_reference import random_frames, random_statistics
 
 

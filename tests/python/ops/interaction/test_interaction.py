@@ -10,7 +10,9 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import kmlip
 from kmlip._ops.interaction import pair_geometry, tensor_invariants, tensor_norms
-from support import assert_all_close, assert_same_bits, random_crystals, random_indices, thread_count, with_derivatives
+from support.asserts import assert_all_close, assert_same_bits, with_derivatives
+from support.inputs import random_crystals, random_indices
+from support.processes import thread_count
 
 ops = torch.ops.kmlip
 CUTOFF = 3.0

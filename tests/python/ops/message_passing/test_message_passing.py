@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from support import SUMS, assert_all_close, inputs_of, our_sums, plain_sums, random_arrays, random_indices
+from support.asserts import assert_all_close
+from support.inputs import random_arrays, random_indices
+from support.sums_reference import SUMS, inputs_of, our_sums, plain_sums
 
 channels = st.integers(0, 9) | st.sampled_from([16, 18, 20, 33, 50, 80, 131])
 

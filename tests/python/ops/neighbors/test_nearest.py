@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from support import assert_close, batch_of, random_crystals
+from support.asserts import assert_close
+from support.inputs import batch_of, random_crystals
 from support.structures import ase_rows, random_structures
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from support import Crystals, assert_all_close, assert_close, batch_of, random_crystals, rows_of, with_derivatives
+from support.asserts import assert_all_close, assert_close, rows_of, with_derivatives
+from support.inputs import Crystals, batch_of, random_crystals
 from support.structures import ase_rows, random_structures
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 import kmlip
-from support import assert_close, batch_of, random_crystals, rows_of
+from support.asserts import assert_close, rows_of
+from support.inputs import batch_of, random_crystals
 from support.structures import ase_rows, random_structures
 
 

@@ -7,14 +7,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 import kmlip
-from support import (
-    assert_same_bits,
-    our_sums,
-    random_arrays,
-    random_crystals,
-    random_indices,
-    rows_of,
-)
+from support.asserts import assert_same_bits, rows_of
+from support.inputs import random_arrays, random_crystals, random_indices
+from support.sums_reference import our_sums
 
 
 def fields_of(pairs):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kmlip
-from support import thread_count
+from support.processes import thread_count
 
 N_ATOMS = 100
 CELLS = {  # The edges, and how many of them are periodic.

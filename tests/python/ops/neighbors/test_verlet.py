@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from support import batch_of, random_crystals, rows_of
+from support.asserts import rows_of
+from support.inputs import batch_of, random_crystals
 from support.structures import random_structures
 
 capacities = pytest.mark.parametrize("max_pairs", [None, 30_000])

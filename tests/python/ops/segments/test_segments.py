@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmlip
-from support import assert_close
+from support.asserts import assert_close
 
 
 @given(
