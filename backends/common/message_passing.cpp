@@ -20,7 +20,7 @@ void sum(const Launch& launch, const SumCall& call) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     using Scalar = decltype(zero);
-    const PairsData& sizes = call.pairs;
+    const SizedPairs& sizes = call.pairs;
     const auto env = wrap<Space, Scalar***>(call.env, sizes.by_first.n_segments, call.n_sensitivities, call.n_features);
     const auto sense = wrap<Space, Scalar**>(call.sense, sizes.by_first.n_items, call.n_sensitivities);
     const auto features = wrap<Space, Scalar**>(call.features, sizes.by_second.n_segments, call.n_features);
@@ -40,7 +40,7 @@ void segment_product(const Launch& launch, const SumCall& call) {
   dispatch(launch, call.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     using Scalar = decltype(zero);
-    const SegmentsData& sizes = call.pairs.by_first;
+    const SizedSegments& sizes = call.pairs.by_first;
     const auto blocks = wrap<Space, Scalar***>(call.env, sizes.n_segments, call.n_sensitivities, call.n_features);
     const auto weights = wrap<Space, Scalar**>(call.sense, sizes.n_items, call.n_sensitivities);
     const auto rows = wrap<Space, Scalar**>(call.features, sizes.n_items, call.n_features);

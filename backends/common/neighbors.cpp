@@ -8,17 +8,17 @@ namespace kmlip::backend {
 namespace {
 
 template <class Space, class Scalar>
-Systems<Space, Scalar> systems_of(const SystemsData& data) {
-  return {wrap<Space, const Scalar**>(data.positions, data.n_atoms, 3),
-          wrap<Space, const Scalar***>(data.cells, data.n_cells, 3, 3),
-          wrap<Space, const bool**>(data.pbc, data.n_pbc, 3),
-          wrap<Space, const std::int64_t*>(data.batch, data.n_atoms),
-          wrap<Space, const bool*>(data.mask, data.n_atoms),
-          data.n_systems,
-          data.axes};
+Systems<Space, Scalar> systems_of(const SizedSystems& data) {
+  return {wrap<Space, const Scalar**>(data.arrays.positions, data.n_atoms, 3),
+          wrap<Space, const Scalar***>(data.arrays.cells, data.n_cells, 3, 3),
+          wrap<Space, const bool**>(data.arrays.pbc, data.n_pbc, 3),
+          wrap<Space, const std::int64_t*>(data.arrays.batch, data.n_atoms),
+          wrap<Space, const bool*>(data.arrays.mask, data.n_atoms),
+          data.arrays.n_systems,
+          data.arrays.axes};
 }
 
-std::int64_t workspace_for(const SystemsData& data, const SearchOptions& options) {
+std::int64_t workspace_for(const SizedSystems& data, const SearchOptions& options) {
   return with_scalar(data.precision, [&](auto zero) {
     return search_workspace(systems_of<Kokkos::DefaultExecutionSpace, decltype(zero)>(data), options, schedule());
   });
@@ -32,37 +32,38 @@ void count(const Launch& launch, const SearchCall& call) {
   });
 }
 
-void write(const Launch& launch, const SearchCall& call, const NeighborsData& data) {
+void write(const Launch& launch, const SearchCall& call, const WriteCall& data) {
   dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
-    const NeighborArrays<Space> output{wrap<Space, std::int64_t*>(data.first, data.capacity),
-                                       wrap<Space, std::int64_t*>(data.second, data.capacity),
-                                       wrap<Space, std::int32_t**>(data.shifts, data.capacity, 3),
-                                       wrap<Space, std::int32_t*>(data.first_offsets, call.options.n_centers + 1),
-                                       wrap<Space, std::int32_t*>(data.second_offsets, call.systems.n_atoms + 1),
-                                       wrap<Space, std::int32_t*>(data.second_order, data.capacity),
-                                       wrap<Space, std::int64_t*>(data.systems, call.systems.n_atoms),
-                                       wrap<Space, std::int32_t*>(data.system_offsets, data.n_systems + 1),
-                                       View<Space, std::int64_t>(data.count),
-                                       View<Space, std::int32_t>(data.status)};
+    const NeighborArrays<Space> output{
+        wrap<Space, std::int64_t*>(data.arrays.first, data.capacity),
+        wrap<Space, std::int64_t*>(data.arrays.second, data.capacity),
+        wrap<Space, std::int32_t**>(data.arrays.shifts, data.capacity, 3),
+        wrap<Space, std::int32_t*>(data.arrays.first_offsets, call.options.n_centers + 1),
+        wrap<Space, std::int32_t*>(data.arrays.second_offsets, call.systems.n_atoms + 1),
+        wrap<Space, std::int32_t*>(data.arrays.second_order, data.capacity),
+        wrap<Space, std::int64_t*>(data.arrays.systems, call.systems.n_atoms),
+        wrap<Space, std::int32_t*>(data.arrays.system_offsets, data.n_systems + 1),
+        View<Space, std::int64_t>(data.arrays.count),
+        View<Space, std::int32_t>(data.arrays.status)};
     write_neighbors(space, systems_of<Space, decltype(zero)>(call.systems), call.options,
                     View<Space, SearchSummary>(call.summary), output, wrap<Space>(call.workspace),
                     wrap<Space>(data.workspace), schedule());
   });
 }
 
-void nearest(const Launch& launch, const SearchCall& call, const NearestData& data) {
+void nearest(const Launch& launch, const SearchCall& call, const NearestCall& data) {
   dispatch(launch, call.systems.precision, [&](auto space, auto zero) {
     using Space = decltype(space);
     using Scalar = decltype(zero);
     const std::int64_t n_rows = call.options.n_centers;
-    const NearestArrays<Space, Scalar> output{wrap<Space, std::int64_t**>(data.indices, n_rows, data.k),
-                                              wrap<Space, std::int32_t***>(data.shifts, n_rows, data.k, 3),
-                                              wrap<Space, Scalar***>(data.vectors, n_rows, data.k, 3),
-                                              wrap<Space, std::int64_t**>(data.species, n_rows, data.k),
-                                              wrap<Space, std::int32_t*>(data.dropped, n_rows),
-                                              View<Space, std::int32_t>(data.status),
-                                              View<Space, std::int32_t>(data.outcome)};
+    const NearestArrays<Space, Scalar> output{wrap<Space, std::int64_t**>(data.arrays.indices, n_rows, data.k),
+                                              wrap<Space, std::int32_t***>(data.arrays.shifts, n_rows, data.k, 3),
+                                              wrap<Space, Scalar***>(data.arrays.vectors, n_rows, data.k, 3),
+                                              wrap<Space, std::int64_t**>(data.arrays.species, n_rows, data.k),
+                                              wrap<Space, std::int32_t*>(data.arrays.dropped, n_rows),
+                                              View<Space, std::int32_t>(data.arrays.status),
+                                              View<Space, std::int32_t>(data.arrays.outcome)};
     write_nearest(space, systems_of<Space, Scalar>(call.systems), call.options,
                   View<Space, SearchSummary>(call.summary),
                   wrap<Space, const std::int64_t*>(data.atom_species, call.systems.n_atoms), output,

@@ -9,9 +9,10 @@ namespace {
 
 template <class Id, class Space>
 void group(const Space& space, const GroupCall& call) {
-  const SegmentArrays<Space> output{
-      wrap<Space, std::int64_t*>(call.ids, call.n_items), wrap<Space, std::int32_t*>(call.offsets, call.n_segments + 1),
-      wrap<Space, std::int32_t*>(call.order, call.n_items), View<Space, std::int32_t>(call.status)};
+  const SegmentArrays<Space> output{wrap<Space, std::int64_t*>(call.arrays.ids, call.n_items),
+                                    wrap<Space, std::int32_t*>(call.arrays.offsets, call.n_segments + 1),
+                                    wrap<Space, std::int32_t*>(call.arrays.order, call.n_items),
+                                    View<Space, std::int32_t>(call.arrays.status)};
   group_ids(space, wrap<Space, const Id*>(call.given_ids, call.n_items), View<Space, const std::int64_t>(call.count),
             output, wrap<Space>(call.workspace), schedule());
 }

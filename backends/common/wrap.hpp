@@ -22,14 +22,15 @@ Workspace<Space> wrap(const Bytes& bytes) {
 }
 
 template <class Space>
-Segments<Space> wrap(const SegmentsData& data) {
-  return {wrap<Space, const std::int64_t*>(data.ids, data.n_items),
-          wrap<Space, const std::int32_t*>(data.offsets, data.n_segments + 1),
-          wrap<Space, const std::int32_t*>(data.order, data.n_items), View<Space, const std::int32_t>(data.status)};
+Segments<Space> wrap(const SizedSegments& data) {
+  return {wrap<Space, const std::int64_t*>(data.arrays.ids, data.n_items),
+          wrap<Space, const std::int32_t*>(data.arrays.offsets, data.n_segments + 1),
+          wrap<Space, const std::int32_t*>(data.arrays.order, data.n_items),
+          View<Space, const std::int32_t>(data.arrays.status)};
 }
 
 template <class Space>
-Pairs<Space> wrap(const PairsData& data) {
+Pairs<Space> wrap(const SizedPairs& data) {
   return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
 }
 

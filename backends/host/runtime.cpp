@@ -72,10 +72,10 @@ constexpr int most_threads = 512;  // What a Kokkos instance has room for.
 
 }  // namespace
 
-Loan::Loan(int n_threads)
+InstanceLease::InstanceLease(int n_threads)
     : n_threads_(is_in_parallel_region() ? 1 : std::min(n_threads, most_threads)), instance_(borrow(n_threads_)) {}
 
-Loan::~Loan() {
+InstanceLease::~InstanceLease() {
   const std::lock_guard lock(pool().mutex);
   pool().idle.emplace(n_threads_, std::move(instance_));
 }

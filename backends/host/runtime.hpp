@@ -13,12 +13,12 @@ using HostInstance = std::variant<Kokkos::Serial, Kokkos::OpenMP>;
 using HostInstance = std::variant<Kokkos::Serial>;
 #endif
 
-class Loan {
+class InstanceLease {
  public:
-  explicit Loan(int n_threads);
-  ~Loan();
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
+  explicit InstanceLease(int n_threads);
+  ~InstanceLease();
+  InstanceLease(const InstanceLease&) = delete;
+  InstanceLease& operator=(const InstanceLease&) = delete;
 
   const HostInstance& instance() const { return instance_; }
 
@@ -29,8 +29,8 @@ class Loan {
 
 template <class Action>
 void with_space(const Launch& launch, const Action& action) {
-  const Loan loan(launch.n_threads);
-  std::visit(action, loan.instance());
+  const InstanceLease lease(launch.n_threads);
+  std::visit(action, lease.instance());
 }
 
 }  // namespace kmlip::backend

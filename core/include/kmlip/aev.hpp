@@ -17,7 +17,7 @@ namespace detail {
 template <template <class...> class Tiled, template <class...> class OnHost, class Number, class Space, class Scalar,
           class Schedule>
 void launch_aev(const char* label, const Space& space, const AevProblem<Scalar>& problem, const Schedule& schedule) {
-  if constexpr (uses_tiles<Space, Schedule>) {
+  if constexpr (uses_gpu_form<Space, Schedule>) {
     using Kernel = Tiled<Scalar, Number, Schedule>;
     using Bounds = RegisterCap<Schedule::aev_thread_limit, Kernel::resident>;
     const int n_threads = schedule.aev_threads;
@@ -41,7 +41,7 @@ void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative d
       launch_aev<AevValues, SimdAevValues, Number>("kmlip::aev::values", space, problem, schedule);
     if (derivative != Derivative::none && problem.geometry.gradient != nullptr) {
       launch_aev<AevGradients, SimdAevGradients, Number>("kmlip::aev::gradients", space, problem, schedule);
-      const FinishAevGradients<Scalar, uses_tiles<Space, Schedule>> finish{problem};
+      const FinishAevGradients<Scalar, uses_gpu_form<Space, Schedule>> finish{problem};
       launch_range("kmlip::aev::finish", space, finish.size(), finish);
     }
   });

@@ -102,7 +102,7 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
 
   const PrepareFrames<Scalar> prepare{search, work, starts};
   const CheckTypes check{state, search.types, search.n_types};
-  count_pairs(space, state, nullptr, Riders<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check},
+  count_pairs(space, state, nullptr, FusedKernels<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check},
               schedule);
   const TableRows rows = work.splits ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
   const Selection table{state,
@@ -143,8 +143,8 @@ void env_vectors_transpose(const Space& space, const EnvTable& table, const Scal
   using namespace detail;
   const TableEntries entries(table);
   const auto work = lay_out<TransposeLayout<Scalar>>(workspace, table);
-  transpose<uses_tiles<Space, Schedule>>(space, entries, by_rij, by_positions, by_cells, work,
-                                         SlotTerms<Scalar, Scalar, 3>{by_rij, nullptr});
+  transpose<uses_gpu_form<Space, Schedule>>(space, entries, by_rij, by_positions, by_cells, work,
+                                            SlotTerms<Scalar, Scalar, 3>{by_rij, nullptr});
 }
 
 template <class Scalar>
@@ -157,7 +157,7 @@ template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* left, const Scalar* right, Scalar* by_atom,
                     Scalar* by_frame, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   const TableEntries entries(table);
   const auto work = lay_out<OuterSumsLayout<Scalar>>(workspace, table);
   const SlotTerms<Scalar, Scalar, 9> terms{left, right};
@@ -177,7 +177,7 @@ void env_spread(const Space& space, const EnvTable& table, const Scalar* matrice
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   const EnvSlots<Scalar, Scalar, true, tiled> values(rows);
   const std::int64_t size = values.size();
   if constexpr (tiled) {
@@ -206,7 +206,7 @@ void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* 
   using namespace detail;
   expect_rows_of(table, rows);
   rows.rij.value = rij;
-  const EnvSlots<Scalar, Scalar, true, uses_tiles<Space, Schedule>> values(rows);
+  const EnvSlots<Scalar, Scalar, true, uses_gpu_form<Space, Schedule>> values(rows);
   const Both vectors{EnvVectors<Scalar>(table, positions, cells, rij),
                      CheckTable{TableEntries(table), rows.types, n_types}};
   launch_range("kmlip::env_mat::clear_status", space, 1, ClearStatus{table.status});
@@ -230,7 +230,7 @@ void env_gradient(const Space& space, const EnvTable& table, EnvRows<Scalar> row
   const TableEntries entries(table);
   const auto work = lay_out<GradientLayout<Scalar>>(workspace, table);
   rows.rij.gradient = work.by_rij;
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   transpose<tiled>(space, entries, work.by_rij, by_positions, by_cells, work,
                    FilledSlotGradient<Scalar, tiled>{EnvSlots<Scalar, Scalar, false, tiled>(rows)});
 }

@@ -30,7 +30,7 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
   expect_workspace(workspace, pair_geometry_workspace(arrays));
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
-    using Tile = GeometryTile<!uses_tiles<Space, Schedule>>;
+    using Tile = GeometryTile<!uses_gpu_form<Space, Schedule>>;
     const auto run = [&](const char* label, const auto& kernel) { launch_range(label, space, kernel.size(), kernel); };
     if (derivative != Derivative::first &&
         (arrays.sensitivities.value != nullptr || arrays.harmonics.value != nullptr)) {

@@ -24,7 +24,7 @@ namespace detail {
 template <class Space, class Scalar, class Schedule>
 void run_envsum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   if (problem.env_offset(problem.receivers.n_segments, 0) == 0) return;
-  if constexpr (uses_tiles<Space, Schedule>) {
+  if constexpr (uses_gpu_form<Space, Schedule>) {
     envsum_tiles(space, problem, schedule);
   } else {
     launch_simd<EnvsumSimd>("kmlip::envsum::simd", space, problem, schedule.envsum_vectors);
@@ -34,7 +34,7 @@ void run_envsum(const Space& space, const SumProblem<Scalar>& problem, const Sch
 template <class Space, class Scalar, class Schedule>
 void run_sensesum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   if (problem.sense_offset(problem.receivers.n_items) == 0) return;
-  if constexpr (uses_tiles<Space, Schedule>) {
+  if constexpr (uses_gpu_form<Space, Schedule>) {
     sensesum_tiles(space, problem, schedule);
   } else {
     launch_simd<SensesumSimd>("kmlip::sensesum::simd", space, problem);
@@ -60,7 +60,7 @@ void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument
 /// One row of features per pair on a GPU, and nothing on a host.
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
 std::int64_t featsum_workspace(std::int64_t n_pairs, std::int64_t n_features) {
-  return detail::uses_tiles<Space, Schedule> ? n_pairs * n_features * std::int64_t{sizeof(Scalar)} : 0;
+  return detail::uses_gpu_form<Space, Schedule> ? n_pairs * n_features * std::int64_t{sizeof(Scalar)} : 0;
 }
 
 template <class Space, class Scalar, class Schedule = DefaultSchedule>
@@ -71,7 +71,7 @@ void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<
   detail::expect_workspace(workspace,
                            featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
   if (features.size() == 0) return;
-  if constexpr (detail::uses_tiles<Space, Schedule>) {
+  if constexpr (detail::uses_gpu_form<Space, Schedule>) {
     detail::featsum_tiles(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);
   } else {
     detail::launch_simd<detail::FeatsumSimd>("kmlip::featsum::simd", space, problem, schedule.featsum_vectors);

@@ -15,6 +15,7 @@
 #include <kmlip/detail/neighbors/skin.hpp>
 #include <kmlip/detail/neighbors/write_cpu.hpp>
 #include <kmlip/detail/neighbors/write_gpu.hpp>
+#include <kmlip/neighbor_arrays.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
 #include <kmlip/status.hpp>
@@ -26,13 +27,13 @@ namespace detail {
 
 template <class Space, class Prepare, class Check, class Schedule>
 void count_pairs(const Space& space, const SearchState& search, const bool* only_if,
-                 const Riders<Prepare, Check>& riders, const Schedule& schedule) {
+                 const FusedKernels<Prepare, Check>& fused, const Schedule& schedule) {
   const SearchLayout& work = search.work;
-  bin_atoms(space, search, only_if, riders, schedule);
-  if constexpr (uses_tiles<Space, Schedule>) {
+  bin_atoms(space, search, only_if, fused, schedule);
+  if constexpr (uses_gpu_form<Space, Schedule>) {
     launch_by_parts<CountHits, Schedule>("kmlip::search::count", space, only_if, search);
   } else {
-    launch_cohorts("kmlip::search::count", space, only_if, CountInWindows{search});
+    launch_per_bin("kmlip::search::count", space, only_if, CountInWindows{search});
   }
   exclusive_scan(space, work.starts, work.n_starts, &search.summary->n_pairs, work.scan_state(1), only_if, schedule);
   if (search.counts_senders()) {
@@ -57,24 +58,8 @@ void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                      const Schedule& schedule = {}) {
   using namespace detail;
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
-  count_pairs(space, search, options.only_if, Riders<>{}, schedule);
+  count_pairs(space, search, options.only_if, FusedKernels<>{}, schedule);
 }
-
-/// A list sorted by `first`. Within an atom the order is unspecified, but depends on its own system alone. The
-/// length of `first` is the capacity, and the entries past the pairs are padding: indices -1 and shifts 0.
-template <class Space>
-struct NeighborArrays {
-  View<Space, std::int64_t*> first;
-  View<Space, std::int64_t*> second;
-  View<Space, std::int32_t**> shifts;
-  View<Space, std::int32_t*> first_offsets;   ///< centers + 1
-  View<Space, std::int32_t*> second_offsets;  ///< atoms + 1. This and the order are used only with by_second.
-  View<Space, std::int32_t*> second_order;
-  View<Space, std::int64_t*> systems;         ///< The system of each atom.
-  View<Space, std::int32_t*> system_offsets;  ///< Where the atoms of each system start: systems + 1.
-  View<Space, std::int64_t> count;            ///< The pairs found, also where they do not fit. May be left out.
-  View<Space, std::int32_t> status;           ///< 0 or a Fault. After one, every entry is (0, 0) and means nothing.
-};
 
 inline std::int64_t write_neighbors_workspace(std::int64_t capacity, const SearchOptions& options) {
   return options.by_second ? capacity * std::int64_t{sizeof(std::uint64_t)} : 0;
@@ -115,25 +100,12 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                       output.status.data(),
                       int(n_systems),
                       int(capacity)};
-  if constexpr (uses_tiles<Space, Schedule>) {
+  if constexpr (uses_gpu_form<Space, Schedule>) {
     write_by_tiles(space, list, options.only_if, schedule);
   } else {
     write_by_windows(space, list, options.only_if);
   }
 }
-
-/// Row a holds the k nearest neighbours of centre a, by distance, then index, then shift. Empty entries have index
-/// and species -1, and zero shifts and vectors.
-template <class Space, class Scalar>
-struct NearestArrays {
-  View<Space, std::int64_t**> indices;  ///< (centers, k)
-  View<Space, std::int32_t***> shifts;  ///< (centers, k, 3)
-  View<Space, Scalar***> vectors;       ///< (centers, k, 3); NaN after a fault.
-  View<Space, std::int64_t**> species;  ///< (centers, k); used only where the atoms' species are given.
-  View<Space, std::int32_t*> dropped;   ///< For each centre, the neighbours that did not fit.
-  View<Space, std::int32_t> status;     ///< 0 or a Fault.
-  View<Space, std::int32_t> outcome;    ///< An Outcome.
-};
 
 inline std::int64_t write_nearest_workspace(std::int64_t n_centers, std::int64_t k) {
   return n_centers * k * std::int64_t{sizeof(double)};
@@ -205,7 +177,7 @@ void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> 
                             Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
                             Argument<Space, Scalar***> atom_cells, const Schedule& /*schedule*/ = {}) {
   const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, true);
-  using Kernel = detail::PairVectorsTranspose<Scalar, detail::uses_tiles<Space, Schedule>>;
+  using Kernel = detail::PairVectorsTranspose<Scalar, detail::uses_gpu_form<Space, Schedule>>;
   detail::launch_range<detail::SmallBlocks>(
       "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / Kernel::width),
       Kernel{groups, vectors.data(), shifts.data(), positions.data(), detail::data_or_null(atom_cells)});

@@ -31,7 +31,7 @@ void segment_mix(const Space& space, Argument<Space, const Scalar***> blocks, Ar
                  const Segments<Space>& segments, View<Space, Scalar**> rows, const Schedule& schedule = {}) {
   const auto problem = detail::product_problem<Space, Scalar>(blocks, weights, rows, segments, rows.data());
   if (rows.size() == 0) return;
-  if constexpr (detail::uses_tiles<Space, Schedule>) {
+  if constexpr (detail::uses_gpu_form<Space, Schedule>) {
     detail::pair_rows_tiles(space, problem, rows.data(), schedule);
   } else {
     detail::launch_simd<detail::PairRowsSimd>("kmlip::segment_mix::simd", space, problem, schedule.featsum_vectors);

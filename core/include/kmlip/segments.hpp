@@ -11,17 +11,6 @@
 
 namespace kmlip {
 
-/// The arrays of a Segments, to be filled. The number of segments is one less than that of the offsets.
-template <class Space>
-struct SegmentArrays {
-  View<Space, std::int64_t*> ids;
-  View<Space, std::int32_t*> offsets;
-  View<Space, std::int32_t*> order;
-  View<Space, std::int32_t> status;  ///< Faults are added to what it holds, so start it at 0.
-
-  Segments<Space> segments() const { return {ids, offsets, order, status}; }
-};
-
 inline std::int64_t group_ids_workspace(std::int64_t n_items) {
   return detail::bytes_of<detail::GroupingLayout>(n_items);
 }

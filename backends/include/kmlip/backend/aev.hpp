@@ -11,7 +11,7 @@ struct AevCall {
   Derivative derivative;
   Precision precision;
   Aev<void> arrays;
-  std::optional<PairsData> pairs;  // Empty for molecules.
+  std::optional<SizedPairs> pairs;  // Empty for molecules.
   bool half;
   std::int64_t molecule_size;
   Bytes workspace;

@@ -14,7 +14,7 @@ struct SumCall {
   void* env;
   void* sense;
   void* features;
-  PairsData pairs;
+  SizedPairs pairs;
   std::int64_t n_sensitivities;
   std::int64_t n_features;
   Bytes workspace;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <kmlip/arrays.hpp>
 
 namespace kmlip::backend {
 
@@ -24,19 +25,16 @@ struct Bytes {
   std::int64_t size;
 };
 
-/// As kmlip::Segments. `offsets` and `order` may be null.
-struct SegmentsData {
-  const std::int64_t* ids;
-  const std::int32_t* offsets;
-  const std::int32_t* order;
-  const std::int32_t* status;
+/// `offsets` and `order` may be null.
+struct SizedSegments {
+  Segments<Pointers> arrays;
   std::int64_t n_items;
   std::int64_t n_segments;
 };
 
-struct PairsData {
-  SegmentsData by_first;
-  SegmentsData by_second;
+struct SizedPairs {
+  SizedSegments by_first;
+  SizedSegments by_second;
 };
 
 struct Runtime {

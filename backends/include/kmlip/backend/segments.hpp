@@ -11,17 +11,14 @@ struct GroupCall {
   const std::int64_t* count;
   std::int64_t n_items;
   std::int64_t n_segments;
-  std::int64_t* ids;
-  std::int32_t* offsets;
-  std::int32_t* order;
-  std::int32_t* status;
+  SegmentArrays<Pointers> arrays;
   Bytes workspace;
 };
 
 struct RowsCall {
   Precision precision;
   const void* values;
-  SegmentsData segments;
+  SizedSegments segments;
   std::int64_t n_columns;
   void* output;
   Bytes workspace;

@@ -12,7 +12,7 @@ inline constexpr int aev_arms = 64;
 
 /// A triple adds `cross` times its other vector to the gradient of each, and `along` times its own direction.
 template <class Number>
-struct Pull {
+struct TripleGradient {
   Number cross, along_j, along_k;
 };
 
@@ -66,8 +66,9 @@ struct Arms {
   KOKKOS_FORCEINLINE_FUNCTION Number mean(int j, int k) const { return (lengths[j] + lengths[k]) * Scalar(0.5); }
   KOKKOS_FORCEINLINE_FUNCTION Number weight(int j, int k) const { return envelopes[j] * envelopes[k] * Scalar(2); }
 
-  KOKKOS_FORCEINLINE_FUNCTION Pull<Number> pull(int j, int k, Number cosine, const Contraction<Number>& sums,
-                                                const Numbers<Number, Size>& slopes, Scalar eta, Scalar zeta) const {
+  KOKKOS_FORCEINLINE_FUNCTION TripleGradient<Number> pull(int j, int k, Number cosine, const Contraction<Number>& sums,
+                                                          const Numbers<Number, Size>& slopes, Scalar eta,
+                                                          Scalar zeta) const {
     const Number product = envelopes[j] * envelopes[k];
     const Number turn = sums.by_cosine * product * zeta;
     const Number shrink = zero_if(is_clamped(j, k), turn * cosine);

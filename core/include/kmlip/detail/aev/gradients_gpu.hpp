@@ -98,7 +98,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
       for_team(team, count, [&](int place) {
         const int round = small_quotient(begin + place, inverse_arms);
         const int j = begin + place - round * pair.arms.end;
-        const Pull<Number> pull = pull_of<InQuads>(scratch, row, j, partner_of(pair, j, round));
+        const TripleGradient<Number> pull = pull_of<InQuads>(scratch, row, j, partner_of(pair, j, round));
         scratch.pulls.cross.set(place, pull.cross);
         scratch.pulls.along_j.set(place, pull.along_j);
         scratch.pulls.along_k.set(place, pull.along_k);
@@ -135,7 +135,8 @@ struct AevGradients : AevKernel<Scalar, Number> {
   }
 
   template <bool InQuads>
-  KOKKOS_FORCEINLINE_FUNCTION Pull<Number> pull_of(const Scratch& scratch, const Scalar* row, int j, int k) const {
+  KOKKOS_FORCEINLINE_FUNCTION TripleGradient<Number> pull_of(const Scratch& scratch, const Scalar* row, int j,
+                                                             int k) const {
     const Tile& tile = scratch.tile;
     const int n_sections = this->form.n_sections;
     const Scalar* const weights = row + this->angular_start(tile.species[j], tile.species[k]);

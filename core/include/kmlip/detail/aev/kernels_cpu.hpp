@@ -258,8 +258,8 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const int j = strip.first_j + lane;
         const int k = strip.k;
-        const Pull<Number> pull = arms.pull(j, k, triples.cosines[strip.slot + lane], contractions[strip.slot + lane],
-                                            arms.slopes, eta, zeta);
+        const TripleGradient<Number> pull = arms.pull(j, k, triples.cosines[strip.slot + lane],
+                                                      contractions[strip.slot + lane], arms.slopes, eta, zeta);
         const Number along_j = pull.along_j * arms.inverses[j];
         const Number along_k = pull.along_k * arms.inverses[k];
         const auto add = [&](int axis, const auto& components) KMLIP_INLINE {

@@ -16,7 +16,7 @@ namespace kmlip::detail {
 /// Whether a kernel takes its GPU form: teams of many threads that share tiles in scratch. Every choice between the
 /// two forms goes by this, so that a CPU can test both.
 template <class Space, class Schedule>
-inline constexpr bool uses_tiles =
+inline constexpr bool uses_gpu_form =
     !Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible || Schedule::tiles_on_host;
 
 /// Kernels launched so far. The perf harness reads it where no profiler sees them.

@@ -70,7 +70,7 @@ struct Scan {
 template <class Space, class Schedule>
 void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
                     std::int64_t* state, const bool* only_if, const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   const int n_threads = tiled ? schedule.reduction_threads : 1;
   const auto per_thread =
       larger<std::int64_t>(tiled ? 8 : 16384, round_up(divide_up(size, max_scan_tiles * n_threads), Scan::lanes));

@@ -40,7 +40,7 @@ struct ParameterSums {
   template <class Space, class Schedule>
   void finish(const char* label, const Space& space, const Schedule& schedule) const {
     const TeamShape shape{wide_product(n_columns, 2), schedule.reduction_threads, 0};
-    if (wanted()) launch_either_teams<uses_tiles<Space, Schedule>>(label, space, shape, *this);
+    if (wanted()) launch_either_teams<uses_gpu_form<Space, Schedule>>(label, space, shape, *this);
   }
 };
 

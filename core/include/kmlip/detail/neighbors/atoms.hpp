@@ -6,6 +6,7 @@
 #include <kmlip/detail/common/checks.hpp>
 #include <kmlip/detail/neighbors/lattice.hpp>
 #include <kmlip/systems.hpp>
+#include <kmlip/views.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {

@@ -176,7 +176,7 @@ struct PlaceAtoms : SearchState {
     __builtin_prefetch(static_cast<const char*>(atoms.positions) + wide_product(atom, atoms.in_double ? 24 : 12));
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Probe probe_of(const Location& location) const {
+  KOKKOS_FORCEINLINE_FUNCTION ScaledPosition probe_of(const Location& location) const {
     const Grid& grid = grid_of(location.bin.system);
     const Vector3& wraps = location.wraps;
     const Vector3 home = location.position - (grid.cell[0] * wraps.x + grid.cell[1] * wraps.y + grid.cell[2] * wraps.z);
@@ -187,11 +187,11 @@ struct PlaceAtoms : SearchState {
     return {float(scaled.x), float(scaled.y), float(scaled.z), location.bin.tag()};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const Probe& probe) const {
+  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const ScaledPosition& probe) const {
     if constexpr (Tiled) {
       work.probes[slot] = probe;
     } else {
-      const ProbeColumns columns(work.probes, atoms.n_atoms);
+      const ScaledPositionColumns columns(work.probes, atoms.n_atoms);
       columns.x[slot] = probe.x;
       columns.y[slot] = probe.y;
       columns.z[slot] = probe.z;
@@ -208,16 +208,16 @@ struct Idle {
 /// Both must ignore indices past their sizes. `prepare` may fill the batch and the mask where the number of systems is
 /// given, and `check` may report a fault of an atom.
 template <class Prepare = Idle, class Check = Idle>
-struct Riders {
+struct FusedKernels {
   std::int64_t n_prepared = 0;
   Prepare prepare;
   Check check;
 };
 
 template <class Space, class Prepare, class Check, class Schedule>
-void bin_atoms(const Space& space, const SearchState& search, const bool* only_if, const Riders<Prepare, Check>& riders,
-               const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+void bin_atoms(const Space& space, const SearchState& search, const bool* only_if,
+               const FusedKernels<Prepare, Check>& fused, const Schedule& schedule) {
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   const SearchLayout& work = search.work;
   const std::int64_t n_atoms = search.atoms.n_atoms;
   const std::int64_t n_grids = search.atoms.n_grids;
@@ -225,9 +225,9 @@ void bin_atoms(const Space& space, const SearchState& search, const bool* only_i
     launch_range(label, space, size, OnlyIf<decltype(kernel)>{only_if, kernel});
   };
   run("kmlip::search::prepare",
-      std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}, riders.n_prepared}),
-      Both{PrepareSearch{search}, riders.prepare});
-  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), Both{CountBuckets{search}, riders.check});
+      std::max({work.n_bucket_offsets, n_grids, std::int64_t{SearchLayout::n_scan_words}, fused.n_prepared}),
+      Both{PrepareSearch{search}, fused.prepare});
+  run("kmlip::search::count_buckets", larger(n_atoms, n_grids), Both{CountBuckets{search}, fused.check});
   exclusive_scan(space, work.bucket_offsets, work.n_bucket_offsets, nullptr, work.scan_state(0), only_if, schedule);
   run("kmlip::search::scatter", n_atoms, ScatterAtoms{search});
   if constexpr (!tiled) {

@@ -13,7 +13,7 @@
 namespace kmlip::detail {
 
 /// Consecutive slots of one bin: all centres, or all ghosts.
-struct Cohort {
+struct BinAtoms {
   static constexpr int limit = 256;
   int begin, size;
 
@@ -28,7 +28,7 @@ struct Cohort {
     const int end = start_of_share(team, team.league_rank() + 1, n_slots);
     for (int begin = next_start(start_of_share(team, team.league_rank(), n_slots)); begin < end;) {
       const int next = next_start(begin + 1);
-      visit(Cohort{begin, next - begin});
+      visit(BinAtoms{begin, next - begin});
       begin = next;
     }
   }
@@ -36,7 +36,7 @@ struct Cohort {
   /// The same, less the cohorts of ghosts, which receive no pairs.
   template <class Team, class Visit>
   static void for_each_of_centers(const SearchState& search, const Team& team, const Visit& visit) {
-    for_each(search, team, [&](Cohort cohort) {
+    for_each(search, team, [&](BinAtoms cohort) {
       if (!search.holds_ghost(cohort.begin)) visit(cohort);
     });
   }
@@ -54,7 +54,7 @@ class Window {
   static constexpr int capacity = Marks::capacity;
 
   /// Unless it `screens`, a window tells only who the candidates are.
-  Window(const SearchState& search, Cohort cohort, bool screens = true)
+  Window(const SearchState& search, BinAtoms cohort, bool screens = true)
       : search_(search),
         screens_(screens),
         columns_(search.work.probes, search.atoms.n_atoms),
@@ -87,7 +87,7 @@ class Window {
       visit();
       size_ = n_runs_ = 0;
       error_ = 0;
-      own_start_ = -Cohort::limit;
+      own_start_ = -BinAtoms::limit;
     };
     stencil_.for_each_run(0, search_.holds_ghost(cohort_.begin), [&](const Run& run) {
       for (int begin = run.begin; begin < run.end && run.step <= last_step;) {
@@ -101,19 +101,20 @@ class Window {
   }
 
   Marks within_cutoff(const Center& center) const {
-    const Probe own = columns_[center.slot];
+    const ScaledPosition own = columns_[center.slot];
     const float x = own.x - stencil_.probe.x;
     const float y = own.y - stencil_.probe.y;
     const float z = own.z - stencil_.probe.z;
-    const float doubt = doubt_of(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
+    const float float32_margin =
+        float32_margin_of(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
     const auto squares = [&](int k) {
       const auto along_x = Floats::load(x_ + k) - x;
       const auto along_y = Floats::load(y_ + k) - y;
       const auto along_z = Floats::load(z_ + k) - z;
       return along_x * along_x + along_y * along_y + along_z * along_z;
     };
-    const float inner = 1 - doubt;
-    const float outer = 1 + doubt;
+    const float inner = 1 - float32_margin;
+    const float outer = 1 + float32_margin;
     Mask unsettled{};
     Marks hits = marks_where([&](int k) {
       const auto square = squares(k);
@@ -155,7 +156,7 @@ class Window {
 
   /// It may write up to a vector more.
   void append(const Run& run, int begin, int length) {
-    const Probe center = run.center;
+    const ScaledPosition center = run.center;
     const int start = size_;
     const int run_index = n_runs_++;
     for (int done = 0; done < length; done += lanes) {
@@ -201,12 +202,12 @@ class Window {
 
   const SearchState& search_;
   bool screens_;
-  ProbeColumns columns_;
-  Cohort cohort_;
+  ScaledPositionColumns columns_;
+  BinAtoms cohort_;
   Stencil stencil_;
   int size_ = 0;
   int n_runs_ = 0;
-  int own_start_ = -Cohort::limit;  // Where the cohort itself starts among the candidates.
+  int own_start_ = -BinAtoms::limit;  // Where the cohort itself starts among the candidates.
   float error_ = 0;
   // Seen from the cohort's first atom. Not cleared, since a window is made for every bin.
   alignas(64) float x_[capacity + block], y_[capacity + block], z_[capacity + block];
@@ -216,7 +217,7 @@ class Window {
 
 /// A host kernel whose teams each take a share of the cohorts.
 template <class Space, class Kernel>
-void launch_cohorts(const char* label, const Space& space, const bool* only_if, const Kernel& kernel) {
+void launch_per_bin(const char* label, const Space& space, const bool* only_if, const Kernel& kernel) {
   launch_solo_teams(label, space, space.concurrency(), OnlyIf<Kernel>{only_if, kernel});
 }
 
@@ -257,11 +258,11 @@ struct CountInWindows : SearchState {
   void operator()(const Team& team) const {
     if (is_sample_past_limit(*this, team)) report(too_many_pairs, work.bins[0].system);
     const KeptMarks kept(work.kept_hits, atoms.n_atoms);
-    Cohort::for_each(*this, team, [&](Cohort cohort) {
+    BinAtoms::for_each(*this, team, [&](BinAtoms cohort) {
       const bool of_ghosts = holds_ghost(cohort.begin);
       if (faulted() || (of_ghosts && !counts_senders())) return;
-      std::int64_t n_received[Cohort::limit];
-      std::int64_t n_sent[Cohort::limit];
+      std::int64_t n_received[BinAtoms::limit];
+      std::int64_t n_sent[BinAtoms::limit];
       for (int k = 0; k < cohort.size; ++k) n_received[k] = n_sent[k] = 0;
       Window window(*this, cohort);
       bool keeps = !of_ghosts && window.grid().stencil_size() == KeptMarks::n_steps;

@@ -17,21 +17,22 @@ struct Screening {
   bool settled = true;
 
   /// Negative within the cutoff.
-  KOKKOS_FORCEINLINE_FUNCTION static float excess(Probe other, const Probe& center) {
+  KOKKOS_FORCEINLINE_FUNCTION static float excess(ScaledPosition other, const ScaledPosition& center) {
     const float x = other.x - center.x;
     const float y = other.y - center.y;
     const float z = other.z - center.z;
     return z * z + (y * y + (x * x + (other.tag == center.tag ? -1 : 0x1p100F)));
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Screening(const Probe* probes, int length, const Probe& center, float doubt) {
+  KOKKOS_FORCEINLINE_FUNCTION Screening(const ScaledPosition* probes, int length, const ScaledPosition& center,
+                                        float float32_margin) {
     constexpr int in_flight = 4;
     // Backwards, so that each sign is shifted in by one instruction.
-    for (const Probe* some = probes + ((length - 1) & -in_flight); some >= probes; some -= in_flight) {
+    for (const ScaledPosition* some = probes + ((length - 1) & -in_flight); some >= probes; some -= in_flight) {
       for (int k = in_flight - 1; k >= 0; --k) {
         const float value = excess(some[k], center);
         inside = inside << 1 | Kokkos::bit_cast<std::uint32_t>(value) >> 31;
-        settled &= Kokkos::abs(value) > doubt;
+        settled &= Kokkos::abs(value) > float32_margin;
       }
     }
   }
@@ -76,15 +77,15 @@ struct Hits : Center {
 
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t within_cutoff(const Run& run, int begin) const {
     const int length = smaller(chunk_size, run.end - begin);
-    const Probe* probes = search.work.probes + begin;
-    const float doubt = doubt_of(run.error);
-    const Screening screening(probes, length, run.center, doubt);
+    const ScaledPosition* probes = search.work.probes + begin;
+    const float float32_margin = float32_margin_of(run.error);
+    const Screening screening(probes, length, run.center, float32_margin);
     std::uint32_t wanted = ~0U >> (chunk_size - length);
     if (!run.is_shifted() && slot >= begin && slot - begin < length) wanted &= ~(1U << (slot - begin));
     std::uint32_t hits = screening.inside & wanted;
     for_each_bit(screening.settled ? 0 : wanted, [&](int k) {
       const float excess = Screening::excess(probes[k], run.center);
-      const bool hit = Kokkos::abs(excess) > doubt
+      const bool hit = Kokkos::abs(excess) > float32_margin
                            ? excess < 0
                            : probes[k].tag == run.center.tag && reaches(stencil.grid, run, begin + k);
       hits = (hits & ~(1U << k)) | std::uint32_t{hit} << k;

@@ -38,7 +38,7 @@ KOKKOS_FORCEINLINE_FUNCTION double exact_square(const Vector3& vector) {
 }
 
 /// Within so much of 1, the square of a distance between probes settles nothing.
-KOKKOS_FORCEINLINE_FUNCTION float doubt_of(float error) { return error * (2 + error); }
+KOKKOS_FORCEINLINE_FUNCTION float float32_margin_of(float error) { return error * (2 + error); }
 
 struct Center {
   const SearchState& search;

@@ -32,23 +32,23 @@ struct alignas(16) Bin {
 };
 
 /// An atom's image in the home cell, in cutoffs. NaN where float32 could say nothing about its distances.
-struct alignas(16) Probe {
+struct alignas(16) ScaledPosition {
   float x, y, z;
   std::uint32_t tag;
 };
 
 /// The probes as a host keeps them, for its vector loads.
-struct ProbeColumns {
+struct ScaledPositionColumns {
   float *x, *y, *z;
   std::uint32_t* tags;
 
-  KOKKOS_FORCEINLINE_FUNCTION ProbeColumns(Probe* probes, std::int64_t n_atoms)
+  KOKKOS_FORCEINLINE_FUNCTION ScaledPositionColumns(ScaledPosition* probes, std::int64_t n_atoms)
       : x(reinterpret_cast<float*>(probes)),
         y(x + n_atoms + chunk_size),
         z(y + n_atoms + chunk_size),
         tags(reinterpret_cast<std::uint32_t*>(z + n_atoms + chunk_size)) {}
 
-  Probe operator[](int slot) const { return {x[slot], y[slot], z[slot], tags[slot]}; }
+  ScaledPosition operator[](int slot) const { return {x[slot], y[slot], z[slot], tags[slot]}; }
 };
 
 struct alignas(16) Identity {
@@ -71,7 +71,7 @@ struct SearchLayout {
   std::int32_t* bucket_offsets;
   BucketPlace* places;
   std::int32_t* arrivals;  // By bucket, in any order within it.
-  Probe* probes;
+  ScaledPosition* probes;
   Identity* identities;
   Bin* bins;
   std::uint32_t* kept_hits;     // KeptMarks on a host.
@@ -88,7 +88,7 @@ struct SearchLayout {
         bucket_offsets(arena.take<std::int32_t>(n_bucket_offsets)),
         places(arena.take<BucketPlace>(n_atoms)),
         arrivals(arena.take<std::int32_t>(n_atoms)),
-        probes(arena.take<Probe>(n_atoms + chunk_size)),
+        probes(arena.take<ScaledPosition>(n_atoms + chunk_size)),
         identities(arena.take<Identity>(n_atoms)),
         bins(arena.take<Bin>(n_atoms)),
         kept_hits(arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : KeptMarks::bytes_for(n_atoms) / 4)),
@@ -165,7 +165,7 @@ inline double squared_threshold(double cutoff) {
 /// A thread per row of the stencil hides latency where atoms are few, and a thread per plane repeats less work.
 template <class Space, class Schedule>
 int parts_for(const Atoms& atoms, const Schedule& schedule) {
-  return !uses_tiles<Space, Schedule> ? 1 : atoms.n_atoms <= schedule.search_atoms_by_row ? 9 : 3;
+  return !uses_gpu_form<Space, Schedule> ? 1 : atoms.n_atoms <= schedule.search_atoms_by_row ? 9 : 3;
 }
 
 inline bool counts_senders(const Atoms& atoms, const SearchOptions& options) {

@@ -13,9 +13,9 @@ struct Run {
   int begin, end;
   /// Ascends along the walk. The reverse of a pair is found as many steps from the end of the stencil.
   int step;
-  int shift[3];  // Of the image that is visited.
-  Probe center;  // As that image sees it, with the tag of the run.
-  float error;   // Bounds that of a distance between probes, in cutoffs.
+  int shift[3];           // Of the image that is visited.
+  ScaledPosition center;  // As that image sees it, with the tag of the run.
+  float error;            // Bounds that of a distance between probes, in cutoffs.
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_shifted() const { return (shift[0] | shift[1] | shift[2]) != 0; }
 };
@@ -25,7 +25,7 @@ struct Stencil {
   const SearchState& search;
   const Grid& grid;
   Bin home;
-  Probe probe;
+  ScaledPosition probe;
 
   /// Parts are whole rows, and mirror each other as the rows do. A ghost asks for `centers_only`: it pairs with no
   /// other ghost, and testing them all would take time in their number squared. It then gets a run for each bin.

@@ -41,7 +41,7 @@ struct WriteFromWindows : PairList {
   void operator()(const Team& team) const {
     if (fault() != 0) return;
     const Linking linking = linking_of(*this);
-    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
+    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms cohort) {
       if (linking == Linking::none) write<Linking::none>(cohort);
       if (linking == Linking::by_rank) write<Linking::by_rank>(cohort);
       if (linking == Linking::by_key) write<Linking::by_key>(cohort);
@@ -49,10 +49,10 @@ struct WriteFromWindows : PairList {
   }
 
   template <Linking How>
-  void write(Cohort cohort) const {
+  void write(BinAtoms cohort) const {
     const KeptMarks kept(work.kept_hits, atoms.n_atoms);
     const bool screens = summary->marks_lost != 0;
-    int next[Cohort::limit];
+    int next[BinAtoms::limit];
     for (int k = 0; k < cohort.size; ++k) next[k] = work.starts[work.identities[cohort.begin + k].index];
     Window window(*this, cohort, screens);
     window.slide([&] {
@@ -130,8 +130,8 @@ struct LinkFromWindows : PairList {
   template <class Team>
   void operator()(const Team& team) const {
     if (fault() != 0 || linking_of(*this) != Linking::by_key) return;
-    Cohort::for_each(*this, team, [&](Cohort cohort) {
-      int next[Cohort::limit];
+    BinAtoms::for_each(*this, team, [&](BinAtoms cohort) {
+      int next[BinAtoms::limit];
       for (int k = 0; k < cohort.size; ++k) next[k] = work.sender_starts[work.identities[cohort.begin + k].index];
       Window window(*this, cohort);
       const int last_step = window.grid().stencil_size() - 1;
@@ -156,9 +156,9 @@ struct LinkFromWindows : PairList {
 
 template <class Space>
 void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
-  launch_cohorts("kmlip::search::fill", space, only_if, FillList{list});
-  launch_cohorts("kmlip::search::write", space, only_if, WriteFromWindows{list});
-  if (list.by_second) launch_cohorts("kmlip::search::link", space, only_if, LinkFromWindows{list});
+  launch_per_bin("kmlip::search::fill", space, only_if, FillList{list});
+  launch_per_bin("kmlip::search::write", space, only_if, WriteFromWindows{list});
+  if (list.by_second) launch_per_bin("kmlip::search::link", space, only_if, LinkFromWindows{list});
 }
 
 }  // namespace kmlip::detail

@@ -13,7 +13,7 @@ namespace kmlip::detail {
 /// Calls `run` with the lanes that a work item should move, as a constant; 0 stands for the whole row.
 template <class Schedule, class Space, class Scalar, class Run>
 void with_row_lanes(const Scalar* input, const Scalar* output, int n_columns, const Run& run) {
-  if constexpr (!uses_tiles<Space, Schedule>) {
+  if constexpr (!uses_gpu_form<Space, Schedule>) {
     run(std::integral_constant<int, 0>{});
   } else {
     with_access_lanes(input, output, n_columns, run);

@@ -134,7 +134,7 @@ struct FindOffsets {
 template <class Schedule, class Space>
 void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* offsets, std::int32_t* order,
                 const GroupingLayout& work, const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   static_assert(sizeof(std::uint32_t) * 2 * n_digits <= SoloTeam::scratch_bytes);
   const int n_threads = tiled ? schedule.grouping_threads : 1;
   const int n_words = divide_up(n_threads, 32);

@@ -80,7 +80,7 @@ struct HeapFromWindows : RowHeaps {
   template <class Team>
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
-    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
+    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms cohort) {
       const auto for_each_heaped = [&](const auto& visit) {
         for (int slot = cohort.begin; slot < cohort.begin + cohort.size; ++slot) {
           if (const Center center(*this, slot); is_heaped(center.identity.index)) visit(center, center.identity.index);

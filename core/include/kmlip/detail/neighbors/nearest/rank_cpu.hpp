@@ -12,13 +12,13 @@ struct RankFromWindows : Ranking {
   template <class Team>
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
-    Cohort::for_each_of_centers(*this, team, [&](Cohort cohort) {
+    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms cohort) {
       for (int done = 0; done < cohort.size; done += Rows)
         rank({cohort.begin + done, smaller(cohort.size - done, Rows)});
     });
   }
 
-  void rank(Cohort cohort) const {
+  void rank(BinAtoms cohort) const {
     RankedRow staged[Rows];
     StagedHit hits[Rows][longest_row];
     int sizes[Rows] = {};

@@ -37,7 +37,7 @@ struct FinishTable : RowHeaps {
 
 template <class Space, class Schedule>
 void select_nearest(const Space& space, Selection table, const bool* only_if, const Schedule& schedule) {
-  constexpr bool tiled = uses_tiles<Space, Schedule>;
+  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   if constexpr (tiled) {
     using Kernel = RankInTiles<Schedule>;
     constexpr int rows_bytes = Kernel::n_rows * int{sizeof(RankedRow)};
@@ -55,8 +55,8 @@ void select_nearest(const Space& space, Selection table, const bool* only_if, co
     launch_range<SmallBlocks>("kmlip::nearest::heap", space, n_atoms, OnlyIf<HeapHits>{only_if, {{table}}});
   } else {
     table.longest_ranked = Ranking::longest_row;
-    launch_cohorts("kmlip::nearest::rank", space, only_if, RankFromWindows<16>{Ranking(table)});
-    launch_cohorts("kmlip::nearest::heap", space, only_if, HeapFromWindows{{table}});
+    launch_per_bin("kmlip::nearest::rank", space, only_if, RankFromWindows<16>{Ranking(table)});
+    launch_per_bin("kmlip::nearest::heap", space, only_if, HeapFromWindows{{table}});
   }
   constexpr int lanes = tiled ? 8 : 1;
   launch_range("kmlip::nearest::finish", space, wide_product(table.n_centers, lanes) + 1,
