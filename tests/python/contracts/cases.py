@@ -149,9 +149,7 @@ class MatrixOfTable(Matrix):
     n_reads = 0
 
     def forward(self, positions, cell, features, species):
-        table, shifts, _ = torch.ops.kmlip._ops.env_table(
-            positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2
-        )
+        table, shifts, _ = torch.ops.kmlip._env_table(positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2)
         return self.env(positions, cell, species, nlist=table, shifts=shifts).em
 
 
