@@ -11,6 +11,7 @@ add_subdirectory(backends)
 
 if(KMLIP_TORCH)
   include(KmlipTorch)
+  add_subdirectory(backends/loader)
   add_subdirectory(bindings/torch)
   include(KmlipDeviceLibrary)
 endif()

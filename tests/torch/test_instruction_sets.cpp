@@ -1,10 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "dispatch/instruction_sets.hpp"
+#include "instruction_sets.hpp"
 
 #ifdef __x86_64__
 
-using kmlip::ops::missing_instruction_sets;
+using kmlip::backend::missing_instruction_sets;
 
 TEST_CASE("The instruction sets that are found missing are those that the compiler's own probe misses") {
   const auto has = [](const char* macro) { return missing_instruction_sets(macro).empty(); };

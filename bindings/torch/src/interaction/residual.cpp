@@ -1,60 +1,65 @@
-// HIP-NN's residual layer, skip + outer(softplus(hidden)), as one autograd node per derivative. The arithmetic is
-// torch's. Left to itself, autograd makes some twenty nodes of it, and an eager step on a GPU then waits for the host.
+// HIP-NN's residual layer, skip + outer(softplus(hidden)), in torch's own arithmetic. Autograd would make some twenty
+// nodes of it, and an eager step on a GPU would then wait for the host. So it has one node for each derivative. They
+// save intermediate values that the schema does not return, which the shared node cannot do.
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/softplus_backward.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include "dispatch/operator.hpp"
 
 namespace kmlip::ops {
 namespace {
 
-using at::Tensor;
+using torch::autograd::AutogradContext;
 
 Tensor times_slope(const Tensor& factor, const Tensor& hidden) { return at::softplus_backward(factor, hidden, 1, 20); }
 
-/// The gradient for the input of a layer with an `inner` weight, or else for its hidden values.
+/// With an `inner` weight this gives the gradient for the layer's input, and without one that for its hidden values.
 struct InputGradient : torch::autograd::Function<InputGradient> {
-  static Tensor forward(AutogradContext* context, const Tensor& by_output, const Tensor& hidden, const Tensor& outer,
-                        const OptionalTensor& inner) {
+  static Tensor forward(AutogradContext* context, const Tensor& grad_output, const Tensor& hidden, const Tensor& outer,
+                        const std::optional<Tensor>& inner) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const Tensor by_hidden = times_slope(by_output.mm(outer), hidden);
-    context->save_for_backward({by_output, hidden, outer, tensor_of(inner), by_hidden});
-    return inner ? at::addmm(by_output, by_hidden, *inner) : by_hidden;
+    const Tensor grad_hidden = times_slope(grad_output.mm(outer), hidden);
+    context->save_for_backward({grad_output, hidden, outer, inner.value_or(Tensor()), grad_hidden});
+    return inner ? at::addmm(grad_output, grad_hidden, *inner) : grad_hidden;
   }
 
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const auto& [by_output, hidden, outer, inner] = std::tie(saved[0], saved[1], saved[2], saved[3]);
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
+    const auto& [grad_output, hidden, outer, inner] = std::tie(saved[0], saved[1], saved[2], saved[3]);
     // What forward computed has no history, which a further derivative needs.
-    const Tensor by_hidden = at::GradMode::is_enabled() ? times_slope(by_output.mm(outer), hidden) : saved[4];
+    const Tensor grad_hidden = at::GradMode::is_enabled() ? times_slope(grad_output.mm(outer), hidden) : saved[4];
     const Tensor& tangent = gradients[0];
     const Tensor before = inner.defined() ? tangent.mm(inner.t()) : tangent;
     const Tensor after = times_slope(before, hidden);
-    variable_list results(4);
+    Tensors results(4);
     if (context->needs_input_grad(0))
       results[0] = inner.defined() ? at::addmm(tangent, after, outer.t()) : after.mm(outer.t());
-    if (context->needs_input_grad(1)) results[1] = before.sub(after).mul(by_hidden);  // The slope s has s' = s (1 - s).
-    if (context->needs_input_grad(2)) results[2] = by_output.t().mm(after);
-    if (inner.defined() && context->needs_input_grad(3)) results[3] = by_hidden.t().mm(tangent);
+    if (context->needs_input_grad(1))
+      results[1] = before.sub(after).mul(grad_hidden);  // The slope s has s' = s (1 - s).
+    if (context->needs_input_grad(2)) results[2] = grad_output.t().mm(after);
+    if (inner.defined() && context->needs_input_grad(3)) results[3] = grad_hidden.t().mm(tangent);
     return results;
   }
 };
 
-Tensor input_gradient(const Tensor& by_output, const Tensor& hidden, const Tensor& outer, const OptionalTensor& inner) {
-  if (!is_batched(by_output)) return InputGradient::apply(by_output, hidden, outer, inner);
+Tensor input_gradient(const Tensor& grad_output, const Tensor& hidden, const Tensor& outer,
+                      const std::optional<Tensor>& inner) {
+  const c10::DispatchKeySet vmap_keys({c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched});
+  if (!grad_output.key_set().has_any(vmap_keys)) return InputGradient::apply(grad_output, hidden, outer, inner);
   // Under vmap a node of our own would be attached to the batch's wrapper, and lost with it.
-  const Tensor by_hidden = times_slope(by_output.mm(outer), hidden);
-  return inner ? by_output.add(by_hidden.mm(*inner)) : by_hidden;
+  const Tensor grad_hidden = times_slope(grad_output.mm(outer), hidden);
+  return inner ? grad_output.add(grad_hidden.mm(*inner)) : grad_hidden;
 }
 
-/// With an `inner_bias`, `source` is the weight that makes the hidden values of `skip`, and they are a second result.
-/// Without, `source` is the hidden values.
+/// With an `inner_bias`, `source` is the inner weight: the hidden values are computed from `skip`, and are a second
+/// result. Without one, `source` holds the hidden values themselves.
 struct Residual : torch::autograd::Function<Residual> {
   enum Argument : std::uint8_t { of_skip, of_outer, of_outer_bias, of_source, of_inner_bias, n_arguments };
 
-  static variable_list forward(AutogradContext* context, const Tensor& skip, const Tensor& outer,
-                               const Tensor& outer_bias, const Tensor& source, const OptionalTensor& inner_bias) {
+  static Tensors forward(AutogradContext* context, const Tensor& skip, const Tensor& outer, const Tensor& outer_bias,
+                         const Tensor& source, const std::optional<Tensor>& inner_bias) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const Tensor hidden = inner_bias ? at::addmm(*inner_bias, skip, source.t()) : source;
     const Tensor activated = at::softplus(hidden);
@@ -62,50 +67,52 @@ struct Residual : torch::autograd::Function<Residual> {
     context->save_for_backward(
         {hidden, activated, outer, inner_bias ? source : Tensor(), inner_bias ? skip : Tensor()});
     context->set_materialize_grads(false);
-    return inner_bias ? variable_list{output, hidden} : variable_list{output};
+    return inner_bias ? Tensors{output, hidden} : Tensors{output};
   }
 
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
     const auto& [hidden, outer, inner, skip] = std::tie(saved[0], saved[2], saved[3], saved[4]);
     const auto needs = [&](Argument argument) { return context->needs_input_grad(argument); };
-    const Tensor& by_output = gradients[0];
+    const Tensor& grad_output = gradients[0];
     const bool has_history = at::GradMode::is_enabled();
-    variable_list results(n_arguments);
-    if (by_output.defined() && needs(of_outer))
-      results[of_outer] = by_output.t().mm(has_history ? at::softplus(hidden) : saved[1]);
-    if (by_output.defined() && needs(of_outer_bias)) results[of_outer_bias] = by_output.sum(0);
+    Tensors results(n_arguments);
+    if (grad_output.defined() && needs(of_outer))
+      results[of_outer] = grad_output.t().mm(has_history ? at::softplus(hidden) : saved[1]);
+    if (grad_output.defined() && needs(of_outer_bias)) results[of_outer_bias] = grad_output.sum(0);
     if (!inner.defined()) {
-      results[of_skip] = by_output;
-      if (by_output.defined() && needs(of_source)) results[of_source] = input_gradient(by_output, hidden, outer, {});
+      results[of_skip] = grad_output;
+      if (grad_output.defined() && needs(of_source))
+        results[of_source] = input_gradient(grad_output, hidden, outer, {});
       return results;
     }
 
-    Tensor by_hidden = gradients[1];
-    if (by_output.defined() && !by_hidden.defined() && !needs(of_source) && !needs(of_inner_bias)) {
-      if (needs(of_skip)) results[of_skip] = input_gradient(by_output, hidden, outer, inner);
+    Tensor grad_hidden = gradients[1];
+    if (grad_output.defined() && !grad_hidden.defined() && !needs(of_source) && !needs(of_inner_bias)) {
+      if (needs(of_skip)) results[of_skip] = input_gradient(grad_output, hidden, outer, inner);
       return results;
     }
-    if (by_output.defined()) {
-      const Tensor through_output = times_slope(by_output.mm(outer), hidden);
-      by_hidden = by_hidden.defined() ? through_output.add(by_hidden) : through_output;
+    if (grad_output.defined()) {
+      const Tensor through_output = times_slope(grad_output.mm(outer), hidden);
+      grad_hidden = grad_hidden.defined() ? through_output.add(grad_hidden) : through_output;
     }
-    if (!by_hidden.defined()) return results;
+    if (!grad_hidden.defined()) return results;
     if (needs(of_skip))
-      results[of_skip] = by_output.defined() ? at::addmm(by_output, by_hidden, inner) : by_hidden.mm(inner);
-    if (needs(of_source)) results[of_source] = by_hidden.t().mm(skip);
-    if (needs(of_inner_bias)) results[of_inner_bias] = by_hidden.sum(0);
+      results[of_skip] = grad_output.defined() ? at::addmm(grad_output, grad_hidden, inner) : grad_hidden.mm(inner);
+    if (needs(of_source)) results[of_source] = grad_hidden.t().mm(skip);
+    if (needs(of_inner_bias)) results[of_inner_bias] = grad_hidden.sum(0);
     return results;
   }
 };
 
-}  // namespace
-
-TORCH_LIBRARY_FRAGMENT(kmlip, library) {
-  library.def(
-      "_residual(Tensor skip, Tensor outer, Tensor outer_bias, Tensor source, Tensor? inner_bias) -> Tensor",
-      [](const Tensor& skip, const Tensor& outer, const Tensor& outer_bias, const Tensor& source,
-         const OptionalTensor& inner_bias) { return Residual::apply(skip, outer, outer_bias, source, inner_bias)[0]; });
+Tensor residual_layer(const Tensor& skip, const Tensor& outer, const Tensor& outer_bias, const Tensor& source,
+                      const std::optional<Tensor>& inner_bias) {
+  return Residual::apply(skip, outer, outer_bias, source, inner_bias)[0];
 }
 
+const Operator residual_op(
+    "_residual(Tensor skip, Tensor outer, Tensor outer_bias, Tensor source, Tensor? inner_bias) -> Tensor",
+    residual_layer, {.composite = true});
+
+}  // namespace
 }  // namespace kmlip::ops

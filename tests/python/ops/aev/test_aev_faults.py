@@ -44,7 +44,7 @@ def test_a_third_derivative_and_trainable_constants_raise(device):
     with pytest.raises(RuntimeError, match="a third was asked for"):
         result.sum().backward()
     work.aev.zeta.requires_grad_()
-    with pytest.raises(RuntimeError, match="no derivative for its constants"):
+    with pytest.raises(RuntimeError, match="no derivative for zeta"):
         work.features(work.positions)
 
 

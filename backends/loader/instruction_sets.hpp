@@ -9,7 +9,7 @@
 #include <cpuid.h>
 #endif
 
-namespace kmlip::ops {
+namespace kmlip::backend {
 
 /// Where CPUID reports a set of instructions.
 struct InstructionSet {
@@ -87,4 +87,4 @@ inline std::string missing_instruction_sets(std::string_view macros) {
   return missing;
 }
 
-}  // namespace kmlip::ops
+}  // namespace kmlip::backend
