@@ -77,15 +77,15 @@ struct Simd {
 
   /// The bitwise or of all lanes.
   template <int Step = Lanes / 2>
-  static Bits joined(Mask mask) {
+  static Bits or_of_lanes(Mask mask) {
     if constexpr (Step == 0) {
       return mask[0];
     } else {
-      return joined<Step / 2>(mask | swapped<Step>(mask, std::make_integer_sequence<int, Lanes>{}));
+      return or_of_lanes<Step / 2>(mask | swapped<Step>(mask, std::make_integer_sequence<int, Lanes>{}));
     }
   }
 
-  Vector fresh(Vector last) const { return (Vector)((Mask)last & last_lanes); }
+  Vector without_overlap(Vector last) const { return (Vector)((Mask)last & last_lanes); }
 
   /// target(r) = or += the sum over k < depth of factor(r, k) * source(k), for r < n_rows <= tile_rows.
   /// `factor` must also take the rows from n_rows to tile_rows.
@@ -109,7 +109,7 @@ struct Simd {
         for (int c = 0; c < Right; ++c) sums[r * Right + c] += mine * others[c];
       }
     };
-    add(last_start, [&](Vector vector) { return fresh(vector); });
+    add(last_start, [&](Vector vector) { return without_overlap(vector); });
     for (int start = 0; start < last_start; start += Lanes) add(start, [](Vector vector) { return vector; });
     static_assert(Left * Right % Lanes == 0);
     for (int k = 0; k < Left * Right; k += Lanes)
@@ -144,7 +144,7 @@ struct Simd {
       if constexpr (Add) {
         // All loads come first: a load that overlaps a recent store would stall. For the same reason the
         // last vector is stored first, and the one before it overwrites the lanes that they share.
-        if (at_end) sums[r][Vectors - 1] = fresh(sums[r][Vectors - 1]);
+        if (at_end) sums[r][Vectors - 1] = without_overlap(sums[r][Vectors - 1]);
         for (int v = 0; v < Vectors; ++v) sums[r][v] += load(row + start(v));
       }
       for (int v = Vectors - 1; v >= 0; --v) store(row + start(v), sums[r][v]);

@@ -39,8 +39,8 @@ struct PrepareSearch : SearchState {
         atoms.in_double ? Kokkos::Experimental::epsilon<double>::value : Kokkos::Experimental::epsilon<float>::value;
     if (grid.fault == 0) grid.fault = grid.build(atoms.lattice_of(system), cutoff, epsilon);
     const double n_bins = double(grid.periods[0].n_bins) * grid.periods[1].n_bins * grid.periods[2].n_bins;
-    const bool alone = atoms.batch == nullptr || atoms.n_systems == 1;
-    grid.direct = alone && n_bins > 0 && n_bins < double(work.n_bucket_offsets);
+    const bool is_one_system = atoms.batch == nullptr || atoms.n_systems == 1;
+    grid.skips_hashing = is_one_system && n_bins > 0 && n_bins < double(work.n_bucket_offsets);
     return grid;
   }
 };
@@ -106,7 +106,7 @@ struct CountBuckets : SearchState {
 struct ScatterAtoms : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
     const BucketPlace place = work.places[atom];
-    if (place.bucket >= 0) work.arrivals[work.bucket_offsets[place.bucket] + place.arrival] = int(atom);
+    if (place.bucket >= 0) work.bucket_atoms[work.bucket_offsets[place.bucket] + place.arrival_order] = int(atom);
   }
 };
 
@@ -114,26 +114,28 @@ struct ScatterAtoms : SearchState {
 struct SortBuckets : SearchState {
   void operator()(std::int64_t atom) const {
     const BucketPlace place = work.places[atom];
-    if (place.bucket < 0 || place.arrival > 0) return;
-    std::sort(work.arrivals + work.bucket_offsets[place.bucket], work.arrivals + work.bucket_offsets[place.bucket + 1]);
+    if (place.bucket < 0 || place.arrival_order > 0) return;
+    std::sort(work.bucket_atoms + work.bucket_offsets[place.bucket],
+              work.bucket_atoms + work.bucket_offsets[place.bucket + 1]);
   }
 };
 
 /// The GPU form sorts a bucket by counting, in time that follows its size squared. The pairs of centres grow as fast,
 /// but ghosts can crowd a bucket and have few pairs, so a team sorts each such bucket with a bitonic network.
-struct SortCrowds : SearchState {
-  static constexpr int crowd = 1024;
+struct SortLargeBuckets : SearchState {
+  static constexpr int threshold_size = 1024;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
-    const int watched = team.league_rank() * crowd;  // A crowd covers such a slot, and its first decides the team.
-    if (watched >= n_slots()) return;
+    const int checked_slot =
+        team.league_rank() * threshold_size;  // A crowd covers such a slot, and its first decides the team.
+    if (checked_slot >= n_slots()) return;
     const int next = partition_point(0, int(work.n_bucket_offsets),
-                                     [&](int bucket) { return work.bucket_offsets[bucket] <= watched; });
+                                     [&](int bucket) { return work.bucket_offsets[bucket] <= checked_slot; });
     const int begin = work.bucket_offsets[next - 1];
     const std::int64_t size = work.bucket_offsets[next] - begin;
-    if (size <= crowd || watched - begin >= crowd) return;
-    std::int32_t* const values = work.arrivals + begin;
+    if (size <= threshold_size || checked_slot - begin >= threshold_size) return;
+    std::int32_t* const values = work.bucket_atoms + begin;
     for (std::int64_t sorted = 1; sorted < size; sorted *= 2) {
       for (std::int64_t stride = sorted; stride > 0; stride /= 2) {
         for (std::int64_t low = team.team_rank(); low < size; low += team.team_size()) {
@@ -149,26 +151,26 @@ struct SortCrowds : SearchState {
 /// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
 template <bool Tiled>
 struct PlaceAtoms : SearchState {
-  KOKKOS_FUNCTION void operator()(std::int64_t arrival) const {
-    if (arrival >= n_slots()) {
-      store(arrival, {});  // Chunks read past the last atom.
+  KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
+    if (entry >= n_slots()) {
+      store(entry, {});  // Chunks read past the last atom.
       return;
     }
-    const int atom = work.arrivals[arrival];
-    KOKKOS_IF_ON_HOST((prefetch(work.arrivals[smaller<std::int64_t>(arrival + 16, n_slots() - 1)]);))
+    const int atom = work.bucket_atoms[entry];
+    KOKKOS_IF_ON_HOST((prefetch(work.bucket_atoms[smaller<std::int64_t>(entry + 16, n_slots() - 1)]);))
     const int bucket = work.places[atom].bucket;
     const int begin = work.bucket_offsets[bucket];
     const int end = work.bucket_offsets[bucket + 1];
-    if (PairLimit{*this, atom, begin, end}.is_exceeded(int(arrival))) return;
-    const bool is_sorted = !Tiled || (has_ghosts() && end - begin > SortCrowds::crowd);
-    int slot = is_sorted ? int(arrival) : begin;
-    for (int other = begin; !is_sorted && other < end; ++other) slot += work.arrivals[other] < atom ? 1 : 0;
+    if (PairLimit{*this, atom, begin, end}.is_exceeded(int(entry))) return;
+    const bool is_sorted = !Tiled || (has_ghosts() && end - begin > SortLargeBuckets::threshold_size);
+    int slot = is_sorted ? int(entry) : begin;
+    for (int other = begin; !is_sorted && other < end; ++other) slot += work.bucket_atoms[other] < atom ? 1 : 0;
 
     Location location{};
     location.find(*this, atom);
     work.bins[slot] = location.bin;
-    work.identities[slot] = {atom, {int(location.wraps.x), int(location.wraps.y), int(location.wraps.z)}};
-    store(slot, probe_of(location));
+    work.sorted_atoms[slot] = {atom, {int(location.wraps.x), int(location.wraps.y), int(location.wraps.z)}};
+    store(slot, scaled_position_of(location));
   }
 
   __attribute__((always_inline)) void prefetch(int atom) const {
@@ -176,38 +178,38 @@ struct PlaceAtoms : SearchState {
     __builtin_prefetch(static_cast<const char*>(atoms.positions) + wide_product(atom, atoms.in_double ? 24 : 12));
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION ScaledPosition probe_of(const Location& location) const {
+  KOKKOS_FORCEINLINE_FUNCTION ScaledPosition scaled_position_of(const Location& location) const {
     const Grid& grid = grid_of(location.bin.system);
     const Vector3& wraps = location.wraps;
     const Vector3 home = location.position - (grid.cell[0] * wraps.x + grid.cell[1] * wraps.y + grid.cell[2] * wraps.z);
     // Below these bounds a probe is finite, and float64 rounds a vector far less than float32 rounds a probe.
-    const bool usable =
-        home.largest_magnitude() < 0x1p17 * cutoff && grid.terms_of(wraps) + grid.furthest_image < 0x1p24 * cutoff;
+    const bool usable = home.largest_magnitude() < 0x1p17 * cutoff &&
+                        grid.sum_of_shift_terms(wraps) + grid.stencil_shift_terms < 0x1p24 * cutoff;
     const Vector3 scaled = home * (usable ? 1 / cutoff : not_a_number<double>);
     return {float(scaled.x), float(scaled.y), float(scaled.z), location.bin.tag()};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const ScaledPosition& probe) const {
+  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const ScaledPosition& position) const {
     if constexpr (Tiled) {
-      work.probes[slot] = probe;
+      work.scaled_positions[slot] = position;
     } else {
-      const ScaledPositionColumns columns(work.probes, atoms.n_atoms);
-      columns.x[slot] = probe.x;
-      columns.y[slot] = probe.y;
-      columns.z[slot] = probe.z;
-      columns.tags[slot] = probe.tag;
+      const ScaledPositionColumns columns(work.scaled_positions, atoms.n_atoms);
+      columns.x[slot] = position.x;
+      columns.y[slot] = position.y;
+      columns.z[slot] = position.z;
+      columns.tags[slot] = position.tag;
     }
   }
 };
 
-struct Idle {
+struct NoKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t /*index*/) const {}
 };
 
 /// A caller's kernels that ride in the first two launches, since a launch costs the host more than they cost a GPU.
 /// Both must ignore indices past their sizes. `prepare` may fill the batch and the mask where the number of systems is
 /// given, and `check` may report a fault of an atom.
-template <class Prepare = Idle, class Check = Idle>
+template <class Prepare = NoKernel, class Check = NoKernel>
 struct FusedKernels {
   std::int64_t n_prepared = 0;
   Prepare prepare;
@@ -233,8 +235,8 @@ void bin_atoms(const Space& space, const SearchState& search, const bool* only_i
   if constexpr (!tiled) {
     run("kmlip::search::sort_buckets", n_atoms, SortBuckets{search});
   } else if (search.has_ghosts()) {
-    const TeamShape shape{divide_up(n_atoms, SortCrowds::crowd), schedule.grouping_threads, 0};
-    launch_teams("kmlip::search::sort_crowds", space, shape, OnlyIf<SortCrowds>{only_if, {search}});
+    const TeamShape shape{divide_up(n_atoms, SortLargeBuckets::threshold_size), schedule.grouping_threads, 0};
+    launch_teams("kmlip::search::sort_crowds", space, shape, OnlyIf<SortLargeBuckets>{only_if, {search}});
   }
   run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<tiled>{search});
 }

@@ -22,7 +22,7 @@ struct BinAtoms {
   static void for_each(const SearchState& search, const Team& team, const Visit& visit) {
     const int n_slots = search.n_slots();
     const auto next_start = [&](int slot) {
-      while (slot < n_slots && slot % limit != 0 && is_like_previous(search, slot)) ++slot;
+      while (slot < n_slots && slot % limit != 0 && continues_group(search, slot)) ++slot;
       return slot;
     };
     const int end = start_of_share(team, team.league_rank() + 1, n_slots);
@@ -36,12 +36,12 @@ struct BinAtoms {
   /// The same, less the cohorts of ghosts, which receive no pairs.
   template <class Team, class Visit>
   static void for_each_of_centers(const SearchState& search, const Team& team, const Visit& visit) {
-    for_each(search, team, [&](BinAtoms cohort) {
-      if (!search.holds_ghost(cohort.begin)) visit(cohort);
+    for_each(search, team, [&](BinAtoms group) {
+      if (!search.holds_ghost(group.begin)) visit(group);
     });
   }
 
-  static bool is_like_previous(const SearchState& search, int slot) {
+  static bool continues_group(const SearchState& search, int slot) {
     const Bin* bins = search.work.bins;
     return std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0 &&
            (!search.has_ghosts() || search.holds_ghost(slot) == search.holds_ghost(slot - 1));
@@ -51,16 +51,16 @@ struct BinAtoms {
 /// Some of the candidates of a cohort, in the order of the pairs.
 class Window {
  public:
-  static constexpr int capacity = Marks::capacity;
+  static constexpr int capacity = HitMask::capacity;
 
   /// Unless it `screens`, a window tells only who the candidates are.
-  Window(const SearchState& search, BinAtoms cohort, bool screens = true)
+  Window(const SearchState& search, BinAtoms group, bool tests_distances = true)
       : search_(search),
-        screens_(screens),
-        columns_(search.work.probes, search.atoms.n_atoms),
-        cohort_(cohort),
-        stencil_{search, search.grid_of(search.work.bins[cohort.begin].system), search.work.bins[cohort.begin],
-                 columns_[cohort.begin]} {}
+        tests_distances_(tests_distances),
+        columns_(search.work.scaled_positions, search.atoms.n_atoms),
+        group_(group),
+        stencil_{search, search.grid_of(search.work.bins[group.begin].system), search.work.bins[group.begin],
+                 columns_[group.begin]} {}
 
   const Grid& grid() const { return stencil_.grid; }
   int size() const { return size_; }
@@ -89,7 +89,7 @@ class Window {
       error_ = 0;
       own_start_ = -BinAtoms::limit;
     };
-    stencil_.for_each_run(0, search_.holds_ghost(cohort_.begin), [&](const Run& run) {
+    stencil_.for_each_run(0, search_.holds_ghost(group_.begin), [&](const Run& run) {
       for (int begin = run.begin; begin < run.end && run.step <= last_step;) {
         const int length = smaller(run.end - begin, capacity - size_);
         append(run, begin, length);
@@ -100,13 +100,13 @@ class Window {
     if (size_ > 0) flush();
   }
 
-  Marks within_cutoff(const Center& center) const {
+  HitMask within_cutoff(const Center& center) const {
     const ScaledPosition own = columns_[center.slot];
-    const float x = own.x - stencil_.probe.x;
-    const float y = own.y - stencil_.probe.y;
-    const float z = own.z - stencil_.probe.z;
+    const float x = own.x - stencil_.center.x;
+    const float y = own.y - stencil_.center.y;
+    const float z = own.z - stencil_.center.z;
     const float float32_margin =
-        float32_margin_of(error_ + error_per_cutoff * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
+        float32_margin_of(error_ + float32_relative_error * (Kokkos::abs(x) + Kokkos::abs(y) + Kokkos::abs(z)));
     const auto squares = [&](int k) {
       const auto along_x = Floats::load(x_ + k) - x;
       const auto along_y = Floats::load(y_ + k) - y;
@@ -115,33 +115,33 @@ class Window {
     };
     const float inner = 1 - float32_margin;
     const float outer = 1 + float32_margin;
-    Mask unsettled{};
-    Marks hits = marks_where([&](int k) {
+    Mask uncertain{};
+    HitMask hits = mask_where([&](int k) {
       const auto square = squares(k);
-      unsettled |= ~((square < inner) | (square > outer));
+      uncertain |= ~((square < inner) | (square > outer));
       return square < inner;
     });
-    if (Floats::joined(unsettled) != 0) {
-      marks_where([&](int k) { return ~((squares(k) < inner) | (squares(k) > outer)); }).for_each([&](int k) {
-        const bool hit =
-            k < size_ && columns_.tags[slot(k)] == run(k).center.tag && center.reaches(grid(), run(k), slot(k));
+    if (Floats::or_of_lanes(uncertain) != 0) {
+      mask_where([&](int k) { return ~((squares(k) < inner) | (squares(k) > outer)); }).for_each([&](int k) {
+        const bool hit = k < size_ && columns_.tags[slot(k)] == run(k).center.tag &&
+                         center.passes_float64_test(grid(), run(k), slot(k));
         hits.set(k, hit);
       });
     }
-    const int itself = own_start_ + (center.slot - cohort_.begin);
+    const int itself = own_start_ + (center.slot - group_.begin);
     if (itself >= 0 && itself < size_) hits.clear(itself);
     return hits;
   }
 
   /// The hits whose pair is listed with a centre first.
-  Marks received(const Center& center) const {
-    if (center.is_ghost()) return {{}, divide_up(size_, Marks::word_bits)};
+  HitMask received(const Center& center) const {
+    if (center.is_ghost()) return {{}, divide_up(size_, HitMask::word_bits)};
     if (!search_.half) return within_cutoff(center);
-    return within_cutoff(center).filtered([&](int k) { return center.leads(run(k), slot(k)); });
+    return within_cutoff(center).filtered([&](int k) { return center.is_first_in_half_list(run(k), slot(k)); });
   }
 
   /// The hits whose pair is listed with a centre second.
-  Marks sent(const Center& center) const {
+  HitMask sent(const Center& center) const {
     if (!search_.counts_senders()) return within_cutoff(center);
     return within_cutoff(center).filtered([&](int k) { return center.sends(run(k), slot(k)); });
   }
@@ -164,8 +164,8 @@ class Window {
       const Mask run_indices = Mask{} + run_index;
       std::memcpy(slots_ + start + done, &slots, sizeof slots);
       std::memcpy(run_indices_ + start + done, &run_indices, sizeof run_indices);
-      if (!screens_) {
-        for (int k = 0; k < lanes; k += 4) __builtin_prefetch(search_.work.identities + begin + done + k);
+      if (!tests_distances_) {
+        for (int k = 0; k < lanes; k += 4) __builtin_prefetch(search_.work.sorted_atoms + begin + done + k);
         continue;
       }
       const std::int64_t from = std::int64_t{begin} + done;
@@ -177,8 +177,8 @@ class Window {
       Floats::store(z_ + start + done, Floats::load(columns_.z + from) - center.z);
     }
     const bool at_home = !run.is_shifted() && center.tag == stencil_.home.tag();
-    if (at_home && begin < cohort_.begin + cohort_.size && cohort_.begin < begin + length) {
-      own_start_ = start + cohort_.begin - begin;
+    if (at_home && begin < group_.begin + group_.size && group_.begin < begin + length) {
+      own_start_ = start + group_.begin - begin;
     }
     runs_[run_index] = run;
     error_ = larger(error_, run.error);
@@ -186,24 +186,24 @@ class Window {
   }
 
   template <class Compare>
-  __attribute__((always_inline)) Marks marks_where(const Compare& compare) const {
+  __attribute__((always_inline)) HitMask mask_where(const Compare& compare) const {
     const auto bits_from = [&](int first) {
       Mask bits{};
       for (int k = 0; k < block; k += lanes) bits |= compare(first + k) & (Mask{} + 1) << (Floats::lane_numbers() + k);
-      return std::uint64_t{std::uint32_t(Floats::joined(bits))};
+      return std::uint64_t{std::uint32_t(Floats::or_of_lanes(bits))};
     };
-    Marks marks;
-    marks.n_words = 0;
-    for (int first = 0; first < size_; first += Marks::word_bits) {
-      marks.words[marks.n_words++] = bits_from(first) | (first + block < size_ ? bits_from(first + block) << block : 0);
+    HitMask mask;
+    mask.n_words = 0;
+    for (int first = 0; first < size_; first += HitMask::word_bits) {
+      mask.words[mask.n_words++] = bits_from(first) | (first + block < size_ ? bits_from(first + block) << block : 0);
     }
-    return marks;
+    return mask;
   }
 
   const SearchState& search_;
-  bool screens_;
+  bool tests_distances_;
   ScaledPositionColumns columns_;
-  BinAtoms cohort_;
+  BinAtoms group_;
   Stencil stencil_;
   int size_ = 0;
   int n_runs_ = 0;
@@ -229,26 +229,26 @@ bool is_sample_past_limit(const SearchState& search, const Team& team) {
   constexpr int n_samples = 128;
   const int stratum = search.n_slots() / n_samples;
   if (team.league_rank() > 0 || stratum < 8) return false;
-  const std::int64_t heaviest = 3 * max_items / (2 * std::int64_t{search.n_slots()});
-  std::int64_t slack = n_samples * heaviest / 10;
+  const std::int64_t cap = 3 * max_items / (2 * std::int64_t{search.n_slots()});
+  std::int64_t slack = n_samples * cap / 10;
   std::minstd_rand random;  // Unseeded, so that the same input gives the same answer.
   for (int sample = 0; sample < n_samples && slack >= 0 && !search.faulted(); ++sample) {
     const int slot = sample * stratum + int(random() % stratum);
     const Bin& bin = search.work.bins[slot];
     const Grid& grid = search.grid_of(bin.system);
     const std::int32_t* const bucket = search.work.bucket_offsets + search.bucket_of(bin, grid);
-    std::int64_t missing = heaviest;
-    if (wide_product(bucket[1] - bucket[0], grid.stencil_size()) >= heaviest) {  // Or it is not worth a look.
+    std::int64_t shortfall = cap;
+    if (wide_product(bucket[1] - bucket[0], grid.stencil_size()) >= cap) {  // Or it is not worth a look.
       Window window(search, {slot, 1});
       int last_step = max_items;
       window.slide(
           [&] {
-            missing -= window.received(Center(search, slot)).count();
-            if (missing <= 0) last_step = -1;
+            shortfall -= window.received(Center(search, slot)).count();
+            if (shortfall <= 0) last_step = -1;
           },
           last_step);
     }
-    slack -= larger<std::int64_t>(missing, 0);
+    slack -= larger<std::int64_t>(shortfall, 0);
   }
   return slack >= 0 && !search.faulted();
 }
@@ -257,32 +257,32 @@ struct CountInWindows : SearchState {
   template <class Team>
   void operator()(const Team& team) const {
     if (is_sample_past_limit(*this, team)) report(too_many_pairs, work.bins[0].system);
-    const KeptMarks kept(work.kept_hits, atoms.n_atoms);
-    BinAtoms::for_each(*this, team, [&](BinAtoms cohort) {
-      const bool of_ghosts = holds_ghost(cohort.begin);
+    const KeptHitMasks kept(work.kept_hits, atoms.n_atoms);
+    BinAtoms::for_each(*this, team, [&](BinAtoms group) {
+      const bool of_ghosts = holds_ghost(group.begin);
       if (faulted() || (of_ghosts && !counts_senders())) return;
       std::int64_t n_received[BinAtoms::limit];
       std::int64_t n_sent[BinAtoms::limit];
-      for (int k = 0; k < cohort.size; ++k) n_received[k] = n_sent[k] = 0;
-      Window window(*this, cohort);
-      bool keeps = !of_ghosts && window.grid().stencil_size() == KeptMarks::n_steps;
+      for (int k = 0; k < group.size; ++k) n_received[k] = n_sent[k] = 0;
+      Window window(*this, group);
+      bool keeps = !of_ghosts && window.grid().stencil_size() == KeptHitMasks::n_steps;
       window.slide([&] {
-        for (int k = 0; k < cohort.size; ++k) {
-          const Center center(*this, cohort.begin + k);
-          const Marks received = window.received(center);
+        for (int k = 0; k < group.size; ++k) {
+          const Center center(*this, group.begin + k);
+          const HitMask received = window.received(center);
           n_received[k] += received.count();
           if (counts_senders()) n_sent[k] += window.sent(center).count();
           if (keeps) kept.store(center.slot, received, by_second);
         }
         if (keeps && by_second) {
           window.for_each_origin([&](int step, int origin) {
-            for (int k = 0; k < cohort.size; ++k) kept.store_origin(cohort.begin + k, step, origin);
+            for (int k = 0; k < group.size; ++k) kept.store_origin(group.begin + k, step, origin);
           });
         }
         if (!keeps && !of_ghosts && peek(&summary->marks_lost) == 0) publish(&summary->marks_lost, 1);
         keeps = false;
       });
-      for (int k = 0; k < cohort.size; ++k) Center(*this, cohort.begin + k).store_counts(0, n_received[k], n_sent[k]);
+      for (int k = 0; k < group.size; ++k) Center(*this, group.begin + k).store_counts(0, n_received[k], n_sent[k]);
     });
   }
 };

@@ -12,9 +12,9 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_bit(std::uint32_t bits, const Visit& v
 }
 
 /// The candidates of a chunk that float32 takes for neighbours. Bits past its length are arbitrary.
-struct Screening {
+struct Float32Test {
   std::uint32_t inside = 0;
-  bool settled = true;
+  bool is_certain = true;
 
   /// Negative within the cutoff.
   KOKKOS_FORCEINLINE_FUNCTION static float excess(ScaledPosition other, const ScaledPosition& center) {
@@ -24,30 +24,31 @@ struct Screening {
     return z * z + (y * y + (x * x + (other.tag == center.tag ? -1 : 0x1p100F)));
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Screening(const ScaledPosition* probes, int length, const ScaledPosition& center,
-                                        float float32_margin) {
+  KOKKOS_FORCEINLINE_FUNCTION Float32Test(const ScaledPosition* positions, int length, const ScaledPosition& center,
+                                          float float32_margin) {
     constexpr int in_flight = 4;
     // Backwards, so that each sign is shifted in by one instruction.
-    for (const ScaledPosition* some = probes + ((length - 1) & -in_flight); some >= probes; some -= in_flight) {
+    for (const ScaledPosition* batch = positions + ((length - 1) & -in_flight); batch >= positions;
+         batch -= in_flight) {
       for (int k = in_flight - 1; k >= 0; --k) {
-        const float value = excess(some[k], center);
+        const float value = excess(batch[k], center);
         inside = inside << 1 | Kokkos::bit_cast<std::uint32_t>(value) >> 31;
-        settled &= Kokkos::abs(value) > float32_margin;
+        is_certain &= Kokkos::abs(value) > float32_margin;
       }
     }
   }
 };
 
 /// The search from one part of one atom.
-struct Hits : Center {
+struct HitFinder : Center {
   int part;
   Stencil stencil;
 
-  KOKKOS_FORCEINLINE_FUNCTION Hits(const SearchState& state, int center_slot, int stencil_part)
+  KOKKOS_FORCEINLINE_FUNCTION HitFinder(const SearchState& state, int center_slot, int stencil_part)
       : Center(state, center_slot),
         part(stencil_part),
         stencil{state, state.grid_of(state.work.bins[center_slot].system), state.work.bins[center_slot],
-                state.work.probes[center_slot]} {}
+                state.work.scaled_positions[center_slot]} {}
 
   /// Calls visit(run, begin) for the slots of each chunk.
   template <bool MayBeGhost, class Visit>
@@ -77,17 +78,17 @@ struct Hits : Center {
 
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t within_cutoff(const Run& run, int begin) const {
     const int length = smaller(chunk_size, run.end - begin);
-    const ScaledPosition* probes = search.work.probes + begin;
+    const ScaledPosition* positions = search.work.scaled_positions + begin;
     const float float32_margin = float32_margin_of(run.error);
-    const Screening screening(probes, length, run.center, float32_margin);
+    const Float32Test test(positions, length, run.center, float32_margin);
     std::uint32_t wanted = ~0U >> (chunk_size - length);
     if (!run.is_shifted() && slot >= begin && slot - begin < length) wanted &= ~(1U << (slot - begin));
-    std::uint32_t hits = screening.inside & wanted;
-    for_each_bit(screening.settled ? 0 : wanted, [&](int k) {
-      const float excess = Screening::excess(probes[k], run.center);
+    std::uint32_t hits = test.inside & wanted;
+    for_each_bit(test.is_certain ? 0 : wanted, [&](int k) {
+      const float excess = Float32Test::excess(positions[k], run.center);
       const bool hit = Kokkos::abs(excess) > float32_margin
                            ? excess < 0
-                           : probes[k].tag == run.center.tag && reaches(stencil.grid, run, begin + k);
+                           : positions[k].tag == run.center.tag && passes_float64_test(stencil.grid, run, begin + k);
       hits = (hits & ~(1U << k)) | std::uint32_t{hit} << k;
     });
     return hits;
@@ -97,7 +98,7 @@ struct Hits : Center {
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t received(const Run& run, int begin, std::uint32_t hits) const {
     if (is_ghost()) return 0;
     if (!search.half) return hits;
-    return filtered(begin, hits, [&](int other) { return leads(run, other); });
+    return filtered(begin, hits, [&](int other) { return is_first_in_half_list(run, other); });
   }
 
   /// The hits whose pair is listed with this atom second.
@@ -153,20 +154,20 @@ struct CountHits : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
     if (mine.slot >= n_slots() || faulted()) return;
-    const Hits hits(*this, int(mine.slot), mine.part);
-    if (hits.is_ghost() && !counts_senders()) return;
+    const HitFinder finder(*this, int(mine.slot), mine.part);
+    if (finder.is_ghost() && !counts_senders()) return;
     std::int64_t n_received = 0;
     std::int64_t n_sent = 0;
     int chunk = 0;
-    hits.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
-      const std::uint32_t all = hits.within_cutoff(run, begin);
-      const std::uint32_t received = hits.received(run, begin, all);
-      if (chunk < kept_per_part) hits.kept(chunk++) = received;
+    finder.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
+      const std::uint32_t all = finder.within_cutoff(run, begin);
+      const std::uint32_t received = finder.received(run, begin, all);
+      if (chunk < kept_per_part) finder.kept(chunk++) = received;
       n_received += Kokkos::Experimental::popcount_builtin(received);
-      if (counts_senders()) n_sent += Kokkos::Experimental::popcount_builtin(hits.sent(run, begin, all));
+      if (counts_senders()) n_sent += Kokkos::Experimental::popcount_builtin(finder.sent(run, begin, all));
     });
-    if (chunk < kept_per_part) hits.kept(chunk) = 0;  // Readers load one chunk ahead.
-    hits.store_counts(mine.part, n_received, n_sent);
+    if (chunk < kept_per_part) finder.kept(chunk) = 0;  // Readers load one chunk ahead.
+    finder.store_counts(mine.part, n_received, n_sent);
   }
 };
 

@@ -15,7 +15,7 @@ struct alignas(16) Neighbor {
 };
 
 /// `shift` leads from the home cell to the image of `other`.
-KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_of(const Identity& center, Identity other, const int (&shift)[3]) {
+KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_of(const SortedAtom& center, SortedAtom other, const int (&shift)[3]) {
   Neighbor neighbor{other.index, {}};
   for (int a = 0; a < 3; ++a) neighbor.shift[a] = center.wraps[a] - other.wraps[a] + shift[a];
   return neighbor;
@@ -43,40 +43,41 @@ KOKKOS_FORCEINLINE_FUNCTION float float32_margin_of(float error) { return error 
 struct Center {
   const SearchState& search;
   int slot;
-  Identity identity;
+  SortedAtom atom;
 
   KOKKOS_FORCEINLINE_FUNCTION Center(const SearchState& state, int center_slot)
-      : search(state), slot(center_slot), identity(state.work.identities[center_slot]) {}
+      : search(state), slot(center_slot), atom(state.work.sorted_atoms[center_slot]) {}
 
-  KOKKOS_FORCEINLINE_FUNCTION bool is_ghost() const { return identity.index >= search.n_centers; }
+  KOKKOS_FORCEINLINE_FUNCTION bool is_ghost() const { return atom.index >= search.n_centers; }
 
   KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor(const Run& run, int other_slot) const {
-    return neighbor_of(identity, search.work.identities[other_slot], run.shift);
+    return neighbor_of(atom, search.work.sorted_atoms[other_slot], run.shift);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool reaches(const Grid& grid, const Run& run, int other_slot) const {
-    return exact_square(exact_vector(search.atoms, grid, identity.index, neighbor(run, other_slot))) < search.threshold;
+  KOKKOS_FORCEINLINE_FUNCTION bool passes_float64_test(const Grid& grid, const Run& run, int other_slot) const {
+    return exact_square(exact_vector(search.atoms, grid, atom.index, neighbor(run, other_slot))) < search.threshold;
   }
 
   /// Whether a half list has their pair with this atom first.
-  KOKKOS_FORCEINLINE_FUNCTION bool leads(const Run& run, int other_slot) const {
+  KOKKOS_FORCEINLINE_FUNCTION bool is_first_in_half_list(const Run& run, int other_slot) const {
     const bool forwards = (run.shift[0] != 0 ? run.shift[0] : run.shift[1] != 0 ? run.shift[1] : run.shift[2]) > 0;
-    return identity.index < search.work.identities[other_slot].index + (forwards ? 1 : 0);
+    return atom.index < search.work.sorted_atoms[other_slot].index + (forwards ? 1 : 0);
   }
 
   /// Whether the list has their pair with this atom second.
   KOKKOS_FORCEINLINE_FUNCTION bool sends(const Run& run, int other_slot) const {
-    return search.work.identities[other_slot].index < search.n_centers && !(search.half && leads(run, other_slot));
+    return search.work.sorted_atoms[other_slot].index < search.n_centers &&
+           !(search.half && is_first_in_half_list(run, other_slot));
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void store_counts(int part, std::int64_t n_received, std::int64_t n_sent) const {
-    constexpr int cheap_part = 256;  // Shorter parts cannot add up to a long wait, so they spare the atomic.
-    if (n_received > cheap_part &&
+    constexpr int small_count = 256;  // Shorter parts cannot add up to a long wait, so they spare the atomic.
+    if (n_received > small_count &&
         Kokkos::atomic_fetch_add(&search.summary->pairs_so_far, n_received) + n_received > max_items) {
       search.report(too_many_pairs, search.work.bins[slot].system);
       return;
     }
-    const std::int64_t index = search.start_index(identity.index, part);
+    const std::int64_t index = search.start_index(atom.index, part);
     search.work.starts[index] = int(n_received);
     if (search.counts_senders()) search.work.sender_starts[index] = int(smaller<std::int64_t>(n_sent, max_items));
   }

@@ -13,8 +13,8 @@ namespace kmlip::detail {
 /// Bins are this much thicker than they need be, which covers the rounding of the furthest legal position.
 inline constexpr double bin_margin = 1 + 1e-5;
 
-inline constexpr int compact_step_bits = 11;
-inline constexpr int compact_shift_bits = 7;
+inline constexpr int staged_step_bits = 11;
+inline constexpr int staged_shift_bits = 7;
 
 /// One period along an axis of the reduced lattice.
 struct alignas(16) Period {
@@ -26,22 +26,22 @@ struct alignas(16) Period {
 
 struct Grid {
   Period periods[3];
-  Vector3 cell[3];        // As given, with zeros for open axes.
-  Vector3 to_bins[3];     // A position's dot product with these counts bins along the reduced axes.
-  double furthest_image;  // Bounds the terms of shift · cell over the stencil.
-  double fewest_images;   // Of an atom, within the cutoff of any point that the short axes span.
-  double half_edges;      // Half the sum of the short axes, in cutoffs.
-  double cells_in_ball;   // The measure of a ball of one cutoff along the short axes, over that of their cell.
+  Vector3 cell[3];             // As given, with zeros for open axes.
+  Vector3 to_bins[3];          // A position's dot product with these counts bins along the reduced axes.
+  double stencil_shift_terms;  // Bounds the terms of shift · cell over the stencil.
+  double fewest_images;        // Of an atom, within the cutoff of any point that the short axes span.
+  double half_edges;           // Half the sum of the short axes, in cutoffs.
+  double cells_in_ball;        // The measure of a ball of one cutoff along the short axes, over that of their cell.
   std::int32_t fault;
-  bool is_short[3];  // Periodic, and so far below the cutoff that its images can be counted by their density.
-  bool direct;       // Its bins are so few, and so alone, that each is a bucket.
-  bool compact;      // Its steps and shifts fit in a StagedHit.
+  bool is_short[3];      // Periodic, and so far below the cutoff that its images can be counted by their density.
+  bool skips_hashing;    // Its bins are so few, and so alone, that each is a bucket.
+  bool fits_staged_hit;  // Its steps and shifts fit in a StagedHit.
 
   KOKKOS_FORCEINLINE_FUNCTION int width(int axis) const { return 2 * periods[axis].reach + 1; }
   KOKKOS_FORCEINLINE_FUNCTION int stencil_size() const { return width(0) * width(1) * width(2); }
 
   /// The sum of the magnitudes of the terms of shift · cell, which bounds its rounding.
-  KOKKOS_FORCEINLINE_FUNCTION double terms_of(const Vector3& shift) const {
+  KOKKOS_FORCEINLINE_FUNCTION double sum_of_shift_terms(const Vector3& shift) const {
     return Kokkos::abs(shift.x) * cell[0].sum_of_magnitudes() + Kokkos::abs(shift.y) * cell[1].sum_of_magnitudes() +
            Kokkos::abs(shift.z) * cell[2].sum_of_magnitudes();
   }
@@ -69,7 +69,7 @@ struct Grid {
       cell[a] = lattice.vectors[a];
       edge_product *= lattice.periodic[a] ? cell[a].length() : 1;
     }
-    const double measure = lattice.complete();
+    const double measure = lattice.complete_basis();
     if (!(measure > 16 * epsilon * edge_product)) return cell_singular;
     lattice.reduce();
 
@@ -87,7 +87,7 @@ struct Grid {
       largest_shift += reach * shift.sum_of_magnitudes();
       if (!(stencil <= double(max_items))) return too_many_pairs;
       if (largest_shift > 2 * double(max_distance_in_cells)) return cell_singular;
-      furthest_image += reach * terms_of(shift);
+      stencil_shift_terms += reach * sum_of_shift_terms(shift);
       to_bins[a] = reciprocal * (periodic ? bins : 1 / spanned);
       const Vector3 vector = lattice.vectors[a] * (periodic ? 1 / cutoff : 0);
       is_short[a] = periodic && vector.square() < 0.36;
@@ -98,7 +98,7 @@ struct Grid {
     }
 
     if (is_short[0] || is_short[1] || is_short[2]) measure_short_axes(lattice, cutoff);
-    compact = stencil <= 1 << compact_step_bits && largest_shift < 1 << (compact_shift_bits - 1);
+    fits_staged_hit = stencil <= 1 << staged_step_bits && largest_shift < 1 << (staged_shift_bits - 1);
     return 0;
   }
 

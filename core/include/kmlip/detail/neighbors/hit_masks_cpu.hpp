@@ -7,7 +7,7 @@
 namespace kmlip::detail {
 
 /// A bit for each candidate in a window.
-struct Marks {
+struct HitMask {
   static constexpr int capacity = 1024;
   static constexpr int word_bits = 64;
 
@@ -23,13 +23,13 @@ struct Marks {
     }
   }
   template <class Keep>
-  Marks filtered(const Keep& keep) const {
-    Marks kept{{}, n_words};
+  HitMask filtered(const Keep& keep) const {
+    HitMask kept{{}, n_words};
     for_each([&](int k) { kept.set(k, keep(k)); });
     return kept;
   }
   /// Adds some marks to these, and returns those of them that are new.
-  Marks add_new(Marks others) {
+  HitMask add_new(HitMask others) {
     for (int w = 0; w < others.n_words; ++w) words[w] |= others.words[w] &= ~words[w];
     n_words = others.n_words;
     return others;
@@ -43,34 +43,34 @@ struct Marks {
 
 /// What the count leaves of each slot whose stencil has 27 bins and fits in one window. The arrays are planes with an
 /// entry per slot, so that the planes that no atom needs are never touched.
-class KeptMarks {
+class KeptHitMasks {
  public:
   static constexpr int n_steps = 27;
 
   static std::int64_t bytes_for(std::int64_t n_atoms) { return stride_for(n_atoms) * (10 * n_words + 2 * n_steps); }
 
-  KeptMarks(void* memory, std::int64_t n_atoms)
+  KeptHitMasks(void* memory, std::int64_t n_atoms)
       : stride_(stride_for(n_atoms)),
         words_(static_cast<std::uint64_t*>(memory)),
         hits_before_(reinterpret_cast<std::uint16_t*>(words_ + n_words * stride_)),
         origins_(hits_before_ + n_words * stride_) {}
 
-  void store(int slot, const Marks& marks, bool for_ranks) const {
-    for (int w = 0, total = 0; w < marks.n_words; ++w) {
-      words_[w * stride_ + slot] = marks.words[w];
+  void store(int slot, const HitMask& mask, bool for_ranks) const {
+    for (int w = 0, total = 0; w < mask.n_words; ++w) {
+      words_[w * stride_ + slot] = mask.words[w];
       if (for_ranks) hits_before_[w * stride_ + slot] = std::uint16_t(total);
-      total += __builtin_popcountll(marks.words[w]);
+      total += __builtin_popcountll(mask.words[w]);
     }
   }
 
-  Marks load(int slot, int n_candidates) const {
-    Marks marks;
-    marks.n_words = divide_up(n_candidates, Marks::word_bits);
-    for (int w = 0; w < marks.n_words; ++w) {
-      marks.words[w] = words_[w * stride_ + slot];
+  HitMask load(int slot, int n_candidates) const {
+    HitMask mask;
+    mask.n_words = divide_up(n_candidates, HitMask::word_bits);
+    for (int w = 0; w < mask.n_words; ++w) {
+      mask.words[w] = words_[w * stride_ + slot];
       __builtin_prefetch(words_ + w * stride_ + slot + 16);
     }
-    return marks;
+    return mask;
   }
 
   /// At a step of a slot's stencil, a candidate's place in the window is `origin` plus its own slot.
@@ -79,13 +79,13 @@ class KeptMarks {
   /// The number of a slot's hits that come before one of its candidates.
   int rank(int slot, int step, int other_slot) const {
     const unsigned place = std::uint16_t(origins_[step * stride_ + slot] + unsigned(other_slot));
-    const std::int64_t index = place / Marks::word_bits * stride_ + slot;
-    const std::uint64_t earlier = (std::uint64_t{1} << place % Marks::word_bits) - 1;
+    const std::int64_t index = place / HitMask::word_bits * stride_ + slot;
+    const std::uint64_t earlier = (std::uint64_t{1} << place % HitMask::word_bits) - 1;
     return hits_before_[index] + __builtin_popcountll(words_[index] & earlier);
   }
 
  private:
-  static constexpr int n_words = Marks::capacity / Marks::word_bits;
+  static constexpr int n_words = HitMask::capacity / HitMask::word_bits;
 
   /// An odd number of cache lines, so that the planes do not evict each other.
   static std::int64_t stride_for(std::int64_t n_atoms) { return round_up(n_atoms, 32) | 32; }

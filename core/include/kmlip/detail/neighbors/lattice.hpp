@@ -13,7 +13,7 @@ struct Lattice {
   bool periodic[3];
 
   /// Replaces each open axis by a unit vector normal to the others. Returns the measure of the periodic cell.
-  KOKKOS_FORCEINLINE_FUNCTION double complete() {
+  KOKKOS_FORCEINLINE_FUNCTION double complete_basis() {
     if (periodic[0] && periodic[1] && periodic[2]) return Kokkos::abs(vectors[0].dot(vectors[1].cross(vectors[2])));
     if (!periodic[0] && !periodic[1] && !periodic[2]) {
       for (int a = 0; a < 3; ++a) vectors[a] = Vector3::axis(a);

@@ -30,8 +30,8 @@ struct PairList : SearchState {
   KOKKOS_FORCEINLINE_FUNCTION static int slot_of(std::uint64_t key) { return int(std::uint32_t(key)); }
 
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t fault() const {
-    const std::int32_t found = final_fault();
-    return found == 0 && summary->n_pairs > capacity ? std::int32_t{capacity_exceeded} : found;
+    const std::int32_t fault_code = final_fault();
+    return fault_code == 0 && summary->n_pairs > capacity ? std::int32_t{capacity_exceeded} : fault_code;
   }
 
   /// Where the pair with a key is in a part of an atom's row, by a bisection with no branch on the keys.
@@ -54,24 +54,24 @@ struct PairList : SearchState {
   /// Writes a team's share of everything but the pairs and system_offsets. After a fault the list is full of (0, 0):
   /// were it all padding, a caller who masks padding would mask the NaN too.
   template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void write_the_rest(const Team& team, std::int32_t found) const {
-    const int filler = found != 0 && n_centers > 0 ? 0 : -1;
+  KOKKOS_FORCEINLINE_FUNCTION void write_offsets_and_padding(const Team& team, std::int32_t fault_code) const {
+    const int filler = fault_code != 0 && n_centers > 0 ? 0 : -1;
     const auto offset = [&](const std::int32_t* starts, std::int64_t atom) {
-      return found == 0 ? starts[atom * n_parts] : atom > 0 && filler == 0 ? capacity : 0;
+      return fault_code == 0 ? starts[atom * n_parts] : atom > 0 && filler == 0 ? capacity : 0;
     };
     for_each_in_share(team, 0, std::int64_t{atoms.n_atoms} + 1, [&](std::int64_t atom) {
       if (atom < atoms.n_atoms) systems[atom] = atoms.system_of(int(atom));
       if (atom <= n_centers) first_offsets[atom] = offset(work.starts, atom);
       if (by_second) second_offsets[atom] = offset(work.sender_starts, atom);
     });
-    for_each_in_share(team, found == 0 ? summary->n_pairs : 0, capacity, [&](std::int64_t pair) {
+    for_each_in_share(team, fault_code == 0 ? summary->n_pairs : 0, capacity, [&](std::int64_t pair) {
       first[pair] = second[pair] = filler;
       for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = 0;
       if (by_second) second_order[pair] = int(pair);
     });
     if (team.league_rank() > 0 || team.team_rank() > 0) return;
-    *status = found;
-    if (count != nullptr) *count = found == 0 || found == capacity_exceeded ? summary->n_pairs : capacity;
+    *status = fault_code;
+    if (count != nullptr) *count = fault_code == 0 || fault_code == capacity_exceeded ? summary->n_pairs : capacity;
   }
 };
 

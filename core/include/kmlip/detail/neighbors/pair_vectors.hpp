@@ -38,15 +38,15 @@ struct PairVectors {
     const std::int64_t first = pairs.receivers.ids[pair];
     const std::int64_t second = pairs.senders.ids[pair];
     // In double: for unwrapped positions the two terms are large and nearly cancel.
-    Scalar found[3];
+    Scalar result[3];
     for (int a = 0; a < 3; ++a) {
       double offset = 0;
       for (int axis = 0; axis < 3 && atom_cells != nullptr; ++axis) {
         offset += shifts[3 * pair + axis] * double(atom_cells[9 * first + 3 * axis + a]);
       }
-      found[a] = Scalar(double(positions[3 * second + a]) - double(positions[3 * first + a]) + offset);
+      result[a] = Scalar(double(positions[3 * second + a]) - double(positions[3 * first + a]) + offset);
     }
-    for (int a = 0; a < 3; ++a) vector[a] = found[a];  // Only now, or each load would wait for the store before it.
+    for (int a = 0; a < 3; ++a) vector[a] = result[a];  // Only now, or each load would wait for the store before it.
   }
 };
 

@@ -42,8 +42,8 @@ struct ScaledPositionColumns {
   float *x, *y, *z;
   std::uint32_t* tags;
 
-  KOKKOS_FORCEINLINE_FUNCTION ScaledPositionColumns(ScaledPosition* probes, std::int64_t n_atoms)
-      : x(reinterpret_cast<float*>(probes)),
+  KOKKOS_FORCEINLINE_FUNCTION ScaledPositionColumns(ScaledPosition* memory, std::int64_t n_atoms)
+      : x(reinterpret_cast<float*>(memory)),
         y(x + n_atoms + chunk_size),
         z(y + n_atoms + chunk_size),
         tags(reinterpret_cast<std::uint32_t*>(z + n_atoms + chunk_size)) {}
@@ -51,14 +51,14 @@ struct ScaledPositionColumns {
   ScaledPosition operator[](int slot) const { return {x[slot], y[slot], z[slot], tags[slot]}; }
 };
 
-struct alignas(16) Identity {
+struct alignas(16) SortedAtom {
   int index;
   int wraps[3];  // The shift from its image in the home cell to the atom.
 };
 
 struct alignas(8) BucketPlace {
   int bucket;  // -1 for an atom that takes no part.
-  int arrival;
+  int arrival_order;
 };
 
 /// The atoms are sorted by bucket and then by index, and a place in that order is a slot. The stencil of an atom is
@@ -70,9 +70,9 @@ struct SearchLayout {
   Grid* grids;
   std::int32_t* bucket_offsets;
   BucketPlace* places;
-  std::int32_t* arrivals;  // By bucket, in any order within it.
-  ScaledPosition* probes;
-  Identity* identities;
+  std::int32_t* bucket_atoms;  // By bucket, in any order within it.
+  ScaledPosition* scaled_positions;
+  SortedAtom* sorted_atoms;
   Bin* bins;
   std::uint32_t* kept_hits;     // KeptMarks on a host.
   std::int32_t* starts;         // Of the pairs that each part of each atom receives.
@@ -87,11 +87,12 @@ struct SearchLayout {
         grids(arena.take<Grid>(n_grids)),
         bucket_offsets(arena.take<std::int32_t>(n_bucket_offsets)),
         places(arena.take<BucketPlace>(n_atoms)),
-        arrivals(arena.take<std::int32_t>(n_atoms)),
-        probes(arena.take<ScaledPosition>(n_atoms + chunk_size)),
-        identities(arena.take<Identity>(n_atoms)),
+        bucket_atoms(arena.take<std::int32_t>(n_atoms)),
+        scaled_positions(arena.take<ScaledPosition>(n_atoms + chunk_size)),
+        sorted_atoms(arena.take<SortedAtom>(n_atoms)),
         bins(arena.take<Bin>(n_atoms)),
-        kept_hits(arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : KeptMarks::bytes_for(n_atoms) / 4)),
+        kept_hits(
+            arena.take<std::uint32_t>(n_parts > 1 ? n_atoms * kept_chunks : KeptHitMasks::bytes_for(n_atoms) / 4)),
         starts(arena.take<std::int32_t>(n_starts)),
         sender_starts(counts_senders ? arena.take<std::int32_t>(n_starts) : starts) {}
 
@@ -118,20 +119,20 @@ struct SearchState {
     return wide_product(atom, n_parts) + part;
   }
   KOKKOS_FORCEINLINE_FUNCTION bool has_ghosts() const { return n_centers < atoms.n_atoms; }
-  KOKKOS_FORCEINLINE_FUNCTION bool holds_ghost(int slot) const { return work.identities[slot].index >= n_centers; }
+  KOKKOS_FORCEINLINE_FUNCTION bool holds_ghost(int slot) const { return work.sorted_atoms[slot].index >= n_centers; }
   /// Of the slots of one bucket. Its centres come first, since they have the lower indices.
   KOKKOS_FORCEINLINE_FUNCTION int end_of_centers(int begin, int end) const {
     return partition_point(begin, end, [&](int slot) { return !holds_ghost(slot); });
   }
   KOKKOS_FORCEINLINE_FUNCTION bool counts_senders() const { return work.sender_starts != work.starts; }
   /// The pairs, counted in both directions, that exceed the limit.
-  KOKKOS_FORCEINLINE_FUNCTION double most_pairs() const { return double(max_items) * (half ? 2 : 1); }
+  KOKKOS_FORCEINLINE_FUNCTION double max_directed_pairs() const { return double(max_items) * (half ? 2 : 1); }
 
   /// Bins are hashed into about as many buckets as there are atoms, so time and memory never depend on a volume.
   /// The order of the pairs does not depend on the buckets.
   KOKKOS_FORCEINLINE_FUNCTION int bucket_of(const Bin& bin, const Grid& grid) const {
     const auto n_hashes = std::uint32_t(work.n_bucket_offsets - block_bins - 1);
-    if (grid.direct)
+    if (grid.skips_hashing)
       return (bin.along[0] * grid.periods[1].n_bins + bin.along[1]) * grid.periods[2].n_bins + bin.along[2];
     std::uint32_t hash =
         std::uint32_t(bin.system) * 0x27d4eb2fU + std::uint32_t(bin.along[2]) / block_bins * 0x165667b1U;

@@ -47,7 +47,7 @@ struct CheckSkin {
     Vector3 motion = now.position(atom) - start;
     double stretch = 1;
     if (deformed) {
-      old.complete();
+      old.complete_basis();
       Vector3 rows[3] = {Vector3::axis(0), Vector3::axis(1), Vector3::axis(2)};
       for (int a = 0; a < 3; ++a) {
         const Vector3 reciprocal = old.reciprocal(a);

@@ -13,15 +13,15 @@ struct alignas(8) StagedHit {
   /// The run's grid must be compact.
   KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t packed(const Run& run) {
     std::uint32_t bits = run.step;
-    for (int a = 2; a >= 0; --a) bits = bits << compact_shift_bits | std::uint32_t(run.shift[a] + bias);
+    for (int a = 2; a >= 0; --a) bits = bits << staged_shift_bits | std::uint32_t(run.shift[a] + bias);
     return bits;
   }
-  KOKKOS_FORCEINLINE_FUNCTION int step() const { return int(step_and_shift >> 3 * compact_shift_bits); }
+  KOKKOS_FORCEINLINE_FUNCTION int step() const { return int(step_and_shift >> 3 * staged_shift_bits); }
   KOKKOS_FORCEINLINE_FUNCTION int shift(int axis) const {
-    return int(step_and_shift >> compact_shift_bits * axis & (2 * bias - 1)) - bias;
+    return int(step_and_shift >> staged_shift_bits * axis & (2 * bias - 1)) - bias;
   }
 
-  static constexpr int bias = 1 << (compact_shift_bits - 1);
+  static constexpr int bias = 1 << (staged_shift_bits - 1);
 };
 
 }  // namespace kmlip::detail

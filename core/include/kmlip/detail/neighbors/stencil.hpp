@@ -7,7 +7,7 @@
 namespace kmlip::detail {
 
 /// A distance between probes has at most ten roundings, each of at most 2^-24 of the magnitude of its terms.
-inline constexpr float error_per_cutoff = 0x1p-20F;
+inline constexpr float float32_relative_error = 0x1p-20F;
 
 struct Run {
   int begin, end;
@@ -25,7 +25,7 @@ struct Stencil {
   const SearchState& search;
   const Grid& grid;
   Bin home;
-  ScaledPosition probe;
+  ScaledPosition center;
 
   /// Parts are whole rows, and mirror each other as the rows do. A ghost asks for `centers_only`: it pairs with no
   /// other ghost, and testing them all would take time in their number squared. It then gets a run for each bin.
@@ -51,7 +51,7 @@ struct Stencil {
   }
 
   /// Sets the bin that lies `offset` from home along an axis, and returns the periods that lead to it.
-  KOKKOS_FORCEINLINE_FUNCTION int move(Bin& bin, int axis, int offset) const {
+  KOKKOS_FORCEINLINE_FUNCTION int offset_bin(Bin& bin, int axis, int offset) const {
     const int n_bins = grid.periods[axis].n_bins;
     const int unwrapped = home.along[axis] + offset;
     const int image = n_bins <= 1 ? n_bins * offset : unwrapped < 0 ? -1 : unwrapped >= n_bins ? 1 : 0;
@@ -64,26 +64,26 @@ struct Stencil {
     const int n_bins = grid.periods[2].n_bins;
     const int reach = grid.periods[2].reach;
     Bin bin = home;
-    int image[3] = {move(bin, 0, a), move(bin, 1, b), 0};
+    int image[3] = {offset_bin(bin, 0, a), offset_bin(bin, 1, b), 0};
     step += home.place_in_block() == 0 ? 0 : 1;  // The run that is level with home always has the middle step.
     for (int c = -reach; c <= reach; ++step) {
-      image[2] = move(bin, 2, c);
+      image[2] = offset_bin(bin, 2, c);
       int length = smaller(reach + 1 - c, block_bins - bin.place_in_block());
       if (n_bins > 0) length = smaller(length, n_bins - bin.along[2]);
       c += length;
       const std::int32_t* offsets = search.work.bucket_offsets + search.bucket_of(bin, grid);
       for (int k = 0; k < (centers_only ? length : 1); ++k) {
         const int end = centers_only ? search.end_of_centers(offsets[k], offsets[k + 1]) : offsets[length];
-        Run run{offsets[k], end, step, {}, {probe.x, probe.y, probe.z, bin.tag()}, 0};
+        Run run{offsets[k], end, step, {}, {center.x, center.y, center.z, bin.tag()}, 0};
         if (run.begin == run.end) continue;
-        place(run, image);
+        apply_image(run, image);
         visit(run);
       }
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void place(Run& run, const int (&image)[3]) const {
-    float magnitude = 2 + Kokkos::abs(probe.x) + Kokkos::abs(probe.y) + Kokkos::abs(probe.z);
+  KOKKOS_FORCEINLINE_FUNCTION void apply_image(Run& run, const int (&image)[3]) const {
+    float magnitude = 2 + Kokkos::abs(center.x) + Kokkos::abs(center.y) + Kokkos::abs(center.z);
     for (int axis = 0; axis < 3; ++axis) {
       if (image[axis] == 0) continue;
       const Period period = grid.periods[axis];
@@ -94,7 +94,7 @@ struct Stencil {
       run.center.z -= times * period.vector[2];
       for (const float component : period.vector) magnitude += Kokkos::abs(times * component);
     }
-    run.error = magnitude * error_per_cutoff;
+    run.error = magnitude * float32_relative_error;
   }
 };
 

@@ -23,11 +23,11 @@ inline Linking linking_of(const PairList& list) {
 struct FillList : PairList {
   template <class Team>
   void operator()(const Team& team) const {
-    const std::int32_t found = fault();
-    write_the_rest(team, found);
+    const std::int32_t fault_code = fault();
+    write_offsets_and_padding(team, fault_code);
     for_each_in_share(team, 0, n_systems + 1,
                       [&](std::int64_t system) { system_offsets[system] = atoms.first_atom_of(system); });
-    if (found != 0) return;
+    if (fault_code != 0) return;
     const int begin = start_of_share(team, team.league_rank(), n_centers);
     const int end = start_of_share(team, team.league_rank() + 1, n_centers);
     for (int atom = begin; atom < end; ++atom)
@@ -41,36 +41,36 @@ struct WriteFromWindows : PairList {
   void operator()(const Team& team) const {
     if (fault() != 0) return;
     const Linking linking = linking_of(*this);
-    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms cohort) {
-      if (linking == Linking::none) write<Linking::none>(cohort);
-      if (linking == Linking::by_rank) write<Linking::by_rank>(cohort);
-      if (linking == Linking::by_key) write<Linking::by_key>(cohort);
+    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms group) {
+      if (linking == Linking::none) write<Linking::none>(group);
+      if (linking == Linking::by_rank) write<Linking::by_rank>(group);
+      if (linking == Linking::by_key) write<Linking::by_key>(group);
     });
   }
 
   template <Linking How>
-  void write(BinAtoms cohort) const {
-    const KeptMarks kept(work.kept_hits, atoms.n_atoms);
-    const bool screens = summary->marks_lost != 0;
+  void write(BinAtoms group) const {
+    const KeptHitMasks kept(work.kept_hits, atoms.n_atoms);
+    const bool tests_distances = summary->marks_lost != 0;
     int next[BinAtoms::limit];
-    for (int k = 0; k < cohort.size; ++k) next[k] = work.starts[work.identities[cohort.begin + k].index];
-    Window window(*this, cohort, screens);
+    for (int k = 0; k < group.size; ++k) next[k] = work.starts[work.sorted_atoms[group.begin + k].index];
+    Window window(*this, group, tests_distances);
     window.slide([&] {
       int reverses[Window::capacity];
       if constexpr (How == Linking::by_rank) {
-        Marks any{};
-        for (int k = 0; k < cohort.size; ++k) any.add_new(kept.load(cohort.begin + k, window.size()));
+        HitMask any{};
+        for (int k = 0; k < group.size; ++k) any.add_new(kept.load(group.begin + k, window.size()));
         any.for_each([&](int other) {
           const int slot = window.slot(other);
-          const int rank = kept.rank(slot, KeptMarks::n_steps - 1 - window.run(other).step, cohort.begin);
-          reverses[other] = work.starts[work.identities[slot].index] + rank;
+          const int rank = kept.rank(slot, KeptHitMasks::n_steps - 1 - window.run(other).step, group.begin);
+          reverses[other] = work.starts[work.sorted_atoms[slot].index] + rank;
         });
       }
       bool shifted = window.has_shifted_run();
-      for (int k = 0; k < cohort.size; ++k) {
-        const Center center(*this, cohort.begin + k);
+      for (int k = 0; k < group.size; ++k) {
+        const Center center(*this, group.begin + k);
         prefetch_row<How>(center.slot, shifted);
-        const Marks hits = screens ? window.received(center) : kept.load(center.slot, window.size());
+        const HitMask hits = tests_distances ? window.received(center) : kept.load(center.slot, window.size());
         if (shifted) {
           write_row<How, true>(window, center, hits, next[k], reverses);
         } else if (write_row<How, false>(window, center, hits, next[k], reverses)) {
@@ -88,7 +88,7 @@ struct WriteFromWindows : PairList {
   __attribute__((always_inline)) void prefetch_row(int slot, bool shifted) const {
     constexpr int ahead = 2;
     if (slot >= n_slots() - ahead) return;
-    const int atom = work.identities[slot + ahead].index;
+    const int atom = work.sorted_atoms[slot + ahead].index;
     const auto end = smaller<std::int64_t>(work.starts[atom + 1], std::int64_t{work.starts[atom]} + 256);
     for (std::int64_t pair = work.starts[atom] & ~15; pair < end; pair += 16) {
       for (int k = 0; k < 16; k += 8) __builtin_prefetch(second + pair + k, 0, 2);
@@ -99,7 +99,7 @@ struct WriteFromWindows : PairList {
 
   /// Returns whether any neighbour is wrapped otherwise than the centre.
   template <Linking How, bool Shifts>
-  bool write_row(const Window& window, const Center& center, const Marks& hits, std::int64_t pair,
+  bool write_row(const Window& window, const Center& center, const HitMask& hits, std::int64_t pair,
                  int* reverses) const {
     using Quad = Simd<float, 4>::Mask;
     const auto quad = [](const void* source) {
@@ -107,16 +107,16 @@ struct WriteFromWindows : PairList {
       std::memcpy(&loaded, source, sizeof loaded);
       return loaded;
     };
-    static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(Identity, wraps));
-    const Quad own = quad(&center.identity);
+    static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(SortedAtom, wraps));
+    const Quad own = quad(&center.atom);
     Quad any{};
     hits.for_each([&](int other) {
       const Run& run = window.run(other);
       const int slot = window.slot(other);
-      const Quad unwrapping = own - quad(work.identities + slot);
+      const Quad unwrapping = own - quad(work.sorted_atoms + slot);
       const Quad shift = unwrapping + quad(&run.step);
       any |= unwrapping;
-      second[pair] = work.identities[slot].index;
+      second[pair] = work.sorted_atoms[slot].index;
       for (int a = 0; a < 3 && Shifts; ++a) shifts[3 * pair + a] = shift[1 + a];
       if (How == Linking::by_rank) second_order[pair] = reverses[other]++;
       if (How == Linking::by_key) keys[pair] = key_of(run.step, slot);
@@ -130,19 +130,19 @@ struct LinkFromWindows : PairList {
   template <class Team>
   void operator()(const Team& team) const {
     if (fault() != 0 || linking_of(*this) != Linking::by_key) return;
-    BinAtoms::for_each(*this, team, [&](BinAtoms cohort) {
+    BinAtoms::for_each(*this, team, [&](BinAtoms group) {
       int next[BinAtoms::limit];
-      for (int k = 0; k < cohort.size; ++k) next[k] = work.sender_starts[work.identities[cohort.begin + k].index];
-      Window window(*this, cohort);
+      for (int k = 0; k < group.size; ++k) next[k] = work.sender_starts[work.sorted_atoms[group.begin + k].index];
+      Window window(*this, group);
       const int last_step = window.grid().stencil_size() - 1;
       const auto link_window = [&] {
         int reverses[Window::capacity];
-        Marks seen{};
-        for (int k = 0; k < cohort.size; ++k) {
-          const Marks sent = window.sent(Center(*this, cohort.begin + k));
+        HitMask seen{};
+        for (int k = 0; k < group.size; ++k) {
+          const HitMask sent = window.sent(Center(*this, group.begin + k));
           seen.add_new(sent).for_each([&](int other) {
-            const std::uint64_t key = key_of(last_step - window.run(other).step, cohort.begin + k);
-            reverses[other] = find(work.identities[window.slot(other)].index, 0, key);
+            const std::uint64_t key = key_of(last_step - window.run(other).step, group.begin + k);
+            reverses[other] = find(work.sorted_atoms[window.slot(other)].index, 0, key);
           });
           int place = next[k];
           sent.for_each([&](int other) { link(place++, reverses[other]++, window.run(other).step, last_step); });

@@ -10,7 +10,7 @@
 namespace kmlip::detail {
 
 struct alignas(16) StagedRow {
-  Identity center;
+  SortedAtom center;
   int begin, size;
 };
 
@@ -30,10 +30,10 @@ struct WritePairs : PairList {
       const std::int64_t system = wide_product(team.league_rank(), team.team_size()) + team.team_rank();
       if (system <= n_systems) system_offsets[system] = atoms.first_atom_of(system);
     }
-    const std::int32_t found = fault();
-    write_the_rest(team, found);
+    const std::int32_t fault_code = fault();
+    write_offsets_and_padding(team, fault_code);
     const std::int64_t first_slot = std::int64_t{rank} * (1 << slot_bits);
-    if (found != 0 || rank < 0 || first_slot >= n_slots()) return;
+    if (fault_code != 0 || rank < 0 || first_slot >= n_slots()) return;
     const int n_rows = smaller(1 << slot_bits, n_slots() - int(first_slot));
 
     auto* rows = tiles_of<Schedule, StagedRow>(team);
@@ -49,28 +49,29 @@ struct WritePairs : PairList {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write_pair(std::int64_t pair, const Hits& hits, const Run& run, int other) const {
-    const Neighbor neighbor = hits.neighbor(run, other);
-    first[pair] = hits.identity.index;
+  KOKKOS_FORCEINLINE_FUNCTION void write_pair(std::int64_t pair, const HitFinder& finder, const Run& run,
+                                              int other) const {
+    const Neighbor neighbor = finder.neighbor(run, other);
+    first[pair] = finder.atom.index;
     second[pair] = neighbor.index;
     for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = neighbor.shift[a];
     if (by_second) keys[pair] = key_of(run.step, other);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void stage(const Hits& hits, StagedRow& row, StagedHit* staged) const {
-    const std::int32_t* starts = work.starts + start_index(hits.identity.index);
+  KOKKOS_FORCEINLINE_FUNCTION void stage(const HitFinder& finder, StagedRow& row, StagedHit* staged) const {
+    const std::int32_t* starts = work.starts + start_index(finder.atom.index);
     const int begin = starts[0];
     const int size = starts[n_parts] - begin;
-    const int n_staged = hits.stencil.grid.compact ? smaller(size, row_capacity) : 0;
-    if (hits.part == 0) row = {hits.identity, begin, n_staged};
-    int place = starts[hits.part] - begin;
-    if (starts[hits.part + 1] - begin == place) return;
-    hits.for_each_received([&](const Run& run, int first_other, std::uint32_t bits) {
+    const int n_staged = finder.stencil.grid.fits_staged_hit ? smaller(size, row_capacity) : 0;
+    if (finder.part == 0) row = {finder.atom, begin, n_staged};
+    int place = starts[finder.part] - begin;
+    if (starts[finder.part + 1] - begin == place) return;
+    finder.for_each_received([&](const Run& run, int first_other, std::uint32_t bits) {
       const std::uint32_t packed = StagedHit::packed(run);
       for (; bits != 0 && place < n_staged; bits &= bits - 1) {
         staged[place++] = {first_other + Kokkos::Experimental::countr_zero_builtin(bits), packed};
       }
-      for_each_bit(bits, [&](int k) { write_pair(begin + place++, hits, run, first_other + k); });
+      for_each_bit(bits, [&](int k) { write_pair(begin + place++, finder, run, first_other + k); });
     });
   }
 
@@ -86,13 +87,13 @@ struct WritePairs : PairList {
       int components[3 * in_flight];
       for (int k = 0; k < in_flight; ++k) {
         hits[k] = staged[done + smaller(writer + k * n_writers, left - 1)];
-        indices[k] = work.identities[hits[k].slot].index;
+        indices[k] = work.sorted_atoms[hits[k].slot].index;
       }
       for (int k = 0; k < 3 * in_flight; ++k) {
         const unsigned component = writer + k * n_writers;
         const int a = int(component % 3);
         const StagedHit hit = staged[done + smaller(int(component / 3), left - 1)];
-        components[k] = row.center.wraps[a] + hit.shift(a) - work.identities[hit.slot].wraps[a];
+        components[k] = row.center.wraps[a] + hit.shift(a) - work.sorted_atoms[hit.slot].wraps[a];
       }
       const std::int64_t begin = row.begin + done;
       for (int k = 0; k < in_flight; ++k) {
@@ -117,14 +118,14 @@ struct LinkReverses : PairList {
     if (fault() != 0 || item / n_lanes >= n_slots()) return;
     const int slot = int(item / n_lanes);
     const int last_step = grid_of(work.bins[slot].system).stencil_size() - 1;
-    const std::int32_t* starts = work.starts + start_index(work.identities[slot].index);
+    const std::int32_t* starts = work.starts + start_index(work.sorted_atoms[slot].index);
     const int end = starts[n_parts / 2 + 1];
     int part = 0;
     for (std::int64_t pair = starts[0] + item % n_lanes; pair < end; pair += n_lanes) {
       const std::uint64_t key = keys[pair];
       const int step = step_of(key);
       if (step > last_step / 2) return;
-      const int other = work.identities[slot_of(key)].index;  // Unlike `second`, that is mostly in the cache.
+      const int other = work.sorted_atoms[slot_of(key)].index;  // Unlike `second`, that is mostly in the cache.
       while (pair >= starts[part + 1]) ++part;
       link(int(pair), find(other, n_parts - 1 - part, key_of(last_step - step, slot)), step, last_step);
     }
@@ -137,13 +138,13 @@ struct LinkSenders : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const SlotPart mine(*this, item);
     if (fault() != 0 || mine.slot >= n_slots()) return;
-    const Hits hits(*this, int(mine.slot), mine.part);
-    const int last_step = hits.stencil.grid.stencil_size() - 1;
-    std::int32_t* order = second_order + work.sender_starts[start_index(hits.identity.index, mine.part)];
-    hits.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
-      const std::uint64_t key = key_of(last_step - run.step, hits.slot);
-      for_each_bit(hits.sent(run, begin, hits.within_cutoff(run, begin)),
-                   [&](int k) { *order++ = find(work.identities[begin + k].index, n_parts - 1 - mine.part, key); });
+    const HitFinder finder(*this, int(mine.slot), mine.part);
+    const int last_step = finder.stencil.grid.stencil_size() - 1;
+    std::int32_t* order = second_order + work.sender_starts[start_index(finder.atom.index, mine.part)];
+    finder.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
+      const std::uint64_t key = key_of(last_step - run.step, finder.slot);
+      for_each_bit(finder.sent(run, begin, finder.within_cutoff(run, begin)),
+                   [&](int k) { *order++ = find(work.sorted_atoms[begin + k].index, n_parts - 1 - mine.part, key); });
     });
   }
 };

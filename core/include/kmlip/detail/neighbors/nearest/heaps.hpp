@@ -10,7 +10,7 @@ namespace kmlip::detail {
 
 /// One thread keeps a heap in each block of an atom's row, with the furthest on top. It starts full of empty entries.
 struct RowHeaps : Selection {
-  KOKKOS_FORCEINLINE_FUNCTION bool is_heaped(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
+  KOKKOS_FORCEINLINE_FUNCTION bool uses_heaps(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
 
   KOKKOS_FORCEINLINE_FUNCTION void start(int atom) const {
     for (int column = 0; column < n_columns; ++column)
@@ -20,7 +20,7 @@ struct RowHeaps : Selection {
   KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, const Candidate& found) const {
     const Slots columns = columns_of(block_of(found.neighbor.index));
     const std::int64_t heap = wide_product(atom, n_columns) + columns.begin;
-    if (columns.size() > 0 && found < get(heap)) sink(heap, columns.size(), found);
+    if (columns.size() > 0 && found < get(heap)) replace_top(heap, columns.size(), found);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void sort(int atom) const {
@@ -29,12 +29,12 @@ struct RowHeaps : Selection {
       const std::int64_t heap = wide_product(atom, n_columns) + columns_of(block).begin;
       for (int size = columns_of(block).size(); size-- > 0;) {
         const Candidate top = get(heap);
-        sink(heap, size, get(heap + size));
+        replace_top(heap, size, get(heap + size));
         put(heap + size, top);
         n_dropped -= top.neighbor.index >= 0 ? 1 : 0;
       }
     }
-    note_dropped(atom, n_dropped);
+    record_dropped(atom, n_dropped);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Candidate get(std::int64_t entry) const {
@@ -48,7 +48,7 @@ struct RowHeaps : Selection {
   }
 
   /// Replaces the top.
-  KOKKOS_FUNCTION void sink(std::int64_t row, int size, const Candidate& value) const {
+  KOKKOS_FUNCTION void replace_top(std::int64_t row, int size, const Candidate& value) const {
     std::int64_t hole = 0;
     for (std::int64_t child = 1; child < size; hole = child, child = 2 * child + 1) {
       if (child + 1 < size && get(row + child) < get(row + child + 1)) ++child;
@@ -62,14 +62,14 @@ struct RowHeaps : Selection {
 struct HeapHits : RowHeaps {
   KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
     if (final_fault() != 0 || slot >= n_slots()) return;
-    const int atom = work.identities[slot].index;
-    if (!is_heaped(atom)) return;
+    const int atom = work.sorted_atoms[slot].index;
+    if (!uses_heaps(atom)) return;
     start(atom);
     for (int part = 0; part < n_parts; ++part) {
-      const Hits hits(*this, int(slot), part);
-      hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
-        for_each_bit(bits,
-                     [&](int k) { offer(atom, candidate(hits.stencil.grid, atom, hits.neighbor(run, begin + k))); });
+      const HitFinder finder(*this, int(slot), part);
+      finder.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
+        for_each_bit(
+            bits, [&](int k) { offer(atom, candidate(finder.stencil.grid, atom, finder.neighbor(run, begin + k))); });
       });
     }
     sort(atom);
@@ -80,27 +80,27 @@ struct HeapFromWindows : RowHeaps {
   template <class Team>
   void operator()(const Team& team) const {
     if (final_fault() != 0) return;
-    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms cohort) {
-      const auto for_each_heaped = [&](const auto& visit) {
-        for (int slot = cohort.begin; slot < cohort.begin + cohort.size; ++slot) {
-          if (const Center center(*this, slot); is_heaped(center.identity.index)) visit(center, center.identity.index);
+    BinAtoms::for_each_of_centers(*this, team, [&](BinAtoms group) {
+      const auto for_each_heap_row = [&](const auto& visit) {
+        for (int slot = group.begin; slot < group.begin + group.size; ++slot) {
+          if (const Center center(*this, slot); uses_heaps(center.atom.index)) visit(center, center.atom.index);
         }
       };
       bool any = false;
-      for_each_heaped([&](const Center& /*center*/, int atom) {
+      for_each_heap_row([&](const Center& /*center*/, int atom) {
         start(atom);
         any = true;
       });
       if (!any) return;
-      Window window(*this, cohort);
+      Window window(*this, group);
       window.slide([&] {
-        for_each_heaped([&](const Center& center, int atom) {
+        for_each_heap_row([&](const Center& center, int atom) {
           window.received(center).for_each([&](int other) {
             offer(atom, candidate(window.grid(), atom, center.neighbor(window.run(other), window.slot(other))));
           });
         });
       });
-      for_each_heaped([&](const Center& /*center*/, int atom) { sort(atom); });
+      for_each_heap_row([&](const Center& /*center*/, int atom) { sort(atom); });
     });
   }
 };

@@ -20,7 +20,7 @@ struct RankInTiles : Ranking {
     if (final_fault() != 0) return;
     auto* staged = tiles_of<Schedule, RankedRow>(team);
     auto* keys = reinterpret_cast<std::int32_t*>(staged + n_rows);
-    const RankedHits staging{reinterpret_cast<StagedHit*>(keys + capacity + capacity), keys, keys + capacity};
+    const RankingArrays staging{reinterpret_cast<StagedHit*>(keys + capacity + capacity), keys, keys + capacity};
     const int first_slot = team.league_rank() * n_rows;
     for (int row = team.team_rank(); row < n_rows; row += team.team_size()) {
       staged[row] = row < n_slots() - first_slot ? row_at(first_slot + row) : RankedRow{};
@@ -44,13 +44,13 @@ struct RankInTiles : Ranking {
           stage({*this, first_slot + item % n_rows, item / n_rows}, staging.of(row));
       }
       team.team_barrier();
-      for_each_row([&](const RankedRow& row, const RankedHits& mine) { measure(row, mine, ranker); });
-      for_each_row([&](const RankedRow& row, const RankedHits& mine) {
+      for_each_row([&](const RankedRow& row, const RankingArrays& arrays) { compute_keys(row, arrays, ranker); });
+      for_each_row([&](const RankedRow& row, const RankingArrays& arrays) {
         const int share = ((row.size - 1) >> ranker_bits) + 1;
-        share % 3 == 0 ? sort<3>(row, mine, ranker) : sort<2>(row, mine, ranker);
+        share % 3 == 0 ? sort<3>(row, arrays, ranker) : sort<2>(row, arrays, ranker);
       });
-      for_each_row([&](const RankedRow& row, const RankedHits& mine) { settle(row, mine, ranker); });
-      for_each_row([&](const RankedRow& row, const RankedHits& mine) { write(row, mine, ranker); });
+      for_each_row([&](const RankedRow& row, const RankingArrays& arrays) { break_ties(row, arrays, ranker); });
+      for_each_row([&](const RankedRow& row, const RankingArrays& arrays) { write(row, arrays, ranker); });
     }
   }
 
@@ -64,10 +64,10 @@ struct RankInTiles : Ranking {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void stage(const Hits& hits, const RankedHits& mine) const {
-    const std::int32_t* starts = work.starts + start_index(hits.identity.index);
-    StagedHit* next = mine.hits + (starts[hits.part] - starts[0]);
-    hits.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
+  KOKKOS_FORCEINLINE_FUNCTION void stage(const HitFinder& finder, const RankingArrays& arrays) const {
+    const std::int32_t* starts = work.starts + start_index(finder.atom.index);
+    StagedHit* next = arrays.hits + (starts[finder.part] - starts[0]);
+    finder.for_each_received([&](const Run& run, int begin, std::uint32_t bits) {
       const std::uint32_t packed = StagedHit::packed(run);
       for_each_bit(bits, [&](int k) { *next++ = {begin + k, packed}; });
     });

@@ -10,19 +10,19 @@
 namespace kmlip::detail {
 
 struct alignas(16) RankedRow {
-  Identity center;
+  SortedAtom center;
   int system;
   int size;
   int round;  // A GPU's scratch holds the rows of one round at a time.
   int start;
 };
 
-struct RankedHits {
+struct RankingArrays {
   StagedHit* hits;
   std::int32_t* keys;  // In the end, the places of the hits in their order.
   std::int32_t* sorted_keys;
 
-  KOKKOS_FORCEINLINE_FUNCTION RankedHits of(const RankedRow& row) const {
+  KOKKOS_FORCEINLINE_FUNCTION RankingArrays of(const RankedRow& row) const {
     return {hits + row.start, keys + row.start, sorted_keys + row.start};
   }
 };
@@ -54,53 +54,53 @@ struct Ranking : Selection {
         levels_per_square(last_level / threshold) {}
 
   KOKKOS_FORCEINLINE_FUNCTION RankedRow row_at(int slot) const {
-    const Identity center = work.identities[slot];
+    const SortedAtom center = work.sorted_atoms[slot];
     return {center, work.bins[slot].system, is_ranked(center.index) ? n_neighbors(center.index) : 0, 0, 0};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_at(const RankedRow& row, const RankedHits& mine, int key) const {
-    const StagedHit hit = mine.hits[key & (longest_row - 1)];
+  KOKKOS_FORCEINLINE_FUNCTION Neighbor neighbor_at(const RankedRow& row, const RankingArrays& arrays, int key) const {
+    const StagedHit hit = arrays.hits[key & (longest_row - 1)];
     const int shift[3] = {hit.shift(0), hit.shift(1), hit.shift(2)};
-    return neighbor_of(row.center, work.identities[hit.slot], shift);
+    return neighbor_of(row.center, work.sorted_atoms[hit.slot], shift);
   }
 
   /// A host has the room to keep the hits in `located` for `write`. A GPU works them out again.
-  KOKKOS_FORCEINLINE_FUNCTION void measure(const RankedRow& row, const RankedHits& mine, Ranker ranker,
-                                           LocatedHit* located = nullptr) const {
+  KOKKOS_FORCEINLINE_FUNCTION void compute_keys(const RankedRow& row, const RankingArrays& arrays, Ranker ranker,
+                                                LocatedHit* located = nullptr) const {
     for (int k = ranker.rank; k < round_up(row.size, key_lanes); k += ranker.count) {
-      const Neighbor neighbor = neighbor_at(row, mine, smaller(k, row.size - 1));
+      const Neighbor neighbor = neighbor_at(row, arrays, smaller(k, row.size - 1));
       const Vector3 vector = exact_vector(atoms, grid_of(row.system), row.center.index, neighbor);
       if (located != nullptr) located[k] = {neighbor, vector};
       const double level = exact_square(vector) * levels_per_square;
       const int key = block_of(neighbor.index) << level_bits | (level < last_level ? int(level) : last_level);
-      mine.keys[k] = k < row.size ? key << place_bits | k : no_key;
+      arrays.keys[k] = k < row.size ? key << place_bits | k : no_key;
     }
   }
 
   /// A ranker places `Own` keys at a time.
   template <int Own>
-  KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const RankingArrays& arrays, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += Own * ranker.count) {
       std::int32_t keys[Own];
       unsigned ranks[Own] = {};
       for (int own = 0; own < Own; ++own)
-        keys[own] = mine.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
+        keys[own] = arrays.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
       for (int done = 0; done < row.size; done += key_lanes) {
-        const auto others = *reinterpret_cast<const Pack<std::int32_t>*>(mine.keys + done);
+        const auto others = *reinterpret_cast<const Pack<std::int32_t>*>(arrays.keys + done);
         for_lanes<Own>([&](int own) {
           for (const std::int32_t other : others.lane) ranks[own] += unsigned(other - keys[own]) >> 31;
         });
       }
-      for (int own = 0; own < Own; ++own) mine.sorted_keys[ranks[own]] = keys[own];
+      for (int own = 0; own < Own; ++own) arrays.sorted_keys[ranks[own]] = keys[own];
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void settle(const RankedRow& row, const RankedHits& mine, Ranker ranker) const {
+  KOKKOS_FORCEINLINE_FUNCTION void break_ties(const RankedRow& row, const RankingArrays& arrays, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += ranker.count) {
-      const int key = mine.sorted_keys[k];
-      const auto ties = [&](int other) { return (mine.sorted_keys[other] ^ key) >> place_bits == 0; };
+      const int key = arrays.sorted_keys[k];
+      const auto ties = [&](int other) { return (arrays.sorted_keys[other] ^ key) >> place_bits == 0; };
       const auto exactly = [&](int other) {
-        return candidate(grid_of(row.system), row.center.index, neighbor_at(row, mine, mine.sorted_keys[other]));
+        return candidate(grid_of(row.system), row.center.index, neighbor_at(row, arrays, arrays.sorted_keys[other]));
       };
       Slots tied{k, k + 1};
       while (tied.begin > 0 && ties(tied.begin - 1)) --tied.begin;
@@ -110,35 +110,35 @@ struct Ranking : Selection {
         const Candidate own = exactly(k);
         for (int other = tied.begin; other < tied.end; ++other) rank += exactly(other) < own ? 1 : 0;
       }
-      mine.keys[rank] = key;
+      arrays.keys[rank] = key;
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankedHits& mine, Ranker ranker,
+  KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankingArrays& arrays, Ranker ranker,
                                          const LocatedHit* located = nullptr) const {
     const int atom = row.center.index;
     int n_dropped = 0;
     Slots found{0, 0};
     for (int block = 0; block < n_blocks; ++block) {
-      const auto is_in_block = [&](int k) { return mine.keys[k] >> (level_bits + place_bits) == block; };
+      const auto is_in_block = [&](int k) { return arrays.keys[k] >> (level_bits + place_bits) == block; };
       found = {found.end, block + 1 < n_blocks ? partition_point(found.end, row.size, is_in_block) : row.size};
       const Slots columns = columns_of(block);
       for (std::int64_t k = ranker.rank; k < columns.size(); k += ranker.count) {
         Neighbor neighbor{-1, {}};
         Vector3 vector{};
         if (k < found.size() && located != nullptr) {
-          const LocatedHit& hit = located[mine.keys[found.begin + k] & (longest_row - 1)];
+          const LocatedHit& hit = located[arrays.keys[found.begin + k] & (longest_row - 1)];
           neighbor = hit.neighbor;
           vector = hit.vector;
         } else if (k < found.size()) {
-          neighbor = neighbor_at(row, mine, mine.keys[found.begin + k]);
+          neighbor = neighbor_at(row, arrays, arrays.keys[found.begin + k]);
           vector = exact_vector(atoms, grid_of(row.system), atom, neighbor);
         }
-        finish(wide_product(atom, n_columns) + columns.begin + k, first_index_of(row.system), neighbor, vector);
+        write_entry(wide_product(atom, n_columns) + columns.begin + k, first_index_of(row.system), neighbor, vector);
       }
       n_dropped += larger(found.size() - columns.size(), 0);
     }
-    if (ranker.rank == 0) note_dropped(atom, n_dropped);
+    if (ranker.rank == 0) record_dropped(atom, n_dropped);
   }
 };
 

@@ -12,25 +12,25 @@ namespace kmlip::detail {
 template <int Lanes>
 struct FinishTable : RowHeaps {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const std::int32_t found = final_fault();
+    const std::int32_t fault_code = final_fault();
     if (item == 0) {
-      *status = found;
-      *outcome = found != 0 ? table_faulted : summary->truncated != 0 ? table_truncated : table_complete;
+      *status = fault_code;
+      *outcome = fault_code != 0 ? table_faulted : summary->truncated != 0 ? table_truncated : table_complete;
     }
     const int atom = int(item / Lanes);
     if (atom >= n_centers) return;
-    const bool is_blank = found != 0 || n_neighbors(atom) == 0;
+    const bool is_blank = fault_code != 0 || n_neighbors(atom) == 0;
     if (!is_blank && is_ranked(atom)) return;
-    if (is_blank && item % Lanes == 0) note_dropped(atom, 0);
-    const auto blank = nan_if<double>(found != 0);
+    if (is_blank && item % Lanes == 0) record_dropped(atom, 0);
+    const auto blank = nan_if<double>(fault_code != 0);
     const int first_index = is_blank ? 0 : first_index_of(int(atoms.system_of(atom)));
     for (std::int64_t column = item % Lanes; column < n_columns; column += Lanes) {
       const std::int64_t entry = wide_product(atom, n_columns) + column;
       // After a fault no entry looks empty, so that masking the empty ones cannot mask the NaN.
-      const Neighbor neighbor = is_blank ? Neighbor{found == 0 ? -1 : 0, {}} : get(entry).neighbor;
+      const Neighbor neighbor = is_blank ? Neighbor{fault_code == 0 ? -1 : 0, {}} : get(entry).neighbor;
       const bool is_real = !is_blank && neighbor.index >= 0;
-      finish(entry, first_index, neighbor,
-             is_real ? exact_vector(atoms, grid_for(atom), atom, neighbor) : Vector3{blank, blank, blank});
+      write_entry(entry, first_index, neighbor,
+                  is_real ? exact_vector(atoms, grid_for(atom), atom, neighbor) : Vector3{blank, blank, blank});
     }
   }
 };

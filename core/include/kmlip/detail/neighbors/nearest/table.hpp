@@ -52,7 +52,7 @@ struct Selection : SearchState {
   }
   KOKKOS_FORCEINLINE_FUNCTION const Grid& grid_for(int atom) const { return grid_of(int(atoms.system_of(atom))); }
   KOKKOS_FORCEINLINE_FUNCTION bool is_ranked(int atom) const {
-    return n_neighbors(atom) > 0 && n_neighbors(atom) <= longest_ranked && grid_for(atom).compact;
+    return n_neighbors(atom) > 0 && n_neighbors(atom) <= longest_ranked && grid_for(atom).fits_staged_hit;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION int block_of(int atom) const { return n_blocks > 1 ? int(atom_species[atom]) : 0; }
@@ -65,15 +65,15 @@ struct Selection : SearchState {
     return {exact_square(exact_vector(atoms, grid, atom, neighbor)), neighbor};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void note_dropped(int atom, int count) const {
+  KOKKOS_FORCEINLINE_FUNCTION void record_dropped(int atom, int count) const {
     if (system_size == 0) dropped[atom] = count;
     if (count == 0) return;
     if (system_size > 0) Kokkos::atomic_add(dropped + atom / system_size, count);
     if (peek(&summary->truncated) == 0) publish(&summary->truncated, 1);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t entry, int first_index, const Neighbor& neighbor,
-                                          const Vector3& vector) const {
+  KOKKOS_FORCEINLINE_FUNCTION void write_entry(std::int64_t entry, int first_index, const Neighbor& neighbor,
+                                               const Vector3& vector) const {
     const auto store_vector = [&](auto* vectors) {
       using Scalar = std::remove_pointer_t<decltype(vectors)>;
       vectors[3 * entry] = Scalar(vector.x);
