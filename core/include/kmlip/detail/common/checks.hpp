@@ -1,4 +1,5 @@
-// Checks shapes, and divides a workspace.
+// Checks of sizes and shapes, and the division of a workspace into arrays. All of it runs before any kernel is
+// launched.
 #pragma once
 
 #include <array>
@@ -12,6 +13,7 @@
 
 namespace kmlip::detail {
 
+/// The extent of a view as a signed number.
 template <class AnyView>
 std::int64_t extent(const AnyView& view, int axis) {
   return static_cast<std::int64_t>(view.extent(axis));
@@ -22,6 +24,7 @@ auto data_or_null(const AnyView& view) {
   return view.size() > 0 ? view.data() : nullptr;
 }
 
+/// Throws std::invalid_argument unless 0 <= size <= limit.
 inline void expect_size(const char* name, std::int64_t size, std::int64_t limit = max_items) {
   if (size < 0 || size > limit) {
     throw std::invalid_argument(std::string("kmlip: ") + name + " must be from 0 to " + std::to_string(limit) +
@@ -29,6 +32,7 @@ inline void expect_size(const char* name, std::int64_t size, std::int64_t limit 
   }
 }
 
+/// Throws std::invalid_argument unless the view's extents are `sizes`.
 template <class AnyView, class... Sizes>
 void expect_shape(const char* name, const AnyView& view, Sizes... sizes) {
   const std::array<std::int64_t, sizeof...(Sizes)> expected{sizes...};
@@ -44,7 +48,8 @@ void expect_shape(const char* name, const AnyView& view, Sizes... sizes) {
   throw std::invalid_argument(std::string("kmlip: ") + name + " must have shape (" + wanted + "); got (" + given + ")");
 }
 
-/// Hands out consecutive arrays of a workspace. With no workspace it only measures them.
+/// Hands out consecutive arrays of a workspace, each aligned to 16 bytes. Without a workspace it only adds up their
+/// sizes.
 class Arena {
  public:
   explicit Arena(std::byte* base = nullptr) : base_(base) {}
@@ -63,7 +68,8 @@ class Arena {
   std::int64_t used_ = 0;
 };
 
-/// A layout is a struct of arrays, constructed from an Arena and the sizes of the problem.
+/// The size of the workspace that a layout needs. A layout is a struct of pointers whose constructor takes an Arena and
+/// the sizes of the problem.
 template <class Layout, class... Sizes>
 std::int64_t bytes_of(Sizes... sizes) {
   Arena arena;
@@ -79,6 +85,7 @@ void expect_workspace(const Bytes& workspace, std::int64_t bytes) {
   }
 }
 
+/// Checks that the workspace is large enough and aligned, and places a layout's arrays in it.
 template <class Layout, class Bytes, class... Sizes>
 Layout lay_out(const Bytes& workspace, Sizes... sizes) {
   expect_workspace(workspace, bytes_of<Layout>(sizes...));

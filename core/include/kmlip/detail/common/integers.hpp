@@ -1,4 +1,4 @@
-// Integer arithmetic for kernels.
+// Integer arithmetic for kernels and their launches, on any backend.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -16,7 +16,8 @@ KOKKOS_FORCEINLINE_FUNCTION constexpr Integer round_up(Integer value, int multip
   return divide_up(value, multiple) * multiple;
 }
 
-/// Unlike Kokkos::min, these take values, so that device code can pass namespace-scope constants.
+/// Unlike Kokkos::min and max, these two take their arguments by value, so device code can pass namespace-scope
+/// constants.
 template <class Integer>
 KOKKOS_FORCEINLINE_FUNCTION constexpr Integer smaller(Integer a, Integer b) {
   return b < a ? b : a;
@@ -27,12 +28,13 @@ KOKKOS_FORCEINLINE_FUNCTION constexpr Integer larger(Integer a, Integer b) {
   return a < b ? b : a;
 }
 
-/// The product of two sizes. Unsigned, it is a single instruction on a GPU.
+/// The 64-bit product of two non-negative ints. It multiplies them as unsigned, which is a single instruction on a GPU.
 KOKKOS_FORCEINLINE_FUNCTION constexpr std::int64_t wide_product(int a, int b) {
   return std::int64_t(std::uint64_t{std::uint32_t(a)} * std::uint32_t(b));
 }
 
-/// The size of the blocks that split `total` as evenly as possible with none above `limit`. At least 1.
+/// The block size that splits `total` into the fewest blocks of at most `limit`, as evenly as possible. It is at least
+/// 1.
 constexpr int even_block(int total, int limit) {
   return total <= 0 ? 1 : divide_up(total, divide_up(total, larger(limit, 1)));
 }
@@ -43,7 +45,8 @@ constexpr int ceil_log2(std::int64_t value) {
   return bits;
 }
 
-/// The first index in [begin, end) at which `is_before` is false. It must not turn true again.
+/// The first index in [begin, end) at which `is_before` is false, or `end`, by binary search. `is_before` must be false
+/// for all later indices too.
 template <class Predicate>
 KOKKOS_FORCEINLINE_FUNCTION int partition_point(int begin, int end, const Predicate& is_before) {
   while (begin < end) {

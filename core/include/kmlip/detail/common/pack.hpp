@@ -1,13 +1,16 @@
-// Scalars that move as one access.
+// Short arrays of scalars that are loaded and stored with one aligned access, and loops over their lanes. Both the CPU
+// and the GPU forms of kernels use them.
 #pragma once
 
 #include <Kokkos_Core.hpp>
+#include <cstddef>
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
 
+/// The number of scalars in 16 bytes, which is the widest access of a GPU thread.
 template <class Scalar>
 inline constexpr int pack_lanes = 16 / int{sizeof(Scalar)};
 
@@ -30,7 +33,8 @@ struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
   }
 };
 
-// A host's loop is vectorised only if the lambdas in it are inlined, however large their function has grown.
+// Marks a lambda that must be inlined however large the enclosing function is. A CPU compiler vectorises a loop only if
+// the lambdas in it are inlined.
 #define KMLIP_INLINE __attribute__((always_inline))
 
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
@@ -39,8 +43,8 @@ struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
 #define KMLIP_GCC_PRAGMA(text)
 #endif
 
-/// Calls action(lane) for each lane; no lane may read what another writes. Unrolled, a host's loop would no longer be
-/// vectorised.
+/// Calls action(lane) for each lane. No lane may read what another writes. GCC is told not to unroll the loop, because
+/// it would then no longer vectorise it.
 template <int Lanes, class Action>
 KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
   KMLIP_GCC_PRAGMA("GCC ivdep")
@@ -48,7 +52,7 @@ KOKKOS_FORCEINLINE_FUNCTION void for_lanes(const Action& action) {
   for (int lane = 0; lane < Lanes; ++lane) action(lane);
 }
 
-/// The most scalars, up to a pack, that one aligned access can move in every row of a matrix.
+/// The largest number of scalars, up to a full pack, that one aligned access can move in every row of a matrix.
 template <class Scalar>
 int access_lanes(const Scalar* data, std::int64_t n_columns) {
   int lanes = pack_lanes<Scalar>;
@@ -59,7 +63,8 @@ int access_lanes(const Scalar* data, std::int64_t n_columns) {
   return lanes;
 }
 
-/// Calls `run` with the widest access that suits the rows of both arrays, as a constant.
+/// Calls run(lanes), where `lanes` is a std::integral_constant with the widest access that suits the rows of both
+/// arrays.
 template <class Scalar, class Run>
 void with_access_lanes(const Scalar* one, const Scalar* other, int n_columns, const Run& run) {
   const int lanes = smaller(access_lanes(one, n_columns), access_lanes(other, n_columns));

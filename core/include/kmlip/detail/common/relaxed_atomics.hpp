@@ -1,5 +1,5 @@
-// Reads and writes of a word that other threads of a kernel may be using. Kokkos::atomic_load and atomic_store
-// are compare-and-swap loops, which make all readers of one word queue up.
+// Relaxed atomic loads and stores, for a word that other threads of the same kernel may be using. Kokkos::atomic_load
+// and atomic_store are compare-and-swap loops, which would serialise all the readers of one word.
 #pragma once
 
 #include <Kokkos_Core.hpp>

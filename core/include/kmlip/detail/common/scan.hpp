@@ -1,19 +1,26 @@
-// An exclusive prefix sum in one launch and in the caller's workspace. Kokkos' own keeps its partial sums in
-// the instance, which two captured graphs would then share, and grows that buffer by allocating.
+// An exclusive prefix sum that takes one launch and keeps its state in the caller's workspace, in both the CPU and the
+// GPU form. Kokkos::parallel_scan does not suit: it keeps its partial sums in the execution space instance, where two
+// captured graphs would share them, and it allocates when that buffer must grow.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/common/relaxed_atomics.hpp>
+#include <kmlip/detail/common/teams.hpp>
+#include <kmlip/status.hpp>
 
 namespace kmlip::detail {
 
 inline constexpr int max_scan_tiles = 512;
-/// The length of a scan's state, which an earlier kernel must have zeroed: a ticket, then each tile's sum plus 1.
+/// The number of words in a scan's state, which an earlier kernel must have zeroed. The first word counts the tiles
+/// that teams have taken. Each further word holds a tile's sum plus 1, so that 0 means "not ready".
 inline constexpr int scan_state_size = 1 + max_scan_tiles;
 
+/// Each team sums one tile of the values, publishes that sum, waits for the sums of all earlier tiles, and then writes
+/// its tile's prefix sums.
 struct Scan {
   using Unit = Pack<std::int32_t>;
   static constexpr int lanes = pack_lanes<std::int32_t>;
@@ -22,11 +29,11 @@ struct Scan {
   std::int64_t* state;
   std::int64_t* total;
   std::int64_t size;
-  std::int64_t per_thread;  // A whole number of packs.
+  std::int64_t per_thread;  // The values per thread, which is a whole number of packs.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
-    // Tiles go by ticket, so that a team waits only for teams that are already running.
+    // Teams take tiles in the order in which they start, so a team waits only for teams that are already running.
     const int tile = once_for_team<int>(team, [&] { return int(Kokkos::atomic_fetch_add(state, std::int64_t{1})); });
     const std::int64_t begin = smaller(size, (std::int64_t{tile} * team.team_size() + team.team_rank()) * per_thread);
     const std::int64_t end = smaller(size, begin + per_thread);
@@ -48,6 +55,7 @@ struct Scan {
     if (is_last && tile + 1 == team.league_size() && total != nullptr) *total = running;
   }
 
+  /// Spins until a tile's sum is ready, and returns it.
   KOKKOS_FUNCTION std::int64_t wait_for(int tile) const {
     std::int64_t published = 0;
     while (published == 0) published = peek(state + 1 + tile);
@@ -65,8 +73,8 @@ struct Scan {
   }
 };
 
-/// Replaces each value by the sum of those before it, saturating. `values` is aligned to 16 bytes. `total`, which
-/// may be null, gets the exact sum.
+/// Replaces each value by the sum of those before it, or by max_items if that is smaller. `values` must be aligned to
+/// 16 bytes. `total`, which may be null, receives the exact sum of all values.
 template <class Space, class Schedule>
 void exclusive_scan(const Space& space, std::int32_t* values, std::int64_t size, std::int64_t* total,
                     std::int64_t* state, const bool* only_if, const Schedule& schedule) {

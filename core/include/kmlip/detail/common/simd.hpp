@@ -1,5 +1,5 @@
-// Register-blocked matrix products for a CPU, on the vector types of GCC and Clang. Kokkos' own simd types
-// changed their interface between 4.5 and 5.0, and have no shuffles.
+// SIMD vectors and register-blocked matrix products for the CPU forms of kernels, built on the vector extensions of GCC
+// and Clang. Kokkos' own simd types changed their interface between 4.5 and 5.0, and have no shuffles.
 #pragma once
 
 #include <cstdint>
@@ -23,25 +23,27 @@ inline constexpr int simd_registers = 32;
 inline constexpr int simd_registers = 16;
 #endif
 
-/// Rows of at least Lanes scalars, as vectors. Where Lanes does not divide a row, its last vector overlaps the
-/// one before, so nothing is read past the end; `fresh` then clears the lanes that were already counted.
+/// Operations on vectors of `Lanes` scalars. An instance treats rows of `width` >= Lanes scalars as vectors. If Lanes
+/// does not divide the width, the last vector overlaps the one before it, so that nothing is read past the end of a
+/// row.
 template <class Scalar, int Lanes>
 struct Simd {
   using Bits = std::conditional_t<sizeof(Scalar) == 4, std::int32_t, std::int64_t>;
   // NOLINTBEGIN(modernize-use-using): GCC drops the attribute from a dependent alias.
   typedef Scalar Vector __attribute__((vector_size(Lanes * sizeof(Scalar))));
   typedef Bits Mask __attribute__((vector_size(Lanes * sizeof(Scalar))));
-  // Unlike memcpy, which GCC routes through the stack, an access through this type goes straight to a register.
+  // A load through this type goes straight to a register, whereas GCC routes a memcpy through the stack.
   typedef Scalar Unaligned __attribute__((vector_size(Lanes * sizeof(Scalar)), aligned(sizeof(Scalar)), may_alias));
   // NOLINTEND(modernize-use-using)
 
+  /// The size of the tile of sums that combine_rows keeps in registers.
   static constexpr int tile_rows = 4;
   static constexpr int tile_vectors = simd_registers == 32 ? 5 : 3;
 
   int n_vectors;
-  int last_start;
-  int step;  // The vectors of a tile.
-  Mask last_lanes{};
+  int last_start;     // The index in a row at which its last vector starts.
+  int step;           // The number of vectors across a tile.
+  Mask last_lanes{};  // The lanes of the last vector that do not overlap the vector before it.
 
   explicit Simd(int width, int most_vectors = tile_vectors)
       : n_vectors(divide_up(width, Lanes)),
@@ -53,7 +55,7 @@ struct Simd {
   static Vector load(const Scalar* source) { return *reinterpret_cast<const Unaligned*>(source); }
   static void store(Scalar* target, Vector vector) { *reinterpret_cast<Unaligned*>(target) = vector; }
 
-  /// These two touch only the first `count` scalars of a row, or a vector of them. The copy is filled up with zeros.
+  /// Adds `terms` to the first min(count, Lanes) scalars of a row, and touches no others.
   static void add_first(Scalar* row, const Scalar* terms, int count) {
     if (count >= Lanes) {
       *reinterpret_cast<Unaligned*>(row) += *reinterpret_cast<const Unaligned*>(terms);
@@ -61,12 +63,13 @@ struct Simd {
       for (int lane = 0; lane < count; ++lane) row[lane] += terms[lane];
     }
   }
+  /// Copies the first min(count, Lanes) scalars of a row, and pads the copy to a whole vector with zeros.
   static void copy_first(Scalar* copy, const Scalar* row, int count) {
     if (count >= Lanes) return store(copy, load(row));
     for (int lane = 0; lane < Lanes; ++lane) copy[lane] = lane < count ? row[lane] : 0;
   }
 
-  /// Lane k sums the vector at rows + k stride.
+  /// Lane k of the result is the sum of the lanes of the vector at rows + k * stride.
   __attribute__((always_inline)) static Vector row_sums(const Scalar* rows, int stride) {
     Vector vectors[Lanes];
     for (int k = 0; k < Lanes; ++k) vectors[k] = load(rows + k * stride);
@@ -75,7 +78,7 @@ struct Simd {
 
   static Mask lane_numbers() { return numbered(std::make_integer_sequence<int, Lanes>{}); }
 
-  /// The bitwise or of all lanes.
+  /// The bitwise OR of all lanes.
   template <int Step = Lanes / 2>
   static Bits or_of_lanes(Mask mask) {
     if constexpr (Step == 0) {
@@ -85,10 +88,12 @@ struct Simd {
     }
   }
 
+  /// Zeroes the lanes of a row's last vector that the vector before it also covers, so that they are not counted twice.
   Vector without_overlap(Vector last) const { return (Vector)((Mask)last & last_lanes); }
 
-  /// target(r) = or += the sum over k < depth of factor(r, k) * source(k), for r < n_rows <= tile_rows.
-  /// `factor` must also take the rows from n_rows to tile_rows.
+  /// For each r < n_rows, stores in the row target(r) the sum over k < depth of factor(r, k) times the row source(k).
+  /// With `Add`, it adds the sum to that row. n_rows is at most tile_rows, and `factor` is called for every r <
+  /// tile_rows.
   template <bool Add, class Factor, class Source, class Target>
   void combine_rows(int n_rows, int depth, const Factor& factor, const Source& source, const Target& target) const {
     for (int first = 0; first < n_vectors; first += step) {
@@ -117,6 +122,8 @@ struct Simd {
   }
 
  private:
+  /// Does the work of combine_rows for `count` vectors, from the vector `first` on. It recurses until Vectors equals
+  /// `count`, so that the sums can stay in registers.
   template <bool Add, int Vectors, class Factor, class Source, class Target>
   void combine_tile(int first, int count, int n_rows, int depth, const Factor& factor, const Source& source,
                     const Target& target) const {
@@ -156,6 +163,7 @@ struct Simd {
     return Mask{Lane...};
   }
 
+  /// Exchanges each lane k with lane k ^ Step.
   template <int Step, int... Lane>
   static Mask swapped(Mask mask, std::integer_sequence<int, Lane...> /*lanes*/) {
 #if defined(__clang__)
@@ -165,7 +173,7 @@ struct Simd {
 #endif
   }
 
-  /// Lane k of `high` where k has the bit Step, and else of `low`.
+  /// Lane k of the result comes from `high` if k & Step is not zero, and otherwise from `low`.
   template <int Step, int... Lane>
   static Vector blended(Vector low, Vector high, std::integer_sequence<int, Lane...> /*lanes*/) {
 #if defined(__clang__)
@@ -175,7 +183,8 @@ struct Simd {
 #endif
   }
 
-  /// Adds neighbouring lanes until Count vectors fit in one. With Count = Lanes, lane k sums vector k.
+  /// Reduces Count vectors to one by adding adjacent lanes. With Count = Lanes, lane k of the result is the sum of the
+  /// lanes of vector k.
   template <int Count>
   __attribute__((always_inline)) static Vector lane_sums(const Vector* vectors) {
     if constexpr (Count == 1) {

@@ -1,5 +1,5 @@
-// What a kernel does with its team: divides loops among the threads, combines their values, and finds its scratch.
-// A team is one of Kokkos', or a SoloTeam where a kernel takes its CPU form.
+// Helpers for team kernels: they divide loops among a team's threads, combine the threads' values, and find the team's
+// scratch memory. A team is a Kokkos team in the GPU form of a kernel, and a SoloTeam in the CPU form.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -12,7 +12,7 @@ namespace kmlip::detail {
 
 inline constexpr int scratch_alignment = 16;
 
-/// A team of one thread, with its scratch on that thread's stack.
+/// A team of one thread, with the interface of a Kokkos team. Its scratch memory is on that thread's stack.
 struct SoloTeam {
   static constexpr int scratch_bytes = 2048;
 
@@ -29,7 +29,8 @@ struct SoloTeam {
 template <class Team>
 inline constexpr bool is_solo = std::is_same_v<Team, SoloTeam>;
 
-/// Calls visit(k) for this thread's part of its team's consecutive share of [begin, end).
+/// Divides [begin, end) into a contiguous share for each team, and calls visit(k) for this thread's part of its team's
+/// share.
 template <class Team, class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_each_in_share(const Team& team, std::int64_t begin, std::int64_t end,
                                                    const Visit& visit) {
@@ -39,7 +40,8 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_in_share(const Team& team, std::int64_
   for (std::int64_t k = first + team.team_rank(); k < first + share && k < end; k += team.team_size()) visit(k);
 }
 
-/// Calls visit(k) for this thread's share of [0, count). That is mostly one, so the loop is not worth unrolling.
+/// Divides [0, count) among a team's threads, and calls visit(k) for this thread's indices. A thread usually gets just
+/// one, so the loop is not worth unrolling.
 template <class Team, class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_team(const Team& team, int count, const Visit& visit) {
 #ifdef KOKKOS_ENABLE_PRAGMA_UNROLL
@@ -48,7 +50,8 @@ KOKKOS_FORCEINLINE_FUNCTION void for_team(const Team& team, int count, const Vis
   for (int k = team.team_rank(); k < count; k += team.team_size()) visit(k);
 }
 
-/// Where a team's even share of `count` items starts. The share of the next rank follows it.
+/// The first item of team `rank`, if `count` items are divided evenly among the teams. Its share ends where that of
+/// rank + 1 starts.
 template <class Team>
 int start_of_share(const Team& team, int rank, int count) {
   return int(wide_product(count, rank) / team.league_size());
@@ -94,7 +97,7 @@ KOKKOS_FORCEINLINE_FUNCTION Value sum_of_earlier_threads([[maybe_unused]] const 
   return earlier;
 }
 
-/// The start of a team's scratch.
+/// The start of a team's scratch memory.
 template <class Type, class Team>
 KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
   if constexpr (is_solo<Team>) {
@@ -105,7 +108,8 @@ KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
   }
 }
 
-/// The same, for a kernel whose time goes into scratch.
+/// Like scratch_of, but also tells the compiler that the pointer is to scratch memory, which makes accesses cheaper. It
+/// is for kernels that spend much of their time on such accesses.
 template <class Schedule, class Type, class Team>
 KOKKOS_FORCEINLINE_FUNCTION Type* tiles_of(const Team& team) {
   return Schedule::known_scratch(scratch_of<Type>(team));

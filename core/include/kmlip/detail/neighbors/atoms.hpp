@@ -1,27 +1,32 @@
-// Systems as kernels read them. Positions and cells become doubles at once, so no kernel of the search is a
-// template on their type.
+// The input of a search as its kernels read it, in both the CPU and the GPU form. Positions and cells are converted to
+// float64 as they are loaded, so no kernel of the search is a template on their type.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/math/vector3.hpp>
 #include <kmlip/detail/neighbors/lattice.hpp>
+#include <kmlip/status.hpp>
 #include <kmlip/systems.hpp>
 #include <kmlip/views.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
 
+/// The arrays of a Systems as plain pointers. `in_double` gives the type of `positions` and `cells`.
 struct Atoms {
   const void* positions;
-  const void* cells;  // Each of these four may be null.
+  const void* cells;  // `cells`, `pbc`, `batch` and `mask` may each be null.
   const bool* pbc;
   const std::int64_t* batch;
   const bool* mask;
-  std::int64_t n_systems;  // Negative where the batch decides.
+  std::int64_t n_systems;  // Negative if the last entry of `batch` gives the number.
   int n_atoms;
-  int n_grids;  // 1 where all systems share their cell and periodicity.
+  int n_grids;  // One per system, or 1 if all systems share their cell and periodicity.
   bool cell_per_system, pbc_per_system, in_double;
-  bool axes[3];
+  bool axes[3];  // False makes that axis open (not periodic) in every system.
 
   KOKKOS_FORCEINLINE_FUNCTION Vector3 row(const void* rows, std::int64_t index) const {
     return in_double ? Vector3::from(static_cast<const double*>(rows) + 3 * index)
@@ -31,12 +36,14 @@ struct Atoms {
   KOKKOS_FORCEINLINE_FUNCTION bool is_real(int atom) const { return mask == nullptr || mask[atom]; }
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t system_of(int atom) const { return batch != nullptr ? batch[atom] : 0; }
 
+  /// Whether the atom's entry in `batch` is in range and no smaller than the entry before it.
   KOKKOS_FORCEINLINE_FUNCTION bool has_valid_system(int atom) const {
     const std::int64_t system = system_of(atom);
     return system >= 0 && system < (n_systems >= 0 ? n_systems : max_systems) &&
            (atom == 0 || system >= system_of(atom - 1));
   }
 
+  /// The index of the first atom whose system is `system` or a later one, or n_atoms if there is none.
   KOKKOS_FUNCTION int first_atom_of(std::int64_t system) const {
     if (batch == nullptr) return system > 0 ? n_atoms : 0;
     return partition_point(0, n_atoms, [&](int atom) { return batch[atom] < system; });
@@ -57,6 +64,7 @@ struct Atoms {
   }
 };
 
+/// Checks the shapes of the arrays, and throws std::invalid_argument if they disagree.
 template <class Space, class Scalar>
 Atoms atoms_of(const Systems<Space, Scalar>& systems) {
   static_assert(std::is_same_v<Scalar, float> || std::is_same_v<Scalar, double>);

@@ -1,14 +1,21 @@
-// Checks the atoms and sorts them by bucket, with a counting sort whose launches do not depend on any size.
+// The binning stage, in both the CPU and the GPU form: checks the input, builds the grids, and sorts the atoms by
+// bucket. It is a counting sort, so the number of launches does not depend on the size of the input.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <algorithm>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/scan.hpp>
 #include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/detail/neighbors/pair_limit.hpp>
 #include <kmlip/detail/neighbors/search_state.hpp>
+#include <kmlip/status.hpp>
 
 namespace kmlip::detail {
 
+/// Zeroes the counters and the summary, and builds the grid of each system.
 struct PrepareSearch : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     if (index < work.n_bucket_offsets) work.bucket_offsets[index] = 0;
@@ -45,12 +52,13 @@ struct PrepareSearch : SearchState {
   }
 };
 
+/// An atom's bin, and the shift from its wrapped position to its position as given.
 struct Location {
   Vector3 position;
   Vector3 wraps;
   Bin bin;
 
-  /// Returns a Fault, or 0. The atom's system and its grid must be sound.
+  /// Fills in a zeroed Location, and returns a Fault or 0. The atom's system must be valid and its grid free of faults.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t find(const SearchState& search, int atom) {
     bin.system = int(search.atoms.system_of(atom));
     position = search.atoms.position(atom);
@@ -63,7 +71,7 @@ struct Location {
       double bins = Kokkos::floor(position.dot(grid.to_bins[a]));
       if (!(Kokkos::abs(bins) <= limit)) return position_too_far;
       if (period.n_bins == 0) {
-        bins += block_bins * 0.5;  // Keeps what lies round the origin in one block.
+        bins += block_bins * 0.5;  // Puts the origin mid-block, so that a molecule near it lies in one block.
       } else if (bins < 0 || bins >= period.n_bins) {
         const double periods = Kokkos::floor(bins / period.n_bins);
         const Vector3 shift = Vector3::from(period.shift) * periods;
@@ -77,6 +85,7 @@ struct Location {
   }
 };
 
+/// Counts the atoms in each bucket, and reports the faults of cells and atoms.
 struct CountBuckets : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     if (index < atoms.n_grids && work.grids[index].fault != 0) report(work.grids[index].fault, index);
@@ -86,6 +95,7 @@ struct CountBuckets : SearchState {
     work.places[atom] = {bucket, bucket >= 0 ? Kokkos::atomic_fetch_add(work.bucket_offsets + bucket, 1) : 0};
   }
 
+  /// The atom's bucket, or -1 if the atom is masked or it or its cell has a fault.
   KOKKOS_FORCEINLINE_FUNCTION int checked_bucket(int atom) const {
     if (!atoms.has_valid_system(atom)) {
       report(batch_malformed, atom);
@@ -103,6 +113,7 @@ struct CountBuckets : SearchState {
   }
 };
 
+/// Groups the atoms' indices by bucket, in the order in which they were counted.
 struct ScatterAtoms : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t atom) const {
     const BucketPlace place = work.places[atom];
@@ -110,7 +121,7 @@ struct ScatterAtoms : SearchState {
   }
 };
 
-/// On a host, the first atom to arrive in a bucket sorts it.
+/// The CPU form of sorting each bucket by atom index. The work item of the atom that was counted first does the sort.
 struct SortBuckets : SearchState {
   void operator()(std::int64_t atom) const {
     const BucketPlace place = work.places[atom];
@@ -120,13 +131,16 @@ struct SortBuckets : SearchState {
   }
 };
 
-/// The GPU form sorts a bucket by counting, in time that follows its size squared. The pairs of centres grow as fast,
-/// but ghosts can crowd a bucket and have few pairs, so a team sorts each such bucket with a bitonic network.
+/// Sorts each bucket of more than `threshold_size` atoms with a bitonic network, one team per bucket. The GPU form
+/// otherwise sorts in PlaceAtoms, in time quadratic in the size of the bucket. That is acceptable for centres, whose
+/// pairs grow as fast, but ghosts can fill a bucket and still have few pairs.
 struct SortLargeBuckets : SearchState {
   static constexpr int threshold_size = 1024;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
+    // Each team looks at one multiple of threshold_size. A large bucket contains at least one such slot, and the team
+    // with the first of them sorts it.
     const int checked_slot =
         team.league_rank() * threshold_size;  // A crowd covers such a slot, and its first decides the team.
     if (checked_slot >= n_slots()) return;
@@ -148,12 +162,14 @@ struct SortLargeBuckets : SearchState {
   }
 };
 
-/// Gives each atom its slot. On a GPU that is by counting the smaller indices in its bucket.
+/// Gives each atom its slot, and fills in the arrays that are indexed by slot. A work item is an entry of bucket_atoms.
+/// In the GPU form most buckets are still unsorted, so an atom finds its slot by counting the smaller indices in its
+/// bucket.
 template <bool Tiled>
 struct PlaceAtoms : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
     if (entry >= n_slots()) {
-      store(entry, {});  // Chunks read past the last atom.
+      store(entry, {});  // Zeroes the padding, because the distance tests read past the last atom.
       return;
     }
     const int atom = work.bucket_atoms[entry];
@@ -182,7 +198,8 @@ struct PlaceAtoms : SearchState {
     const Grid& grid = grid_of(location.bin.system);
     const Vector3& wraps = location.wraps;
     const Vector3 home = location.position - (grid.cell[0] * wraps.x + grid.cell[1] * wraps.y + grid.cell[2] * wraps.z);
-    // Below these bounds a probe is finite, and float64 rounds a vector far less than float32 rounds a probe.
+    // Within these bounds a scaled position is finite, and the float64 test rounds far less than the float32 test, so
+    // the float32 error bound covers both.
     const bool usable = home.largest_magnitude() < 0x1p17 * cutoff &&
                         grid.sum_of_shift_terms(wraps) + grid.stencil_shift_terms < 0x1p24 * cutoff;
     const Vector3 scaled = home * (usable ? 1 / cutoff : not_a_number<double>);
@@ -202,13 +219,15 @@ struct PlaceAtoms : SearchState {
   }
 };
 
+/// The default for each of the FusedKernels.
 struct NoKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t /*index*/) const {}
 };
 
-/// A caller's kernels that ride in the first two launches, since a launch costs the host more than they cost a GPU.
-/// Both must ignore indices past their sizes. `prepare` may fill the batch and the mask where the number of systems is
-/// given, and `check` may report a fault of an atom.
+/// Kernels of the caller that run inside the search's first two launches, because a launch of their own would cost the
+/// host more time than they take on a GPU. Both must ignore indices beyond their own sizes. `prepare` runs for at least
+/// `n_prepared` indices, and may fill the batch and the mask if the number of systems is given. `check` runs for every
+/// atom, and may report a fault.
 template <class Prepare = NoKernel, class Check = NoKernel>
 struct FusedKernels {
   std::int64_t n_prepared = 0;
@@ -216,6 +235,7 @@ struct FusedKernels {
   Check check;
 };
 
+/// Launches the kernels of the binning stage.
 template <class Space, class Prepare, class Check, class Schedule>
 void bin_atoms(const Space& space, const SearchState& search, const bool* only_if,
                const FusedKernels<Prepare, Check>& fused, const Schedule& schedule) {

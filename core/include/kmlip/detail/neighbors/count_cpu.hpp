@@ -1,23 +1,30 @@
-// A host's way to the neighbours. The atoms of a bin share their candidates, so these are gathered once into
-// columns, and each atom then screens them by whole vectors.
+// The CPU form of the count stage, and the Window that the later CPU stages also use. The atoms of a bin have the same
+// candidates, so these are gathered once into contiguous arrays, and each atom then tests them with SIMD instructions.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/relaxed_atomics.hpp>
 #include <kmlip/detail/common/simd.hpp>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/neighbors/cutoff_test.hpp>
+#include <kmlip/detail/neighbors/hit_masks_cpu.hpp>
+#include <kmlip/status.hpp>
 #include <limits>
 #include <random>
 
 namespace kmlip::detail {
 
-/// Consecutive slots of one bin: all centres, or all ghosts.
+/// A group of up to `limit` consecutive slots in one bin. Its atoms are either all centres or all ghosts.
 struct BinAtoms {
   static constexpr int limit = 256;
   int begin, size;
 
-  /// Visits those that start in a team's share of the slots.
+  /// Calls visit(group) for each group that starts in the team's share of the slots.
   template <class Team, class Visit>
   static void for_each(const SearchState& search, const Team& team, const Visit& visit) {
     const int n_slots = search.n_slots();
@@ -33,7 +40,7 @@ struct BinAtoms {
     }
   }
 
-  /// The same, less the cohorts of ghosts, which receive no pairs.
+  /// Like for_each, but skips the groups of ghosts, which receive no pairs.
   template <class Team, class Visit>
   static void for_each_of_centers(const SearchState& search, const Team& team, const Visit& visit) {
     for_each(search, team, [&](BinAtoms group) {
@@ -41,6 +48,7 @@ struct BinAtoms {
     });
   }
 
+  /// Whether a slot has the same bin as the slot before it, and both hold centres or both hold ghosts.
   static bool continues_group(const SearchState& search, int slot) {
     const Bin* bins = search.work.bins;
     return std::memcmp(bins + slot, bins + slot - 1, sizeof(Bin)) == 0 &&
@@ -48,12 +56,13 @@ struct BinAtoms {
   }
 };
 
-/// Some of the candidates of a cohort, in the order of the pairs.
+/// A buffer for up to `capacity` candidates of a BinAtoms group, in the order in which their pairs are listed. A
+/// stencil with more candidates fills it several times.
 class Window {
  public:
   static constexpr int capacity = HitMask::capacity;
 
-  /// Unless it `screens`, a window tells only who the candidates are.
+  /// Without `tests_distances` the window gathers only the candidates' slots and runs, and not their positions.
   Window(const SearchState& search, BinAtoms group, bool tests_distances = true)
       : search_(search),
         tests_distances_(tests_distances),
@@ -71,13 +80,14 @@ class Window {
     return std::any_of(runs_, runs_ + n_runs_, [](const Run& run) { return run.is_shifted(); });
   }
 
-  /// Calls visit(step, origin) for each run, where a candidate's place is the origin plus its slot.
+  /// Calls visit(step, origin) for each run. A candidate's index in the window is `origin` plus its slot.
   template <class Visit>
   void for_each_origin(const Visit& visit) const {
     for (int k = 0; k < size_; k += run(k).end - slot(k)) visit(run(k).step, k - slot(k));
   }
 
-  /// Moves over the stencil, up to a step, and calls `visit` each time it is filled. `visit` may lower that step.
+  /// Walks the stencil up to and including `last_step`, and calls visit() whenever the window is full and once more for
+  /// any remainder. `visit` may end the walk early by lowering the variable that `last_step` refers to.
   template <class Visit>
   void slide(const Visit& visit, const int& last_step = max_items) {
     const auto flush = [&] {
@@ -100,6 +110,7 @@ class Window {
     if (size_ > 0) flush();
   }
 
+  /// The candidates within the cutoff of one atom of the group, other than that atom itself.
   HitMask within_cutoff(const Center& center) const {
     const ScaledPosition own = columns_[center.slot];
     const float x = own.x - stencil_.center.x;
@@ -133,14 +144,14 @@ class Window {
     return hits;
   }
 
-  /// The hits whose pair is listed with a centre first.
+  /// The hits whose pair is listed with `center` as `first`.
   HitMask received(const Center& center) const {
     if (center.is_ghost()) return {{}, divide_up(size_, HitMask::word_bits)};
     if (!search_.half) return within_cutoff(center);
     return within_cutoff(center).filtered([&](int k) { return center.is_first_in_half_list(run(k), slot(k)); });
   }
 
-  /// The hits whose pair is listed with a centre second.
+  /// The hits whose pair is listed with `center` as `second`.
   HitMask sent(const Center& center) const {
     if (!search_.counts_senders()) return within_cutoff(center);
     return within_cutoff(center).filtered([&](int k) { return center.sends(run(k), slot(k)); });
@@ -154,7 +165,8 @@ class Window {
   using Floats = Simd<float, lanes>;
   using Mask = Floats::Mask;
 
-  /// It may write up to a vector more.
+  /// Appends `length` candidates of a run, from the slot `begin` on. A candidate with the wrong tag is moved to
+  /// infinity. Whole SIMD vectors are stored, so it may write up to one vector past the new end.
   void append(const Run& run, int begin, int length) {
     const ScaledPosition center = run.center;
     const int start = size_;
@@ -185,6 +197,7 @@ class Window {
     size_ += length;
   }
 
+  /// Collects a bit for each candidate. compare(k) returns a SIMD mask for the candidates from k on.
   template <class Compare>
   __attribute__((always_inline)) HitMask mask_where(const Compare& compare) const {
     const auto bits_from = [&](int first) {
@@ -207,38 +220,43 @@ class Window {
   Stencil stencil_;
   int size_ = 0;
   int n_runs_ = 0;
-  int own_start_ = -BinAtoms::limit;  // Where the cohort itself starts among the candidates.
-  float error_ = 0;
-  // Seen from the cohort's first atom. Not cleared, since a window is made for every bin.
+  int own_start_ = -BinAtoms::limit;  // The index of the group's first atom among the candidates.
+  float error_ = 0;                   // The largest error bound of the runs.
+  // The candidates' positions relative to the group's first atom. These arrays are left uninitialised, because a window
+  // is constructed for every bin.
   alignas(64) float x_[capacity + block], y_[capacity + block], z_[capacity + block];
   std::int32_t slots_[capacity + block], run_indices_[capacity + block];
   Run runs_[most_runs];
 };
 
-/// A host kernel whose teams each take a share of the cohorts.
+/// Launches a CPU kernel with one SoloTeam per thread. Most such kernels call BinAtoms::for_each to take their share.
 template <class Space, class Kernel>
 void launch_per_bin(const char* label, const Space& space, const bool* only_if, const Kernel& kernel) {
   launch_solo_teams(label, space, space.concurrency(), OnlyIf<Kernel>{only_if, kernel});
 }
 
-/// Whether a sample of the atoms has too many pairs, which a CPU would take half a minute to count up to. An atom
-/// weighs at most 1.5 times its share of the limit, so by Chernoff's bound a legal search reaches a mean of 1.35 shares
-/// with a chance below 1e-8, even at the limit and with its pairs as unevenly spread as can be.
+/// Estimates from a sample of the atoms whether the search has too many pairs, because a CPU would take half a minute
+/// to count up to the limit. Only the first team samples.
+///
+/// Call the limit divided by the number of atoms a share. Each sampled atom's count is capped at 1.5 shares, and the
+/// search is refused if the mean reaches 1.35 shares. By the Chernoff bound, that happens to a legal search with a
+/// probability below 1e-8, even if it is at the limit and its pairs are spread as unevenly as possible.
 template <class Team>
 bool is_sample_past_limit(const SearchState& search, const Team& team) {
   constexpr int n_samples = 128;
   const int stratum = search.n_slots() / n_samples;
   if (team.league_rank() > 0 || stratum < 8) return false;
   const std::int64_t cap = 3 * max_items / (2 * std::int64_t{search.n_slots()});
-  std::int64_t slack = n_samples * cap / 10;
-  std::minstd_rand random;  // Unseeded, so that the same input gives the same answer.
+  std::int64_t slack = n_samples * cap / 10;  // How far the sum of the counts may still fall short of the caps.
+  std::minstd_rand random;                    // The default seed makes the same input give the same answer.
   for (int sample = 0; sample < n_samples && slack >= 0 && !search.faulted(); ++sample) {
     const int slot = sample * stratum + int(random() % stratum);
     const Bin& bin = search.work.bins[slot];
     const Grid& grid = search.grid_of(bin.system);
     const std::int32_t* const bucket = search.work.bucket_offsets + search.bucket_of(bin, grid);
     std::int64_t shortfall = cap;
-    if (wide_product(bucket[1] - bucket[0], grid.stencil_size()) >= cap) {  // Or it is not worth a look.
+    // If the size of its bucket suggests fewer than `cap` candidates, the atom is taken to have no pairs.
+    if (wide_product(bucket[1] - bucket[0], grid.stencil_size()) >= cap) {
       Window window(search, {slot, 1});
       int last_step = max_items;
       window.slide(
@@ -253,6 +271,8 @@ bool is_sample_past_limit(const SearchState& search, const Team& team) {
   return slack >= 0 && !search.faulted();
 }
 
+/// Counts the pairs of each atom, and keeps the hit masks. If any centre's mask cannot be kept, it sets a flag in the
+/// summary, and the write stage tests all distances again.
 struct CountInWindows : SearchState {
   template <class Team>
   void operator()(const Team& team) const {

@@ -1,22 +1,27 @@
-// A GPU's way to the neighbours: a thread tests the candidates in one part of one atom's stencil.
+// The GPU form of the count stage, and the HitFinder that the later GPU stages also use. Each thread tests the
+// candidates in one part of one atom's stencil.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/neighbors/cutoff_test.hpp>
 
 namespace kmlip::detail {
 
+/// Calls visit(k) for each set bit k, from the lowest up.
 template <class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_each_bit(std::uint32_t bits, const Visit& visit) {
   for (; bits != 0; bits &= bits - 1) visit(Kokkos::Experimental::countr_zero_builtin(bits));
 }
 
-/// The candidates of a chunk that float32 takes for neighbours. Bits past its length are arbitrary.
+/// Tests one chunk of candidates in float32.
 struct Float32Test {
-  std::uint32_t inside = 0;
-  bool is_certain = true;
+  std::uint32_t inside = 0;  // A bit for each candidate. Bits beyond the chunk's length are arbitrary.
+  bool is_certain = true;    // False if any candidate is too close to the cutoff, or NaN.
 
-  /// Negative within the cutoff.
+  /// The squared distance in cutoffs, less 1, which is negative within the cutoff. It is huge if the tags differ.
   KOKKOS_FORCEINLINE_FUNCTION static float excess(ScaledPosition other, const ScaledPosition& center) {
     const float x = other.x - center.x;
     const float y = other.y - center.y;
@@ -27,7 +32,7 @@ struct Float32Test {
   KOKKOS_FORCEINLINE_FUNCTION Float32Test(const ScaledPosition* positions, int length, const ScaledPosition& center,
                                           float float32_margin) {
     constexpr int in_flight = 4;
-    // Backwards, so that each sign is shifted in by one instruction.
+    // The loop runs backwards, so that a single instruction can shift each sign bit into the mask.
     for (const ScaledPosition* batch = positions + ((length - 1) & -in_flight); batch >= positions;
          batch -= in_flight) {
       for (int k = in_flight - 1; k >= 0; --k) {
@@ -39,7 +44,7 @@ struct Float32Test {
   }
 };
 
-/// The search from one part of one atom.
+/// Finds the hits in one part of one atom's stencil.
 struct HitFinder : Center {
   int part;
   Stencil stencil;
@@ -50,7 +55,7 @@ struct HitFinder : Center {
         stencil{state, state.grid_of(state.work.bins[center_slot].system), state.work.bins[center_slot],
                 state.work.scaled_positions[center_slot]} {}
 
-  /// Calls visit(run, begin) for the slots of each chunk.
+  /// Calls visit(run, begin) for each chunk of candidates, where `begin` is the chunk's first slot.
   template <bool MayBeGhost, class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_chunk(const Visit& visit) const {
     stencil.for_each_run(part, MayBeGhost && is_ghost(), [&](const Run& run) {
@@ -58,12 +63,14 @@ struct HitFinder : Center {
     });
   }
 
-  /// Where the count keeps the hits of a chunk. Threads that run side by side keep theirs side by side.
+  /// The word in which the count keeps the hits of a chunk. Adjacent threads have adjacent words, so their accesses
+  /// coalesce.
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t& kept(int chunk) const {
     return search.work.kept_hits[wide_product(part * search.kept_per_part + chunk, search.atoms.n_atoms) + slot];
   }
 
-  /// Calls visit(run, begin, hits) with the pairs that the count has found this part to receive.
+  /// For the stages after the count: calls visit(run, begin, hits) for each chunk, with a mask of the pairs that the
+  /// atom receives. It uses the masks that the count kept, and tests any further chunks again.
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_received(const Visit& visit) const {
     int chunk = 0;
@@ -76,6 +83,8 @@ struct HitFinder : Center {
     });
   }
 
+  /// A mask of the candidates within the cutoff in the chunk that starts at the slot `begin`, other than the atom
+  /// itself.
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t within_cutoff(const Run& run, int begin) const {
     const int length = smaller(chunk_size, run.end - begin);
     const ScaledPosition* positions = search.work.scaled_positions + begin;
@@ -94,14 +103,14 @@ struct HitFinder : Center {
     return hits;
   }
 
-  /// The hits whose pair is listed with this atom first.
+  /// The hits whose pair is listed with this atom as `first`.
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t received(const Run& run, int begin, std::uint32_t hits) const {
     if (is_ghost()) return 0;
     if (!search.half) return hits;
     return filtered(begin, hits, [&](int other) { return is_first_in_half_list(run, other); });
   }
 
-  /// The hits whose pair is listed with this atom second.
+  /// The hits whose pair is listed with this atom as `second`.
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t sent(const Run& run, int begin, std::uint32_t hits) const {
     return filtered(begin, hits, [&](int other) { return sends(run, other); });
   }
@@ -111,7 +120,7 @@ struct HitFinder : Center {
   KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t filtered(int begin, std::uint32_t hits, const Keep& keep) {
     std::uint32_t result = 0;
     for (std::uint32_t left = hits; left != 0;) {
-      // Several at a time, so that their loads overlap. Those past the last repeat the first.
+      // Four hits are handled at a time, so that their loads overlap. Spare turns repeat the first hit.
       for (int turn = 0; turn < 4; ++turn, left &= left - 1) {
         const int k = Kokkos::Experimental::countr_zero_builtin(left != 0 ? left : hits);
         result |= std::uint32_t{keep(begin + k)} << k;
@@ -121,7 +130,8 @@ struct HitFinder : Center {
   }
 };
 
-/// A work item of a kernel over all parts of all slots. Neighbouring items have the same part of neighbouring slots.
+/// Maps a work item to a slot and a part of its stencil. Each 32 consecutive items take the same part of 32 consecutive
+/// slots, so the threads of a warp share many of their candidates.
 struct SlotPart {
   static constexpr int tile = 32;
   std::int64_t slot;
@@ -139,7 +149,8 @@ struct SlotPart {
   }
 };
 
-/// Runs a kernel on every SlotPart. Ghosts that send have a variant of their own, so the usual one keeps its registers.
+/// Runs a kernel on every SlotPart. Kernel<true> is for searches in which ghosts walk their stencils to find the pairs
+/// that they send. It is compiled separately, so that its code does not take registers from the usual Kernel<false>.
 template <template <bool> class Kernel, class Schedule, class Space, class State>
 void launch_by_parts(const char* label, const Space& space, const bool* only_if, const State& state) {
   const auto run = [&](auto kernel) {
@@ -149,6 +160,7 @@ void launch_by_parts(const char* label, const Space& space, const bool* only_if,
   state.has_ghosts() && state.counts_senders() ? run(Kernel<true>{state}) : run(Kernel<false>{state});
 }
 
+/// Counts the pairs in one part of one atom's stencil, and keeps the hit masks of its first chunks.
 template <bool GhostsSend>
 struct CountHits : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
@@ -166,7 +178,7 @@ struct CountHits : SearchState {
       n_received += Kokkos::Experimental::popcount_builtin(received);
       if (counts_senders()) n_sent += Kokkos::Experimental::popcount_builtin(finder.sent(run, begin, all));
     });
-    if (chunk < kept_per_part) finder.kept(chunk) = 0;  // Readers load one chunk ahead.
+    if (chunk < kept_per_part) finder.kept(chunk) = 0;  // for_each_received loads one chunk ahead.
     finder.store_counts(mine.part, n_received, n_sent);
   }
 };

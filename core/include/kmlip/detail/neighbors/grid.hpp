@@ -1,46 +1,52 @@
-// Divides the space of one system into bins, at least a cutoff thick where the cell allows. Open axes have
-// bins without end.
+// The grid of bins of one system, which the binning stage builds in both the CPU and the GPU form. Bins are at least
+// one cutoff thick, unless the cell itself is thinner. Along an open axis the grid is unbounded.
 #pragma once
 
 #include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/math/vector3.hpp>
 #include <kmlip/detail/neighbors/lattice.hpp>
 #include <kmlip/status.hpp>
 
 namespace kmlip::detail {
 
-/// Bins are this much thicker than they need be, which covers the rounding of the furthest legal position.
+/// Bins are thicker than the cutoff by this factor, so that rounding cannot move a neighbour out of the stencil, even
+/// at the furthest legal position.
 inline constexpr double bin_margin = 1 + 1e-5;
 
+/// The bits that a StagedHit has for a stencil step, and for each component of a shift.
 inline constexpr int staged_step_bits = 11;
 inline constexpr int staged_shift_bits = 7;
 
-/// One period along an axis of the reduced lattice.
+/// One axis of the reduced lattice.
 struct alignas(16) Period {
-  int shift[3];
-  int n_bins;       // 0 for an open axis.
-  float vector[3];  // In cutoffs.
-  int reach;        // In bins. Above 1 only where the period is a single bin.
+  int shift[3];     // Its lattice vector as an integer combination of the caller's cell vectors.
+  int n_bins;       // The bins in one period, or 0 for an open axis.
+  float vector[3];  // Its lattice vector, divided by the cutoff.
+  int reach;        // The stencil extends this many bins to each side. Above 1 only if n_bins is 1.
 };
 
+/// A periodic axis is "short" if its vector is under 0.6 cutoffs. An atom then has so many images that their density
+/// gives a lower bound on their number, which PairLimit uses to refuse a search with too many pairs.
 struct Grid {
   Period periods[3];
-  Vector3 cell[3];             // As given, with zeros for open axes.
-  Vector3 to_bins[3];          // A position's dot product with these counts bins along the reduced axes.
-  double stencil_shift_terms;  // Bounds the terms of shift · cell over the stencil.
-  double fewest_images;        // Of an atom, within the cutoff of any point that the short axes span.
-  double half_edges;           // Half the sum of the short axes, in cutoffs.
-  double cells_in_ball;        // The measure of a ball of one cutoff along the short axes, over that of their cell.
-  std::int32_t fault;
-  bool is_short[3];      // Periodic, and so far below the cutoff that its images can be counted by their density.
-  bool skips_hashing;    // Its bins are so few, and so alone, that each is a bucket.
-  bool fits_staged_hit;  // Its steps and shifts fit in a StagedHit.
+  Vector3 cell[3];             // The caller's cell vectors, with zeros for open axes.
+  Vector3 to_bins[3];          // A position's dot product with one of these is its coordinate in bins.
+  double stencil_shift_terms;  // An upper bound on sum_of_shift_terms() for the shifts in the stencil.
+  /// A lower bound on an atom's images within the cutoff of any point that is offset from it along short axes only.
+  double fewest_images;
+  double half_edges;     // Half the summed lengths of the short axes, in cutoffs.
+  double cells_in_ball;  // In the span of the short axes: the volume of the cutoff ball over that of the cell.
+  std::int32_t fault;    // The Fault of this cell, or 0.
+  bool is_short[3];
+  bool skips_hashing;    // One periodic system with few bins: they index the buckets directly.
+  bool fits_staged_hit;  // Every step and shift of the stencil fits in the bits of a StagedHit.
 
   KOKKOS_FORCEINLINE_FUNCTION int width(int axis) const { return 2 * periods[axis].reach + 1; }
   KOKKOS_FORCEINLINE_FUNCTION int stencil_size() const { return width(0) * width(1) * width(2); }
 
-  /// The sum of the magnitudes of the terms of shift · cell, which bounds its rounding.
+  /// The sum of the magnitudes of the terms of shift · cell. The rounding error of that product is proportional to it.
   KOKKOS_FORCEINLINE_FUNCTION double sum_of_shift_terms(const Vector3& shift) const {
     return Kokkos::abs(shift.x) * cell[0].sum_of_magnitudes() + Kokkos::abs(shift.y) * cell[1].sum_of_magnitudes() +
            Kokkos::abs(shift.z) * cell[2].sum_of_magnitudes();
@@ -48,10 +54,11 @@ struct Grid {
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_short_throughout() const { return is_short[0] && is_short[1] && is_short[2]; }
 
-  /// At least so many images of an atom lie within the cutoff of a point that is `offset` cutoffs from it: the cells
-  /// that are centred on its images along the short axes cover a ball that is smaller by the half edges.
+  /// A lower bound on the images of an atom within the cutoff of a point at `offset` from it, in cutoffs. Centre a cell
+  /// of the short axes on each such image: together these cells cover a ball whose radius is smaller by `half_edges`.
   KOKKOS_FORCEINLINE_FUNCTION double fewest_images_at(const Vector3& offset) const {
-    double square = 1;  // Of the ball's radius, which shrinks with the offset across the short axes.
+    // The squared radius of the ball. It shrinks with the part of the offset that is normal to the short axes.
+    double square = 1;
     Vector3 across{};
     for (int a = 0; a < 3; ++a) {
       if (is_short[a]) continue;
@@ -62,7 +69,8 @@ struct Grid {
     return images_within(Kokkos::sqrt(larger(square, 0.0)));
   }
 
-  /// Returns a Fault, or 0. `epsilon` is the precision that the cell came in.
+  /// Fills in a zeroed grid, and returns a Fault or 0. `epsilon` is that of the caller's floating-point type, and
+  /// decides when a cell counts as singular.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t build(Lattice lattice, double cutoff, double epsilon) {
     double edge_product = 1;
     for (int a = 0; a < 3; ++a) {
@@ -78,7 +86,7 @@ struct Grid {
     for (int a = 0; a < 3; ++a) {
       const bool periodic = lattice.periodic[a];
       const Vector3 reciprocal = lattice.reciprocal(a);
-      const double spanned = cutoff * bin_margin * reciprocal.length();  // The periods in one cutoff.
+      const double spanned = cutoff * bin_margin * reciprocal.length();  // The cutoff, in periods of this axis.
       const double bins =
           periodic ? smaller(larger(Kokkos::floor(1 / spanned), 1.0), double(max_distance_in_cells)) : 0;
       const double reach = periodic ? larger(Kokkos::ceil(spanned), 1.0) : 1;
@@ -103,15 +111,18 @@ struct Grid {
   }
 
  private:
+  /// A lower bound on the images of an atom in a ball of `radius` cutoffs in the span of the short axes.
   KOKKOS_FORCEINLINE_FUNCTION double images_within(double radius) const {
     double images = cells_in_ball;
     for (const bool counts : is_short) images *= counts ? larger(radius - half_edges, 0.0) : 1;
     return images;
   }
 
+  /// Sets half_edges, cells_in_ball and fewest_images. A unit ball has the volume 2, pi or 4 pi / 3 in 1, 2 or 3
+  /// dimensions.
   KOKKOS_FORCEINLINE_FUNCTION void measure_short_axes(const Lattice& lattice, double cutoff) {
     int n_short = 0;
-    Vector3 span{};  // The first edge, and then the normal of the first two.
+    Vector3 span{};  // The first short edge, and later the cross product of the first two.
     for (int a = 0; a < 3; ++a) {
       if (!is_short[a]) continue;
       const Vector3 edge = lattice.vectors[a] * (1 / cutoff);

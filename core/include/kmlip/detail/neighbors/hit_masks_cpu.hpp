@@ -1,4 +1,4 @@
-// How a host records which candidates are hits.
+// Bit masks of the candidates that are hits, for the CPU form. The count stage keeps them for the write stage.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace kmlip::detail {
 
-/// A bit for each candidate in a window.
+/// One bit for each candidate in a Window.
 struct HitMask {
   static constexpr int capacity = 1024;
   static constexpr int word_bits = 64;
@@ -28,7 +28,7 @@ struct HitMask {
     for_each([&](int k) { kept.set(k, keep(k)); });
     return kept;
   }
-  /// Adds some marks to these, and returns those of them that are new.
+  /// Sets the bits of `others` in this mask, and returns those that were not set before.
   HitMask add_new(HitMask others) {
     for (int w = 0; w < others.n_words; ++w) words[w] |= others.words[w] &= ~words[w];
     n_words = others.n_words;
@@ -41,8 +41,9 @@ struct HitMask {
   }
 };
 
-/// What the count leaves of each slot whose stencil has 27 bins and fits in one window. The arrays are planes with an
-/// entry per slot, so that the planes that no atom needs are never touched.
+/// The hit masks that the count keeps, so that the write stage need not test the distances again. It can keep the mask
+/// of a slot whose stencil has 27 bins and whose candidates fit in one window. Each word of the masks has an array of
+/// its own with an entry per slot, so the memory of words that no atom needs is never touched.
 class KeptHitMasks {
  public:
   static constexpr int n_steps = 27;
@@ -55,6 +56,7 @@ class KeptHitMasks {
         hits_before_(reinterpret_cast<std::uint16_t*>(words_ + n_words * stride_)),
         origins_(hits_before_ + n_words * stride_) {}
 
+  /// With `for_ranks`, it also stores the number of hits before each word, which rank() needs.
   void store(int slot, const HitMask& mask, bool for_ranks) const {
     for (int w = 0, total = 0; w < mask.n_words; ++w) {
       words_[w * stride_ + slot] = mask.words[w];
@@ -73,10 +75,11 @@ class KeptHitMasks {
     return mask;
   }
 
-  /// At a step of a slot's stencil, a candidate's place in the window is `origin` plus its own slot.
+  /// Records that, at this step of the slot's stencil, a candidate's index in the window is `origin` plus its own slot.
   void store_origin(int slot, int step, int origin) const { origins_[step * stride_ + slot] = std::uint16_t(origin); }
 
-  /// The number of a slot's hits that come before one of its candidates.
+  /// The number of hits of `slot` that come before its candidate `other_slot` at `step`. That is the position of their
+  /// pair in the row of `slot`.
   int rank(int slot, int step, int other_slot) const {
     const unsigned place = std::uint16_t(origins_[step * stride_ + slot] + unsigned(other_slot));
     const std::int64_t index = place / HitMask::word_bits * stride_ + slot;
@@ -87,7 +90,8 @@ class KeptHitMasks {
  private:
   static constexpr int n_words = HitMask::capacity / HitMask::word_bits;
 
-  /// An odd number of cache lines, so that the planes do not evict each other.
+  /// The length of each array. For the 16-bit arrays it is an odd number of cache lines, so that one slot's entries
+  /// fall in different cache sets and do not evict each other.
   static std::int64_t stride_for(std::int64_t n_atoms) { return round_up(n_atoms, 32) | 32; }
 
   std::int64_t stride_;

@@ -1,4 +1,5 @@
-// The geometry of one cell.
+// The geometry of one cell: its reduced basis and its reciprocal vectors. The binning stage and the skin check use it,
+// in both the CPU and the GPU form.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -6,13 +7,14 @@
 
 namespace kmlip::detail {
 
-/// A basis of the lattice, and its vectors as multiples of the given ones. Open axes start as zero vectors.
+/// A basis of the lattice. The vector of an open (not periodic) axis is zero until complete_basis() replaces it.
 struct Lattice {
   Vector3 vectors[3];
-  Vector3 multiples[3];
+  Vector3 multiples[3];  // Each of `vectors` as an integer combination of the caller's cell vectors.
   bool periodic[3];
 
-  /// Replaces each open axis by a unit vector normal to the others. Returns the measure of the periodic cell.
+  /// Replaces the vector of each open axis by a unit vector normal to the others. Returns the volume, area or length
+  /// that the periodic vectors span, or 1 if there are none.
   KOKKOS_FORCEINLINE_FUNCTION double complete_basis() {
     if (periodic[0] && periodic[1] && periodic[2]) return Kokkos::abs(vectors[0].dot(vectors[1].cross(vectors[2])));
     if (!periodic[0] && !periodic[1] && !periodic[2]) {
@@ -43,7 +45,8 @@ struct Lattice {
     return measure;
   }
 
-  /// Shortens the vectors, so that a skewed cell costs no more than the same lattice in a compact one.
+  /// Lattice reduction: makes the vectors as short as it can without changing the lattice, so that a skewed cell is no
+  /// slower to search than a compact cell of the same lattice.
   KOKKOS_FORCEINLINE_FUNCTION void reduce() {
     bool changed = true;
     for (int sweep = 0; changed && sweep < 200; ++sweep) {
@@ -53,13 +56,15 @@ struct Lattice {
     }
   }
 
-  /// A position's dot product with this counts periods along an axis of the completed basis.
+  /// The reciprocal vector of axis `a`: its dot product with a position is the fractional coordinate along that axis.
+  /// The basis must be complete.
   KOKKOS_FORCEINLINE_FUNCTION Vector3 reciprocal(int a) const {
     const Vector3 normal = vectors[(a + 1) % 3].cross(vectors[(a + 2) % 3]);
     return normal * (1 / normal.dot(vectors[a]));
   }
 
  private:
+  /// Subtracts multiples of vectors B and C from vector A where that shortens it. Returns whether A changed.
   template <int A, int B, int C>
   KOKKOS_FORCEINLINE_FUNCTION bool shorten() {
     if (!periodic[A] || (vectors[A].dot(vectors[B]) == 0 && vectors[A].dot(vectors[C]) == 0)) return false;

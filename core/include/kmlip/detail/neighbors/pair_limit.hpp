@@ -1,20 +1,26 @@
-// Refuses a search that must exceed the limit on pairs before the count begins, which would take minutes to get there.
-// The usual cause is a cell or positions in the wrong unit. Every estimate here is a lower bound, so a legal search is
-// never refused. What these miss, a GPU counts quickly and a CPU samples.
+// Part of the binning stage, in both the CPU and the GPU form: refuses a search that is certain to exceed the limit on
+// pairs, because the count could take minutes to reach that limit. The usual cause is a cell or positions in the wrong
+// unit. Every estimate here is a lower bound, so it never refuses a legal search. The cases that it misses are quick to
+// count on a GPU, and on a CPU is_sample_past_limit looks for them.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/neighbors/search_state.hpp>
+#include <kmlip/status.hpp>
 
 namespace kmlip::detail {
 
-/// What one atom can tell from the arrivals in its bucket, which are the real atoms alone.
+/// Lower bounds on the number of pairs, from one atom and the entries [begin, end) of bucket_atoms that make up its
+/// bucket. Masked atoms are in no bucket, so they do not count.
 struct PairLimit {
   const SearchState& search;
   int atom;
   int begin, end;
 
-  /// Returns whether the search has a fault, where there was reason to look for one.
+  /// If the cell is tiny or the bucket very full, reports too_many_pairs where a bound exceeds the limit, and returns
+  /// whether the search has any fault. Otherwise returns false. `entry` is the atom's index in bucket_atoms.
   KOKKOS_FORCEINLINE_FUNCTION bool is_exceeded(int entry) const {
     const std::int64_t system = search.atoms.system_of(atom);
     const bool cell_is_tiny = search.grid_of(int(system)).fewest_images > 32;
@@ -22,7 +28,8 @@ struct PairLimit {
     if (!cell_is_tiny && !is_crowded) return false;
     if (search.faulted()) return true;
     if (atom >= search.n_centers) return false;
-    constexpr int atoms_per_check = 4096;  // A look for a clump reads the whole bucket.
+    // pairs_in_cluster reads the whole bucket, so only one atom in this many calls it.
+    constexpr int atoms_per_check = 4096;
     const double fewest = cell_is_tiny                             ? add_images(system)
                           : (entry - begin) % atoms_per_check == 0 ? pairs_in_cluster(system)
                                                                    : 0;
@@ -31,7 +38,8 @@ struct PairLimit {
   }
 
  private:
-  /// Adds the periodic images that this atom must pair with to those of all other atoms, and returns the sum so far.
+  /// Adds a lower bound on this atom's pairs with periodic images to a total that all atoms share, and returns the
+  /// total.
   KOKKOS_FUNCTION double add_images(std::int64_t system) const {
     const Atoms& atoms = search.atoms;
     const Grid& grid = search.grid_of(int(system));
@@ -39,7 +47,8 @@ struct PairLimit {
     if (grid.is_short_throughout() && (atoms.batch == nullptr || atoms.n_systems == 1)) {
       images = (end - begin) * grid.fewest_images;
     } else {
-      constexpr int max_partners = 1 << 16;  // So many partners for as many atoms are past the limit.
+      // A bucket with this many atoms that all pair with each other already exceeds the limit.
+      constexpr int max_partners = 1 << 16;
       for (int k = begin; k < end && k - begin < max_partners; ++k) {
         const int other = search.work.bucket_atoms[k];
         if (atoms.system_of(other) != system) continue;
@@ -52,7 +61,8 @@ struct PairLimit {
     return double(Kokkos::atomic_fetch_add(&search.summary->pairs_foreseen, pairs) + pairs);
   }
 
-  /// The atoms within half a cutoff of this one are all neighbours of each other.
+  /// A lower bound on the pairs in the bucket: the atoms within half a cutoff of this one are all neighbours of each
+  /// other.
   KOKKOS_FUNCTION double pairs_in_cluster(std::int64_t system) const {
     const Atoms& atoms = search.atoms;
     double n_centers = 0;

@@ -1,20 +1,27 @@
-// The list that the counted pairs are written to. The pairs that an atom sends are the reverses of hits of its own.
-// Each is looked up in the other atom's row, so grouping them needs no sort.
+// The output arrays of the write and link stages, and the code that their CPU and GPU forms share.
+//
+// The pairs that an atom receives are consecutive in the list, and are called its row. Linking fills second_order,
+// which groups the pairs by `second`. It needs no sort: each pair that an atom sends is the reverse of one of the
+// atom's own hits, so it can be looked up in the other atom's row.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/neighbors/cutoff_test.hpp>
+#include <kmlip/status.hpp>
 
 namespace kmlip::detail {
 
+/// The arrays of a NeighborArrays as plain pointers, together with the search that fills them.
 struct PairList : SearchState {
   std::int64_t* first;
   std::int64_t* second;
   std::int32_t* shifts;
   std::int32_t* first_offsets;
-  std::int32_t* second_offsets;  // With the next two, used only by_second.
+  std::int32_t* second_offsets;  // This and the next two are used only with by_second.
   std::int32_t* second_order;
-  std::uint64_t* keys;  // They ascend along the pairs of an atom.
+  std::uint64_t* keys;  // The step and slot of each pair, from key_of. They increase along each row.
   std::int64_t* systems;
   std::int32_t* system_offsets;
   std::int64_t* count;  // May be null.
@@ -34,7 +41,8 @@ struct PairList : SearchState {
     return fault_code == 0 && summary->n_pairs > capacity ? std::int32_t{capacity_exceeded} : fault_code;
   }
 
-  /// Where the pair with a key is in a part of an atom's row, by a bisection with no branch on the keys.
+  /// The index in the list of the pair with this key, which must be in the given part of the atom's row. It is a binary
+  /// search that does not branch on the keys.
   KOKKOS_FORCEINLINE_FUNCTION int find(int atom, int part, std::uint64_t key) const {
     const std::int32_t* starts = work.starts + start_index(atom, part);
     int pair = starts[0];
@@ -42,17 +50,21 @@ struct PairList : SearchState {
     return pair;
   }
 
-  /// In a symmetric list a pair and its reverse take each other's place, so half of the stencil links them all.
+  /// The last step of the stencil that the link stage visits. In a symmetric list, second_order maps a pair and its
+  /// reverse to each other, so the first half of the stencil is enough to link all pairs.
   KOKKOS_FORCEINLINE_FUNCTION int last_linked_step(int last_step) const {
     return counts_senders() ? last_step : last_step / 2;
   }
+  /// Sets second_order[place] to the pair `reverse`. If the step of that pair is not visited, it sets that pair's entry
+  /// too.
   KOKKOS_FORCEINLINE_FUNCTION void link(int place, int reverse, int step, int last_step) const {
     second_order[place] = reverse;
     if (last_step - step > last_linked_step(last_step)) second_order[reverse] = place;
   }
 
-  /// Writes a team's share of everything but the pairs and system_offsets. After a fault the list is full of (0, 0):
-  /// were it all padding, a caller who masks padding would mask the NaN too.
+  /// Writes a team's share of every output except the real pairs and system_offsets. After a fault the list is filled
+  /// with the pair (0, 0) and not with padding. Results computed from it are then NaN, and a caller who masks out
+  /// padding would otherwise mask out the NaN too.
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void write_offsets_and_padding(const Team& team, std::int32_t fault_code) const {
     const int filler = fault_code != 0 && n_centers > 0 ? 0 : -1;

@@ -1,11 +1,17 @@
-// The kernels of pair_vectors and its transpose.
+// The kernels that compute pair vectors from a finished list, and their transpose for the backward pass. Each serves as
+// both the CPU and the GPU form.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/checks.hpp>
 #include <kmlip/detail/segments/ordered_sums.hpp>
+#include <kmlip/detail/segments/reader.hpp>
+#include <kmlip/views.hpp>
 
 namespace kmlip::detail {
 
+/// Checks the shapes of the arguments of pair_vectors or its transpose, and returns the pairs as kernels read them.
 template <class Space, class Positions, class Cells, class Shifts, class Vectors>
 PairGroups vector_groups(const Positions& positions, const Cells& atom_cells, const Pairs<Space>& pairs,
                          const Shifts& shifts, const Vectors& vectors, bool by_sender) {
@@ -20,11 +26,12 @@ PairGroups vector_groups(const Positions& positions, const Cells& atom_cells, co
   return groups;
 }
 
+/// Computes the vector of one pair. Padding gets (padding_length, 0, 0), and every vector is NaN after a fault.
 template <class Scalar>
 struct PairVectors {
   PairGroups pairs;
   const Scalar* positions;
-  const Scalar* atom_cells;  // Null with no cell.
+  const Scalar* atom_cells;  // Null if there is no cell.
   const std::int32_t* shifts;
   Scalar* vectors;
   Scalar padding_length;
@@ -37,7 +44,7 @@ struct PairVectors {
     }
     const std::int64_t first = pairs.receivers.ids[pair];
     const std::int64_t second = pairs.senders.ids[pair];
-    // In double: for unwrapped positions the two terms are large and nearly cancel.
+    // The sum is in float64, because for unwrapped positions the difference and the offset are large and nearly cancel.
     Scalar result[3];
     for (int a = 0; a < 3; ++a) {
       double offset = 0;
@@ -46,11 +53,13 @@ struct PairVectors {
       }
       result[a] = Scalar(double(positions[3 * second + a]) - double(positions[3 * first + a]) + offset);
     }
-    for (int a = 0; a < 3; ++a) vector[a] = result[a];  // Only now, or each load would wait for the store before it.
+    // The stores come last. They might alias the inputs, so a load after one of them would have to wait for it.
+    for (int a = 0; a < 3; ++a) vector[a] = result[a];
   }
 };
 
-/// A work item is `width` components of an atom.
+/// Sums the gradients in `vectors` into gradients for the positions and the atoms' cells. A work item handles `width`
+/// Cartesian components of one atom.
 template <class Scalar, bool Tiled>
 struct PairVectorsTranspose {
   static constexpr int width = components_per_item<Tiled>;
@@ -59,7 +68,7 @@ struct PairVectorsTranspose {
   const Scalar* vectors;
   const std::int32_t* shifts;
   Scalar* positions;
-  Scalar* atom_cells;  // Null where not wanted.
+  Scalar* atom_cells;  // Null if the cells' gradients are not wanted.
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const std::int64_t atom = item * width / 3;

@@ -1,15 +1,22 @@
-// Decides whether a list that was searched at cutoff + skin may have lost a pair.
+// The skin check of a Verlet list, with the same kernels on a CPU and a GPU: decides whether a list that was searched
+// at cutoff + skin may lack a pair that is now within the cutoff.
 //
-// Let F map the old cell to the new, and let u = x - x0 F be an atom's motion beyond that. A pair that was not
-// listed had |D0| >= cutoff + skin and now has D = D0 F + u[second] - u[first]. So the list holds while every
-// |u| < (s (cutoff + skin) - cutoff) / 2, where s is a lower bound on the singular values of F.
+// Let F be the linear map from the old cell to the new one, and let u = x - x0 F be the part of an atom's displacement
+// that F does not explain. A pair that was not listed had a vector D0 with |D0| >= cutoff + skin, and now has the
+// vector D = D0 F + u[second] - u[first]. So the list stays valid while every |u| < (s (cutoff + skin) - cutoff) / 2,
+// where s is a lower bound on the singular values of F.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/math/vector3.hpp>
 #include <kmlip/detail/neighbors/atoms.hpp>
+#include <kmlip/detail/neighbors/lattice.hpp>
 
 namespace kmlip::detail {
 
+/// Initialises `stale`: true if the list has a fault, and otherwise false.
 struct StartSkinCheck {
   const std::int32_t* status;  // May be null.
   bool* stale;
@@ -17,6 +24,7 @@ struct StartSkinCheck {
   KOKKOS_FUNCTION void operator()(std::int64_t /*index*/) const { *stale = status != nullptr && *status != 0; }
 };
 
+/// Sets `stale` if any atom has moved too far, or its system, mask or periodicity has changed.
 struct CheckSkin {
   Atoms now, then;
   double cutoff, skin;
@@ -26,7 +34,8 @@ struct CheckSkin {
     if (!holds_for(int(atom)) && !*stale) *stale = true;
   }
 
-  /// False for anything that is not finite, which the search then reports.
+  /// Whether the list is still valid as far as this atom is concerned. It is false if a position or cell is not finite,
+  /// so that the search runs again and reports the fault.
   KOKKOS_FORCEINLINE_FUNCTION bool holds_for(int atom) const {
     const std::int64_t system = now.system_of(atom);
     if (!now.has_valid_system(atom) || system != then.system_of(atom) || now.is_real(atom) != then.is_real(atom)) {
@@ -58,11 +67,13 @@ struct CheckSkin {
       }
       stretch = least_stretch(rows);
     }
-    const double allowed = (stretch * (cutoff + skin) * (1 - 1e-6) - cutoff) / 2;  // Less the rounding.
+    // The factor 1 - 1e-6 leaves a margin for rounding.
+    const double allowed = (stretch * (cutoff + skin) * (1 - 1e-6) - cutoff) / 2;
     return allowed > 0 && motion.square() < allowed * allowed;
   }
 
-  /// By Gershgorin's discs of F F^T, so that a rotation costs nothing.
+  /// A lower bound on the singular values of F, from the Gershgorin discs of F F^T. It is 1 for a rotation, so rotating
+  /// the cell uses up none of the skin.
   KOKKOS_FORCEINLINE_FUNCTION static double least_stretch(const Vector3 (&rows)[3]) {
     double least = rows[0].square();
     for (int a = 0; a < 3; ++a) {

@@ -1,34 +1,45 @@
-// Walks the bins round an atom. Bins that follow each other along the last axis form a run of consecutive slots.
+// Walks the stencil of an atom: the bins around it that can hold its neighbours. The count and all later stages use it,
+// in both the CPU and the GPU form. Bins that are adjacent along the last axis mostly have consecutive slots, so the
+// walk visits them together, as one run.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/neighbors/grid.hpp>
 #include <kmlip/detail/neighbors/search_state.hpp>
 
 namespace kmlip::detail {
 
-/// A distance between probes has at most ten roundings, each of at most 2^-24 of the magnitude of its terms.
+/// Bounds the error of a float32 distance between scaled positions, relative to the summed magnitudes of its terms. The
+/// distance takes at most ten roundings, each of at most 2^-24 of that sum.
 inline constexpr float float32_relative_error = 0x1p-20F;
 
+/// Consecutive slots [begin, end) whose atoms are candidates in the same periodic image.
 struct Run {
   int begin, end;
-  /// Ascends along the walk. The reverse of a pair is found as many steps from the end of the stencil.
+  /// The run's position in the stencil, which increases along the walk. If a pair is found at step s, its reverse is
+  /// found at step stencil_size() - 1 - s of the other atom's stencil.
   int step;
-  int shift[3];           // Of the image that is visited.
-  ScaledPosition center;  // As that image sees it, with the tag of the run.
-  float error;            // Bounds that of a distance between probes, in cutoffs.
+  int shift[3];           // The shift of the periodic image.
+  ScaledPosition center;  // The centre's position less that shift, with the tag that candidates must have.
+  float error;            // Bounds the error of a float32 distance from `center`, in cutoffs.
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_shifted() const { return (shift[0] | shift[1] | shift[2]) != 0; }
 };
 
-/// One part of the stencil of the atom in one slot.
+/// The stencil of the atom at `center`, which lies in the bin `home`.
 struct Stencil {
   const SearchState& search;
   const Grid& grid;
   Bin home;
   ScaledPosition center;
 
-  /// Parts are whole rows, and mirror each other as the rows do. A ghost asks for `centers_only`: it pairs with no
-  /// other ghost, and testing them all would take time in their number squared. It then gets a run for each bin.
+  /// Calls visit(run) for each non-empty run of one part of the stencil. A part consists of whole rows of bins, and the
+  /// reverse of a pair in part p lies in part n_parts - 1 - p.
+  ///
+  /// With `centers_only` there is a run for each bin, which holds only its centres. Ghosts use this: two ghosts never
+  /// form a pair, and testing them against each other would take time quadratic in their number.
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_run(int part, bool centers_only, const Visit& visit) const {
     const int width = grid.width(1);
@@ -45,12 +56,14 @@ struct Stencil {
   }
 
  private:
+  /// The first row of a part: n_rows * part / n_parts rounded to the nearest integer, so that the parts are symmetric.
   KOKKOS_FORCEINLINE_FUNCTION int first_row(int part, int n_rows) const {
     const int ninths = part * (search.n_parts == 9 ? 1 : search.n_parts == 3 ? 3 : 9);
     return n_rows / 9 * ninths + (n_rows % 9 * ninths + 4) / 9;
   }
 
-  /// Sets the bin that lies `offset` from home along an axis, and returns the periods that lead to it.
+  /// Sets one coordinate of `bin` to lie `offset` bins from `home`, wrapped into the cell. Returns the signed number of
+  /// periods that the wrapping removed.
   KOKKOS_FORCEINLINE_FUNCTION int offset_bin(Bin& bin, int axis, int offset) const {
     const int n_bins = grid.periods[axis].n_bins;
     const int unwrapped = home.along[axis] + offset;
@@ -59,13 +72,15 @@ struct Stencil {
     return image;
   }
 
+  /// Visits the row at the offsets (a, b) from `home`. A run ends at the edge of the cell or of a block of bins.
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void visit_row(int a, int b, int step, bool centers_only, const Visit& visit) const {
     const int n_bins = grid.periods[2].n_bins;
     const int reach = grid.periods[2].reach;
     Bin bin = home;
     int image[3] = {offset_bin(bin, 0, a), offset_bin(bin, 1, b), 0};
-    step += home.place_in_block() == 0 ? 0 : 1;  // The run that is level with home always has the middle step.
+    // The run with the bin at c = 0 must get the middle step. It is the row's first run unless `home` starts a block.
+    step += home.place_in_block() == 0 ? 0 : 1;
     for (int c = -reach; c <= reach; ++step) {
       image[2] = offset_bin(bin, 2, c);
       int length = smaller(reach + 1 - c, block_bins - bin.place_in_block());
@@ -82,6 +97,7 @@ struct Stencil {
     }
   }
 
+  /// Sets the run's shift, centre and error bound for the image that is `image` periods away along the reduced axes.
   KOKKOS_FORCEINLINE_FUNCTION void apply_image(Run& run, const int (&image)[3]) const {
     float magnitude = 2 + Kokkos::abs(center.x) + Kokkos::abs(center.y) + Kokkos::abs(center.z);
     for (int axis = 0; axis < 3; ++axis) {

@@ -1,17 +1,22 @@
-// Writes and links the pairs on a host. A candidate's row has the atoms of a cohort side by side, so it is looked
-// into only for the first of them.
+// The CPU form of the write and link stages. To link, it needs the position of each pair's reverse in the neighbour's
+// row. The atoms of a BinAtoms group are consecutive in that row, so it finds the first of them and counts on from
+// there.
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/simd.hpp>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/neighbors/count_cpu.hpp>
 #include <kmlip/detail/neighbors/pair_list.hpp>
 
 namespace kmlip::detail {
 
-/// How the pairs are grouped by second: while they are written, from the ranks that the count has kept, or
-/// afterwards by their keys.
+/// How second_order is filled. `by_rank` does it while the pairs are written, with KeptHitMasks::rank, and needs a
+/// symmetric list whose masks were all kept. `by_key` does it in a later kernel, by a binary search of the pairs' keys.
 enum class Linking : std::uint8_t { none, by_rank, by_key };
 
 inline Linking linking_of(const PairList& list) {
@@ -19,7 +24,8 @@ inline Linking linking_of(const PairList& list) {
   return list.summary->marks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
 }
 
-/// Writes in one stream what needs no window. That includes zeros for the shifts, which most rows then keep.
+/// Writes sequentially all that does not depend on who the neighbours are: the offsets, the padding and `first`. It
+/// also zeroes the shifts, so that most rows need not write any.
 struct FillList : PairList {
   template <class Team>
   void operator()(const Team& team) const {
@@ -36,6 +42,7 @@ struct FillList : PairList {
   }
 };
 
+/// Writes `second` and the non-zero shifts, and either second_order or the keys from which it is filled later.
 struct WriteFromWindows : PairList {
   template <class Team>
   void operator()(const Team& team) const {
@@ -56,7 +63,7 @@ struct WriteFromWindows : PairList {
     for (int k = 0; k < group.size; ++k) next[k] = work.starts[work.sorted_atoms[group.begin + k].index];
     Window window(*this, group, tests_distances);
     window.slide([&] {
-      int reverses[Window::capacity];
+      int reverses[Window::capacity];  // For each candidate, the next pair in its row that leads to this group.
       if constexpr (How == Linking::by_rank) {
         HitMask any{};
         for (int k = 0; k < group.size; ++k) any.add_new(kept.load(group.begin + k, window.size()));
@@ -71,6 +78,7 @@ struct WriteFromWindows : PairList {
         const Center center(*this, group.begin + k);
         prefetch_row<How>(center.slot, shifted);
         const HitMask hits = tests_distances ? window.received(center) : kept.load(center.slot, window.size());
+        // Shifts are skipped until a row turns out to have a non-zero one. That row is then written again with them.
         if (shifted) {
           write_row<How, true>(window, center, hits, next[k], reverses);
         } else if (write_row<How, false>(window, center, hits, next[k], reverses)) {
@@ -82,8 +90,8 @@ struct WriteFromWindows : PairList {
     });
   }
 
-  /// Rows are too short and too scattered for the hardware to fetch ahead. GCC drops a call that only prefetches,
-  /// unless it is inlined.
+  /// Prefetches the output row of a later slot, because rows are too short and too scattered for the hardware
+  /// prefetcher. It must be inlined, because GCC removes a call to a function that only prefetches.
   template <Linking How>
   __attribute__((always_inline)) void prefetch_row(int slot, bool shifted) const {
     constexpr int ahead = 2;
@@ -97,7 +105,8 @@ struct WriteFromWindows : PairList {
     }
   }
 
-  /// Returns whether any neighbour is wrapped otherwise than the centre.
+  /// Writes the hits of one atom in one window, from the index `pair` on. Returns whether any neighbour's wraps differ
+  /// from the centre's, in which case the shifts are not all zero even if no run is shifted.
   template <Linking How, bool Shifts>
   bool write_row(const Window& window, const Center& center, const HitMask& hits, std::int64_t pair,
                  int* reverses) const {
@@ -107,6 +116,7 @@ struct WriteFromWindows : PairList {
       std::memcpy(&loaded, source, sizeof loaded);
       return loaded;
     };
+    // A SortedAtom and a run's step and shift are each loaded as four ints. Lanes 1 to 3 then add up to the shift.
     static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(SortedAtom, wraps));
     const Quad own = quad(&center.atom);
     Quad any{};
@@ -126,6 +136,7 @@ struct WriteFromWindows : PairList {
   }
 };
 
+/// Fills second_order for Linking::by_key. It finds the pairs that each atom sends, and looks them up by their keys.
 struct LinkFromWindows : PairList {
   template <class Team>
   void operator()(const Team& team) const {
@@ -154,6 +165,7 @@ struct LinkFromWindows : PairList {
   }
 };
 
+/// Launches the CPU form of the write and link stages.
 template <class Space>
 void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
   launch_per_bin("kmlip::search::fill", space, only_if, FillList{list});

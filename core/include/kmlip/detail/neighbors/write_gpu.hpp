@@ -1,27 +1,32 @@
-// Writes and links the pairs on a GPU.
+// The GPU form of the write and link stages.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <algorithm>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/neighbors/count_gpu.hpp>
 #include <kmlip/detail/neighbors/pair_list.hpp>
 #include <kmlip/detail/neighbors/staged_hit.hpp>
 
 namespace kmlip::detail {
 
+/// Describes one atom's row in scratch memory: where it starts in the list, and how many of its hits are staged.
 struct alignas(16) StagedRow {
   SortedAtom center;
   int begin, size;
 };
 
-// A team per few slots. The pairs pass through scratch, so that neighbouring threads write neighbouring
-// pairs. What does not fit there is written directly.
+/// Each team writes the rows of a few slots. It first stages their hits in scratch memory, so that adjacent threads can
+/// write adjacent pairs and the stores coalesce. Hits that do not fit there are written by the thread that finds them.
 template <class Schedule>
 struct WritePairs : PairList {
   int slot_bits;       // A team has 2^slot_bits slots.
-  int row_capacity;    // Odd, which spreads the rows over the banks.
+  int row_capacity;    // The hits staged per row. It is odd, to avoid bank conflicts between rows.
   int writer_bits;     // 2^writer_bits threads write a row.
-  int n_system_teams;  // These come first and take no slots, since their bisections are slow.
+  int n_system_teams;  // The first teams write system_offsets and take no slots, as their binary searches are slow.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -58,6 +63,7 @@ struct WritePairs : PairList {
     if (by_second) keys[pair] = key_of(run.step, other);
   }
 
+  /// Stages the hits of one part of an atom's stencil, and writes directly those that do not fit.
   KOKKOS_FORCEINLINE_FUNCTION void stage(const HitFinder& finder, StagedRow& row, StagedHit* staged) const {
     const std::int32_t* starts = work.starts + start_index(finder.atom.index);
     const int begin = starts[0];
@@ -75,7 +81,8 @@ struct WritePairs : PairList {
     });
   }
 
-  /// All the loads of a round come before its stores, so that it waits for memory once.
+  /// One thread's share of writing a staged row. Each round issues all its loads before its stores, so that it waits
+  /// for memory only once.
   KOKKOS_FORCEINLINE_FUNCTION void write_row(const StagedRow& row, const StagedHit* staged, int writer) const {
     constexpr int in_flight = Schedule::search_in_flight;
     const int n_writers = 1 << writer_bits;
@@ -110,7 +117,8 @@ struct WritePairs : PairList {
   }
 };
 
-/// For a symmetric list: a few threads take the first half of a row, a pair each at a time.
+/// Fills second_order for a symmetric list. `n_lanes` threads share the first half of a row. Each looks up the reverse
+/// of a pair, and links the two in both directions.
 struct LinkReverses : PairList {
   static constexpr int n_lanes = 16;
 
@@ -125,14 +133,16 @@ struct LinkReverses : PairList {
       const std::uint64_t key = keys[pair];
       const int step = step_of(key);
       if (step > last_step / 2) return;
-      const int other = work.sorted_atoms[slot_of(key)].index;  // Unlike `second`, that is mostly in the cache.
+      // This equals second[pair], but sorted_atoms is more likely to be in the cache.
+      const int other = work.sorted_atoms[slot_of(key)].index;
       while (pair >= starts[part + 1]) ++part;
       link(int(pair), find(other, n_parts - 1 - part, key_of(last_step - step, slot)), step, last_step);
     }
   }
 };
 
-/// For any other list.
+/// Fills second_order for a list that is not symmetric. Each thread tests its part of a stencil again to find the pairs
+/// that the atom sends, and looks up each in the other atom's row.
 template <bool GhostsSend>
 struct LinkSenders : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
@@ -149,12 +159,13 @@ struct LinkSenders : PairList {
   }
 };
 
+/// Sizes and launches the GPU form of the write and link stages.
 template <class Space, class Schedule>
 void write_by_tiles(const Space& space, const PairList& list, const bool* only_if, const Schedule& schedule) {
   using Kernel = WritePairs<Schedule>;
   Kernel kernel{list, 5, 0, 0, 0};
   TeamShape shape{0, 1, 0};
-  // So long a row holds nearly every pair of a liquid or a protein.
+  // A staged row of `wanted` hits is long enough for nearly every pair of a liquid or a protein.
   const double mean = double(list.capacity) / larger(list.n_centers, 1);
   const double wanted = (list.half ? 2.25 : 1.5) * mean + 8;
   const auto room = [&](int bits) {

@@ -1,28 +1,35 @@
-// Selects the nearest neighbours with heaps, for the rows that are too long to rank.
+// The fallback for selecting the nearest neighbours, in both the CPU and the GPU form. It uses heaps, and takes the
+// rows that cannot be ranked because they are too long or their hits do not fit in a StagedHit.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/neighbors/count_cpu.hpp>
 #include <kmlip/detail/neighbors/count_gpu.hpp>
 #include <kmlip/detail/neighbors/nearest/table.hpp>
 
 namespace kmlip::detail {
 
-/// One thread keeps a heap in each block of an atom's row, with the furthest on top. It starts full of empty entries.
+/// One thread keeps a max-heap in each block of an atom's row, in the table's own memory, with the furthest neighbour
+/// on top.
 struct RowHeaps : Selection {
   KOKKOS_FORCEINLINE_FUNCTION bool uses_heaps(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
 
+  /// Fills the row with empty entries, which count as infinitely far away.
   KOKKOS_FORCEINLINE_FUNCTION void start(int atom) const {
     for (int column = 0; column < n_columns; ++column)
       put(wide_product(atom, n_columns) + column, {Kokkos::Experimental::infinity<double>::value, {-1, {}}});
   }
 
+  /// Puts a neighbour into the heap of its block, if it is nearer than the furthest one there.
   KOKKOS_FORCEINLINE_FUNCTION void offer(int atom, const Candidate& found) const {
     const Slots columns = columns_of(block_of(found.neighbor.index));
     const std::int64_t heap = wide_product(atom, n_columns) + columns.begin;
     if (columns.size() > 0 && found < get(heap)) replace_top(heap, columns.size(), found);
   }
 
+  /// Heap-sorts each block of the row, nearest first, and records the number of neighbours that did not fit.
   KOKKOS_FORCEINLINE_FUNCTION void sort(int atom) const {
     int n_dropped = n_neighbors(atom);
     for (int block = 0; block < n_blocks; ++block) {
@@ -47,7 +54,7 @@ struct RowHeaps : Selection {
     for (int a = 0; a < 3; ++a) heap_shifts[3 * entry + a] = value.neighbor.shift[a];
   }
 
-  /// Replaces the top.
+  /// Replaces the top of the heap of `size` entries that starts at the entry `row`, and sifts the new value down.
   KOKKOS_FUNCTION void replace_top(std::int64_t row, int size, const Candidate& value) const {
     std::int64_t hole = 0;
     for (std::int64_t child = 1; child < size; hole = child, child = 2 * child + 1) {
@@ -59,6 +66,7 @@ struct RowHeaps : Selection {
   }
 };
 
+/// The GPU form: one thread passes all the hits of one atom through its heaps.
 struct HeapHits : RowHeaps {
   KOKKOS_FUNCTION void operator()(std::int64_t slot) const {
     if (final_fault() != 0 || slot >= n_slots()) return;
@@ -76,6 +84,7 @@ struct HeapHits : RowHeaps {
   }
 };
 
+/// The CPU form: the atoms of a BinAtoms group share a window, and pass their hits through their heaps.
 struct HeapFromWindows : RowHeaps {
   template <class Team>
   void operator()(const Team& team) const {

@@ -1,12 +1,16 @@
-// Selects the nearest neighbours on a host. A thread stages the hits of a few atoms of one bin, and ranks each row.
+// The CPU form of selecting the nearest neighbours by ranking. A thread stages the hits of a few atoms of one bin on
+// its stack, and then ranks and writes each row.
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/simd.hpp>
 #include <kmlip/detail/neighbors/count_cpu.hpp>
 #include <kmlip/detail/neighbors/nearest/ranking.hpp>
 
 namespace kmlip::detail {
 
+/// `Rows` is the number of atoms whose hits are staged at a time.
 template <int Rows>
 struct RankFromWindows : Ranking {
   template <class Team>
@@ -35,7 +39,7 @@ struct RankFromWindows : Ranking {
     });
     alignas(16) std::int32_t keys[2][longest_row];
     LocatedHit located[longest_row];
-    const Ranking table = *this;  // A copy, which no store can alias.
+    const Ranking table = *this;  // The compiler knows that no store aliases a local copy.
     for (int k = 0; k < group.size; ++k) {
       if (staged[k].size == 0) continue;
       const RankingArrays arrays{hits[k], keys[0], keys[1]};

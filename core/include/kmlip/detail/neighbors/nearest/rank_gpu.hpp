@@ -1,19 +1,25 @@
-// Selects the nearest neighbours on a GPU. A team stages the hits of a few atoms, and a few threads rank each row.
+// The GPU form of selecting the nearest neighbours by ranking. A team stages the hits of a few atoms in scratch memory,
+// and a few of its threads rank and write each row.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/neighbors/count_gpu.hpp>
 #include <kmlip/detail/neighbors/nearest/ranking.hpp>
 
 namespace kmlip::detail {
 
+/// Each team takes `n_rows` slots. If their hits do not all fit in scratch memory, it handles the rows in several
+/// rounds.
 template <class Schedule>
 struct RankInTiles : Ranking {
   static constexpr int n_rows = 16;
   static constexpr int entry_bytes = sizeof(StagedHit) + 2 * sizeof(std::int32_t);
 
-  int capacity;
-  int ranker_bits;  // 2^ranker_bits threads take a row.
+  int capacity;     // The number of hits that fit in scratch memory.
+  int ranker_bits;  // 2^ranker_bits threads share a row.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -54,6 +60,7 @@ struct RankInTiles : Ranking {
     }
   }
 
+  /// Gives each row its round and its start in scratch memory. A new round begins when the next row does not fit.
   KOKKOS_FORCEINLINE_FUNCTION void assign_rounds(RankedRow* staged) const {
     for (int row = 0, round = 0, used = 0; row < n_rows; ++row) {
       const int size = round_up(staged[row].size, key_lanes);
@@ -64,6 +71,7 @@ struct RankInTiles : Ranking {
     }
   }
 
+  /// Stages the hits of one part of an atom's stencil.
   KOKKOS_FORCEINLINE_FUNCTION void stage(const HitFinder& finder, const RankingArrays& arrays) const {
     const std::int32_t* starts = work.starts + start_index(finder.atom.index);
     StagedHit* next = arrays.hits + (starts[finder.part] - starts[0]);

@@ -1,25 +1,31 @@
-// Puts an atom's staged hits in order: each counts those with a smaller key. Keys hold rounded distances, so only where
-// they tie does the exact order have to be worked out. Between any two steps, all of a row's rankers must meet.
+// Sorts an atom's staged hits by distance and writes the nearest to its row, in both the CPU and the GPU form. The rank
+// of a hit is the number of hits with a smaller key. Keys hold quantised distances, so hits are compared exactly only
+// where those tie. The steps are compute_keys, sort, break_ties and write, and the threads that share a row need a
+// barrier between any two of them.
 #pragma once
 
+#include <Kokkos_Core.hpp>
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/neighbors/nearest/table.hpp>
 #include <kmlip/detail/neighbors/staged_hit.hpp>
 
 namespace kmlip::detail {
 
+/// Describes the staged hits of one atom.
 struct alignas(16) RankedRow {
   SortedAtom center;
   int system;
-  int size;
-  int round;  // A GPU's scratch holds the rows of one round at a time.
-  int start;
+  int size;   // The number of hits, or 0 if the row is not ranked.
+  int round;  // In the GPU form, scratch memory holds the rows of one round at a time.
+  int start;  // In the GPU form, the row's offset in the RankingArrays.
 };
 
+/// The temporary arrays of the ranking, each with an entry per hit.
 struct RankingArrays {
   StagedHit* hits;
-  std::int32_t* keys;  // In the end, the places of the hits in their order.
+  std::int32_t* keys;  // In the order of `hits` at first, and in the final order after break_ties.
   std::int32_t* sorted_keys;
 
   KOKKOS_FORCEINLINE_FUNCTION RankingArrays of(const RankedRow& row) const {
@@ -27,18 +33,21 @@ struct RankingArrays {
   }
 };
 
+/// A hit with its final shift and its vector.
 struct LocatedHit {
   Neighbor neighbor;
   Vector3 vector;
 };
 
-/// One of the threads that share a row.
+/// One of the `count` threads that share a row.
 struct Ranker {
   int rank, count;
 };
 
+/// The steps of the ranking, which the CPU and GPU kernels call.
 struct Ranking : Selection {
-  /// A key is a block, a level of distance and the place of its hit, which makes it unique.
+  /// From its high bits to its low bits, a key holds the hit's block of columns, its quantised squared distance (its
+  /// level) and its index among the staged hits (its place). The place makes the key unique.
   static constexpr int place_bits = 9;
   static constexpr int longest_row = 1 << place_bits;
   static constexpr int key_lanes = pack_lanes<std::int32_t>;
@@ -64,7 +73,8 @@ struct Ranking : Selection {
     return neighbor_of(row.center, work.sorted_atoms[hit.slot], shift);
   }
 
-  /// A host has the room to keep the hits in `located` for `write`. A GPU works them out again.
+  /// Computes the keys, and pads them to a whole pack with no_key. The CPU form has the room to keep each hit's shift
+  /// and vector in `located` for write(). The GPU form computes them again there.
   KOKKOS_FORCEINLINE_FUNCTION void compute_keys(const RankedRow& row, const RankingArrays& arrays, Ranker ranker,
                                                 LocatedHit* located = nullptr) const {
     for (int k = ranker.rank; k < round_up(row.size, key_lanes); k += ranker.count) {
@@ -77,7 +87,7 @@ struct Ranking : Selection {
     }
   }
 
-  /// A ranker places `Own` keys at a time.
+  /// Fills sorted_keys by counting, for each key, the keys that are smaller. A thread ranks `Own` keys in each pass.
   template <int Own>
   KOKKOS_FORCEINLINE_FUNCTION void sort(const RankedRow& row, const RankingArrays& arrays, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += Own * ranker.count) {
@@ -95,6 +105,7 @@ struct Ranking : Selection {
     }
   }
 
+  /// Copies sorted_keys back to `keys`, and puts the hits with the same block and level in their exact order.
   KOKKOS_FORCEINLINE_FUNCTION void break_ties(const RankedRow& row, const RankingArrays& arrays, Ranker ranker) const {
     for (int k = ranker.rank; k < row.size; k += ranker.count) {
       const int key = arrays.sorted_keys[k];
@@ -114,6 +125,7 @@ struct Ranking : Selection {
     }
   }
 
+  /// Writes the nearest hits of each block to the table, and empty entries in any columns that remain.
   KOKKOS_FORCEINLINE_FUNCTION void write(const RankedRow& row, const RankingArrays& arrays, Ranker ranker,
                                          const LocatedHit* located = nullptr) const {
     const int atom = row.center.index;
