@@ -80,8 +80,9 @@ std::int64_t bytes_of(Sizes... sizes) {
 template <class Bytes>
 void expect_workspace(const Bytes& workspace, std::int64_t bytes) {
   if (extent(workspace, 0) < bytes || reinterpret_cast<std::uintptr_t>(workspace.data()) % 16 != 0) {
-    throw std::invalid_argument("kmlip: workspace must be aligned to 16 and hold " + std::to_string(bytes) +
-                                " bytes; got " + std::to_string(workspace.extent(0)));
+    throw std::invalid_argument("kmlip: workspace must be aligned to 16 bytes and hold at least " +
+                                std::to_string(bytes) + " bytes; got " + std::to_string(workspace.extent(0)) +
+                                " bytes");
   }
 }
 

@@ -78,8 +78,10 @@ void launch_range(const char* label, const Space& space, std::int64_t size, cons
 }
 
 inline void expect_team_count(const char* label, std::int64_t n_teams) {
-  if (n_teams > max_items)
-    throw std::invalid_argument(std::string(label) + ": " + std::to_string(n_teams) + " teams are too many");
+  if (n_teams > max_items) {
+    throw std::invalid_argument(std::string(label) + ": a launch must have at most " + std::to_string(max_items) +
+                                " teams; this problem needs " + std::to_string(n_teams));
+  }
 }
 
 /// Launches the GPU form of a team kernel.

@@ -212,7 +212,8 @@ SearchState search_state(const Systems<Space, Scalar>& systems, const SearchOpti
   if (!(options.cutoff > 0) || !std::isfinite(options.cutoff)) {
     throw std::invalid_argument("kmlip: cutoff must be positive and finite; got " + std::to_string(options.cutoff));
   }
-  if (summary == nullptr) throw std::invalid_argument("kmlip: a search needs a summary");
+  if (summary == nullptr)
+    throw std::invalid_argument("kmlip: summary must refer to a SearchSummary; got a null pointer");
   const Atoms atoms = atoms_of(systems);
   const std::int64_t n_centers = options.n_centers < 0 ? atoms.n_atoms : options.n_centers;
   expect_size("n_centers", n_centers, atoms.n_atoms);
