@@ -141,8 +141,7 @@ struct SortLargeBuckets : SearchState {
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     // Each team looks at one multiple of threshold_size. A large bucket contains at least one such slot, and the team
     // with the first of them sorts it.
-    const int checked_slot =
-        team.league_rank() * threshold_size;  // A crowd covers such a slot, and its first decides the team.
+    const int checked_slot = team.league_rank() * threshold_size;
     if (checked_slot >= n_slots()) return;
     const int next = partition_point(0, int(work.n_bucket_offsets),
                                      [&](int bucket) { return work.bucket_offsets[bucket] <= checked_slot; });
