@@ -39,10 +39,10 @@ template <class Number, int Size>
 struct Arms {
   using Scalar = decltype(value_of(Number{}));
 
-  Numbers<Number, Size> x, y, z, lengths, inverses, envelopes;
+  NumberArray<Number, Size> x, y, z, lengths, inverses, envelopes;
 
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector(int arm) const { return {x[arm], y[arm], z[arm]}; }
-  KOKKOS_FORCEINLINE_FUNCTION void set_vector(int arm, const Triad<Number>& vector) {
+  KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Number> vector(int arm) const { return {x[arm], y[arm], z[arm]}; }
+  KOKKOS_FORCEINLINE_FUNCTION void set_vector(int arm, const Vector3Of<Number>& vector) {
     x.set(arm, vector.x);
     y.set(arm, vector.y);
     z.set(arm, vector.z);
@@ -59,15 +59,15 @@ struct Arms {
   }
   /// What turns the dot product of two arms into their scaled cosine.
   KOKKOS_FORCEINLINE_FUNCTION Number to_cosine(int j, int k) const {
-    return chosen(is_clamped(j, k), Number{} + Scalar(cosine_scale / least_length_product),
-                  inverses[j] * inverses[k] * Scalar(cosine_scale));
+    return branchless_select(is_clamped(j, k), Number{} + Scalar(cosine_scale / least_length_product),
+                             inverses[j] * inverses[k] * Scalar(cosine_scale));
   }
   KOKKOS_FORCEINLINE_FUNCTION Number cosine(int j, int k) const { return vector(j).dot(vector(k)) * to_cosine(j, k); }
   KOKKOS_FORCEINLINE_FUNCTION Number mean(int j, int k) const { return (lengths[j] + lengths[k]) * Scalar(0.5); }
   KOKKOS_FORCEINLINE_FUNCTION Number weight(int j, int k) const { return envelopes[j] * envelopes[k] * Scalar(2); }
 
   KOKKOS_FORCEINLINE_FUNCTION TripleGradient<Number> pull(int j, int k, Number cosine, const Contraction<Number>& sums,
-                                                          const Numbers<Number, Size>& slopes, Scalar eta,
+                                                          const NumberArray<Number, Size>& slopes, Scalar eta,
                                                           Scalar zeta) const {
     const Number product = envelopes[j] * envelopes[k];
     const Number turn = sums.by_cosine * product * zeta;

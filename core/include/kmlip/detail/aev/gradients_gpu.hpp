@@ -14,7 +14,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
   static constexpr int chunk = 64;
 
   struct Pulls {
-    Numbers<Number, chunk> cross, along_j, along_k;
+    NumberArray<Number, chunk> cross, along_j, along_k;
   };
   struct Scratch {
     union {
@@ -22,7 +22,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
       Pulls pulls;
     };
     Tile tile;
-    Numbers<Number, aev_arms> envelope_slopes;
+    NumberArray<Number, aev_arms> envelope_slopes;
     Scalar sums[3][aev_arms];
     std::uint8_t places[aev_arms];
   };
@@ -35,7 +35,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
 
     const Scalar* const row = this->features.gradient + wide_product(center, this->n_features);
     Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
-    const auto write = [&](const Side& side, const Triad<Scalar>& gradient) {
+    const auto write = [&](const Side& side, const Vector3Of<Scalar>& gradient) {
       Scalar* const target = this->gradient_of(side);
       target[0] = gradient.x;
       target[1] = gradient.y;
@@ -44,7 +44,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
     const auto take = [&](const StagedNeighbor<Number>& neighbor, bool is_diagonal) {
       if (neighbor.arm >= 0) scratch.envelope_slopes.set(neighbor.arm, neighbor.arm_slope);
       if (!is_diagonal) return;
-      const Triad<Scalar> gradient = radial(neighbor, row);
+      const Vector3Of<Scalar> gradient = radial(neighbor, row);
       if (neighbor.arm < 0) return write(neighbor.side, gradient);
       scratch.places[neighbor.arm] = std::uint8_t(neighbor.place);
       scratch.sums[0][neighbor.arm] = gradient.x;
@@ -64,7 +64,8 @@ struct AevGradients : AevKernel<Scalar, Number> {
     });
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Scalar> radial(const StagedNeighbor<Number>& neighbor, const Scalar* row) const {
+  KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Scalar> radial(const StagedNeighbor<Number>& neighbor,
+                                                       const Scalar* row) const {
     const int n_shifts = this->form.n_radial_shifts;
     const Scalar* const weights = row + neighbor.species * n_shifts;
     const Scalar eta = *this->radial_eta;
@@ -77,8 +78,8 @@ struct AevGradients : AevKernel<Scalar, Number> {
                  weight.lane[k];
     }
     const Number scale = total * neighbor.length.inverse * Scalar(0.25);
-    const Triad<Number>& vector = neighbor.vector;
-    return {result_of(vector.x * scale), result_of(vector.y * scale), result_of(vector.z * scale)};
+    const Vector3Of<Number>& vector = neighbor.vector;
+    return {stored_part(vector.x * scale), stored_part(vector.y * scale), stored_part(vector.z * scale)};
   }
 
   /// Triples go in rounds, in each of which arm j meets one partner. Among its own tile's arms that is the next one
@@ -115,7 +116,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
     const Tile& tile = scratch.tile;
     const Pulls& pulls = scratch.pulls;
     const int n_arms = pair.arms.end;
-    Triad<Number> sum{};
+    Vector3Of<Number> sum{};
     Number along{};
     for (int start = round * n_arms - begin; start < count; start += n_arms, ++round) {
       if (const int place = start + arm; unsigned(place) < unsigned(count)) {
@@ -129,9 +130,9 @@ struct AevGradients : AevKernel<Scalar, Number> {
       }
     }
     sum.add_product(along * tile.inverses[arm], tile.vector(arm));
-    scratch.sums[0][arm] += result_of(sum.x);
-    scratch.sums[1][arm] += result_of(sum.y);
-    scratch.sums[2][arm] += result_of(sum.z);
+    scratch.sums[0][arm] += stored_part(sum.x);
+    scratch.sums[1][arm] += stored_part(sum.y);
+    scratch.sums[2][arm] += stored_part(sum.z);
   }
 
   template <bool InQuads>

@@ -88,7 +88,7 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
         const Number weight = near.neighbors.envelopes[k] * Scalar(0.25);
         Scalar terms[lanes];
         for_lanes<lanes>([&](int lane) KMLIP_INLINE {
-          terms[lane] = result_of(gaussian_of(length + -shifts.lane[lane], eta) * weight);
+          terms[lane] = stored_part(gaussian_of(length + -shifts.lane[lane], eta) * weight);
         });
         Lanes::add_first(row + near.neighbors.species[k] * n_shifts + first, terms, n_shifts - first);
       }
@@ -124,7 +124,8 @@ struct SimdAevValues : SimdAev<Scalar, Number> {
         const Number gaussians[2] = {gaussian_of(means[first + lane] + -centers[0], eta),
                                      gaussian_of(means[first + lane] + -centers[1], eta)};
         for (int k = 0; k < 2 * width; ++k)
-          partial[k][lane] = plus_result(partial[k][lane], gaussians[k / width], factors[k % width][first + lane]);
+          partial[k][lane] =
+              add_stored_product(partial[k][lane], gaussians[k / width], factors[k % width][first + lane]);
       });
     }
     Scalar sums[2 * width];
@@ -188,21 +189,21 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
     }
   }
 
-  using Rows = Numbers<Scalar, aev_candidates * lanes>;
-  static void sum_rows(Numbers<Scalar, lanes>& sums, const Rows& rows, int first) {
+  using Rows = NumberArray<Scalar, aev_candidates * lanes>;
+  static void sum_rows(NumberArray<Scalar, lanes>& sums, const Rows& rows, int first) {
     Lanes::store(sums.values, Lanes::row_sums(rows.values + first * lanes, lanes));
   }
-  static void sum_rows(Numbers<Dual<Scalar>, lanes>& sums, const Numbers<Dual<Scalar>, aev_candidates * lanes>& rows,
-                       int first) {
-    sum_rows(sums.plain, rows.plain, first);
-    sum_rows(sums.slopes, rows.slopes, first);
+  static void sum_rows(NumberArray<Dual<Scalar>, lanes>& sums,
+                       const NumberArray<Dual<Scalar>, aev_candidates * lanes>& rows, int first) {
+    sum_rows(sums.primals, rows.primals, first);
+    sum_rows(sums.tangents, rows.tangents, first);
   }
 
   void radial(const Candidates& around, const Near& near, const Scalar* row) const {
     const auto& neighbors = near.neighbors;
     const int n_shifts = this->form.n_radial_shifts;
     const Scalar eta = *this->radial_eta;
-    alignas(simd_bytes) Numbers<Number, aev_candidates * lanes> slopes;
+    alignas(simd_bytes) NumberArray<Number, aev_candidates * lanes> slopes;
     for_vectors<lanes>({0, round_up(near.n_neighbors, lanes) * lanes}, [&](int k) KMLIP_INLINE { slopes.set(k, {}); });
     for (int first = 0; first < n_shifts; first += lanes) {
       const Pack<Scalar, lanes> shifts = this->radial_shifts_from(first);
@@ -219,14 +220,14 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
       }
     }
     for (int first = 0; first < near.n_neighbors; first += lanes) {
-      Numbers<Number, lanes> totals;
+      NumberArray<Number, lanes> totals;
       sum_rows(totals, slopes, first);
       Scalar gradients[3][lanes];
       for_lanes<lanes>([&](int lane) KMLIP_INLINE {
         const Number scale = totals[lane] * neighbors.inverses[first + lane] * Scalar(0.25);
-        gradients[0][lane] = result_of(neighbors.x[first + lane] * scale);
-        gradients[1][lane] = result_of(neighbors.y[first + lane] * scale);
-        gradients[2][lane] = result_of(neighbors.z[first + lane] * scale);
+        gradients[0][lane] = stored_part(neighbors.x[first + lane] * scale);
+        gradients[1][lane] = stored_part(neighbors.y[first + lane] * scale);
+        gradients[2][lane] = stored_part(neighbors.z[first + lane] * scale);
       });
       add(around, neighbors.candidates + first, near.n_neighbors - first, gradients);
     }
@@ -264,9 +265,9 @@ struct SimdAevGradients : SimdAev<Scalar, Number> {
         const Number along_k = pull.along_k * arms.inverses[k];
         const auto add = [&](int axis, const auto& components) KMLIP_INLINE {
           sums.as_j[axis][j] +=
-              zero_if(lane >= strip.size, result_of(pull.cross * components[k] + along_j * components[j]));
+              zero_if(lane >= strip.size, stored_part(pull.cross * components[k] + along_j * components[j]));
           sums.as_k[k][axis][lane] +=
-              zero_if(lane >= strip.size, result_of(pull.cross * components[j] + along_k * components[k]));
+              zero_if(lane >= strip.size, stored_part(pull.cross * components[j] + along_k * components[k]));
         };
         add(0, arms.x);
         add(1, arms.y);

@@ -112,12 +112,12 @@ struct AevProblem : Aev<Scalar> {
 
   /// A neighbour of an unknown species is spoiled: it is taken as species 0 at a distance of NaN.
   template <class Number>
-  KOKKOS_FORCEINLINE_FUNCTION Triad<Number> vector_of(const Candidates& around, const Side& side,
-                                                      bool is_spoiled = false) const {
-    Triad<Number> far = load_row<Number>(this->geometry, molecule_size > 0 ? side.atom : side.item);
+  KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Number> vector_of(const Candidates& around, const Side& side,
+                                                          bool is_spoiled = false) const {
+    Vector3Of<Number> far = load_row<Number>(this->geometry, molecule_size > 0 ? side.atom : side.item);
     if (is_spoiled) far.x = far.x * not_a_number<Scalar>;
-    if (molecule_size == 0) return side.reversed ? Triad<Number>{-far.x, -far.y, -far.z} : far;
-    const Triad<Number> near = load_row<Number>(this->geometry, around.center);
+    if (molecule_size == 0) return side.reversed ? Vector3Of<Number>{-far.x, -far.y, -far.z} : far;
+    const Vector3Of<Number> near = load_row<Number>(this->geometry, around.center);
     return {far.x - near.x, far.y - near.y, far.z - near.z};
   }
 

@@ -25,7 +25,7 @@ struct Surroundings {
   /// With the envelopes of one cutoff, and room for a last vector of zeros.
   template <int Capacity>
   struct Shell : Arms<Number, Capacity + lanes> {
-    Numbers<Number, Capacity + lanes> slopes;
+    NumberArray<Number, Capacity + lanes> slopes;
     int species[Capacity + 1], candidates[Capacity + 1];
 
     void measure_all(Slots range, CutoffFunction function, Scalar inverse_cutoff) {
@@ -101,7 +101,7 @@ class PackedTriples {
  public:
   static constexpr int lanes = strip_lanes<Scalar>;
   static constexpr int capacity = 192;
-  using Column = Numbers<Number, capacity + 2 * lanes>;
+  using Column = NumberArray<Number, capacity + 2 * lanes>;
 
   struct Strip {
     int k, first_j, size, slot;

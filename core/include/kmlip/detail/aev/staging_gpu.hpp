@@ -40,7 +40,7 @@ struct StagedNeighbor {
   int rank, place, species;
   int arm;  // -1 for none.
   bool ends_species;
-  Triad<Number> vector;
+  Vector3Of<Number> vector;
   Length<Number> length;
   Sloped<Number> radial_envelope;
   Number arm_slope;

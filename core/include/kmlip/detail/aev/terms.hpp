@@ -32,18 +32,19 @@ KOKKOS_FORCEINLINE_FUNCTION Sloped<Number> envelope_of(CutoffFunction function, 
     return {zero_if(is_beyond, value), zero_if(is_beyond, value * inverse * inverse * x * (-2 * inverse_cutoff))};
   }
   const Number angle = (-x + Scalar(1)) * Scalar(Kokkos::numbers::pi / 2);
-  const Scalar sine = near_sine(value_of(angle));
-  const Scalar cosine = near_cosine(value_of(angle));
+  const Scalar sine = taylor_sine(value_of(angle));
+  const Scalar cosine = taylor_cosine(value_of(angle));
   const Scalar rate = 2 * sine * cosine;
-  const Number slope = chained(angle, rate, 2 - 4 * sine * sine) * (-Scalar(Kokkos::numbers::pi / 2) * inverse_cutoff);
-  return {zero_if(is_beyond, chained(angle, sine * sine, rate)), zero_if(is_beyond, slope)};
+  const Number slope =
+      chain_rule(angle, rate, 2 - 4 * sine * sine) * (-Scalar(Kokkos::numbers::pi / 2) * inverse_cutoff);
+  return {zero_if(is_beyond, chain_rule(angle, sine * sine, rate)), zero_if(is_beyond, slope)};
 }
 
 template <class Math = PortableMath, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number gaussian_of(Number offset, Scalar eta) {
   const Scalar x = value_of(offset);
   const Scalar value = Math::power_of_two(x * x * (-Scalar(Kokkos::numbers::log2e) * eta));
-  return chained(offset * (-2 * eta), value, value * x);
+  return chain_rule(offset * (-2 * eta), value, value * x);
 }
 
 /// The slope of a Gaussian times its envelope.
@@ -62,8 +63,8 @@ KOKKOS_FORCEINLINE_FUNCTION Angle<Number> angle_of(Number cosine) {
   const decltype(value_of(cosine)) one = 1;
   const Number square = (cosine + one) * (-cosine + one);
   const auto root = Kokkos::rsqrt(value_of(square));
-  const Number inverse = chained(square, root, root * root * root / -2);
-  return {chained(square, value_of(square) * root, root / 2), cosine * inverse};
+  const Number inverse = chain_rule(square, root, root * root * root / -2);
+  return {chain_rule(square, value_of(square) * root, root / 2), cosine * inverse};
 }
 
 /// (1 + cos(angle - section)) / 2, by way of the chord between the two, which rounds less near the peak. Never 0.
@@ -72,7 +73,7 @@ KOKKOS_FORCEINLINE_FUNCTION Number closeness_of(Number cosine, Number sine, Pack
   const Number along = cosine + -section.lane[0];
   const Number across = sine + -section.lane[1];
   const Number closeness = (along * along + across * across) * Scalar(-0.25) + Scalar(1);
-  return chained(closeness, Kokkos::abs(value_of(closeness)) + Scalar(1e-18), Scalar(1));
+  return chain_rule(closeness, Kokkos::abs(value_of(closeness)) + Scalar(1e-18), Scalar(1));
 }
 
 /// The derivative of cos(angle - section) for the angle's cosine.
@@ -84,7 +85,7 @@ KOKKOS_FORCEINLINE_FUNCTION Number turn_of(Number cotangent, Pack<Scalar, 2> sec
 template <class Math = PortableMath, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar its_logarithm, Scalar exponent) {
   const Scalar value = Math::power_of_two(exponent * its_logarithm);
-  return chained(base, value, Math::quotient(exponent * value, value_of(base)));
+  return chain_rule(base, value, Math::quotient(exponent * value, value_of(base)));
 }
 template <class Math, class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number power_of(Number base, Scalar exponent) {

@@ -67,11 +67,11 @@ struct AevValues : AevKernel<Scalar, Number> {
   struct Neighbors {
     CandidateRanks ranks;
     Pack<int, 4> targets[aev_candidates / 4];
-    Numbers<Number, aev_candidates> lengths, weights;
+    NumberArray<Number, aev_candidates> lengths, weights;
   };
   struct Triples {
     Pack<int, 4> targets[chunk / 4];
-    Numbers<Number, chunk + 4>
+    NumberArray<Number, chunk + 4>
         factors[n_factors];  // Of the sections, and then of the shifts. Padded against conflicts.
   };
   struct Scratch {
@@ -173,7 +173,7 @@ struct AevValues : AevKernel<Scalar, Number> {
       sum_to_targets(0, neighbors.targets, count, is_only, row + m, [&](int first) {
         return [=, lengths = neighbors.lengths.four_from(first), weights = neighbors.weights.four_from(first)](
                    int k, Scalar sum) {
-          return plus_result(sum, gaussian_of<Schedule>(lengths[k] + -shift, eta), weights[k]);
+          return add_stored_product(sum, gaussian_of<Schedule>(lengths[k] + -shift, eta), weights[k]);
         };
       });
     });
@@ -201,7 +201,7 @@ struct AevValues : AevKernel<Scalar, Number> {
                                row + ((shift + m) * this->form.n_sections + section + n), [&](int first) {
                                  return [left = triples.factors[n].four_from(first),
                                          right = triples.factors[Sections + m].four_from(first)](int k, Scalar sum) {
-                                   return plus_result(sum, left[k], right[k]);
+                                   return add_stored_product(sum, left[k], right[k]);
                                  };
                                });
           });

@@ -14,7 +14,7 @@ namespace kmlip::detail {
 /// are never touched, and in a table of atoms and their images most get none.
 template <class Scalar, int Width>
 struct IntegerSums {
-  using Form = Binary<double>;
+  using Form = FloatFormat<double>;
   using Word = std::uint64_t;  // Holds a signed number, and wraps.
   /// A float64 term fills a word, so its sums count how often they wrap. A float32 term leaves room for all the others.
   static constexpr bool has_carries = sizeof(Scalar) > 4;

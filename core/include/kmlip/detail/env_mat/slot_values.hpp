@@ -127,41 +127,42 @@ struct EnvSlots : EnvRows<Scalar> {
   }
 
   template <class Keep>
-  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Triad<Number>& vector,
+  KOKKOS_FORCEINLINE_FUNCTION void values(std::int64_t entry, const Vector3Of<Number>& vector,
                                           const SlotFactors<Number>& factors, const Quad& means, const Quad& scales,
                                           const Keep& keep) const {
     const Number angular = factors.angular;
-    const Quad centred{{result_of(factors.radial) - means.lane[0], result_of(angular * vector.x) - means.lane[1],
-                        result_of(angular * vector.y) - means.lane[2], result_of(angular * vector.z) - means.lane[3]}};
+    const Quad centred{{stored_part(factors.radial) - means.lane[0], stored_part(angular * vector.x) - means.lane[1],
+                        stored_part(angular * vector.y) - means.lane[2],
+                        stored_part(angular * vector.z) - means.lane[3]}};
     if (this->em.value != nullptr) write(this->em.value, entry, times(centred, scales));
-    if (this->switches.value != nullptr) this->switches.value[entry] = result_of(factors.weight);
+    if (this->switches.value != nullptr) this->switches.value[entry] = stored_part(factors.weight);
     if constexpr (is_plain) {
       if (this->em_deriv == nullptr) return;
-      const auto slopes_of = [&](int column, Scalar rate) -> Triad<Scalar> {
+      const auto slopes_of = [&](int column, Scalar rate) -> Vector3Of<Scalar> {
         const auto along = [&](int axis, Scalar component) {
           return -(rate * component + (column == axis + 1 ? angular : 0)) * scales.lane[column];
         };
         return {along(0, vector.x), along(1, vector.y), along(2, vector.z)};
       };
-      const Triad<Scalar> r = slopes_of(0, factors.radial_rate);
-      const Triad<Scalar> x = slopes_of(1, factors.angular_rate * vector.x);
-      const Triad<Scalar> y = slopes_of(2, factors.angular_rate * vector.y);
-      const Triad<Scalar> z = slopes_of(3, factors.angular_rate * vector.z);
+      const Vector3Of<Scalar> r = slopes_of(0, factors.radial_rate);
+      const Vector3Of<Scalar> x = slopes_of(1, factors.angular_rate * vector.x);
+      const Vector3Of<Scalar> y = slopes_of(2, factors.angular_rate * vector.y);
+      const Vector3Of<Scalar> z = slopes_of(3, factors.angular_rate * vector.z);
       keep(0, Quad{{r.x, r.y, r.z, x.x}});
       keep(1, Quad{{x.y, x.z, y.x, y.y}});
       keep(2, Quad{{y.z, z.x, z.y, z.z}});
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, 3> gradient(std::int64_t entry, const Triad<Number>& vector,
+  KOKKOS_FORCEINLINE_FUNCTION Kokkos::Array<Scalar, 3> gradient(std::int64_t entry, const Vector3Of<Number>& vector,
                                                                 const SlotFactors<Number>& factors,
                                                                 const Quad& weights) const {
     const Number along = vector.x * weights.lane[1] + vector.y * weights.lane[2] + vector.z * weights.lane[3];
     const Number stretch = factors.radial_rate * weights.lane[0] + factors.angular_rate * along +
                            factors.weight_rate * gradient_at(this->switches, entry);
-    const Kokkos::Array<Scalar, 3> found{result_of(stretch * vector.x + factors.angular * weights.lane[1]),
-                                         result_of(stretch * vector.y + factors.angular * weights.lane[2]),
-                                         result_of(stretch * vector.z + factors.angular * weights.lane[3])};
+    const Kokkos::Array<Scalar, 3> found{stored_part(stretch * vector.x + factors.angular * weights.lane[1]),
+                                         stored_part(stretch * vector.y + factors.angular * weights.lane[2]),
+                                         stored_part(stretch * vector.z + factors.angular * weights.lane[3])};
     for (int a = 0; a < 3; ++a) this->rij.gradient[3 * entry + a] = found[a];
     return found;
   }

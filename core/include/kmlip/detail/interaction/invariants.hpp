@@ -157,14 +157,14 @@ struct InvariantsKernel : TensorInvariants<Scalar> {
       }
       contractions.gradients(g, x);
       for (int k = 0; k < 16; ++k) {
-        if (k < n_components) this->tensors.gradient[start + k * width] = result_of(x[k]);
+        if (k < n_components) this->tensors.gradient[start + k * width] = stored_part(x[k]);
       }
     } else {
       Number y[13];
       contractions.values(y);
       for (int k = 0; k < 13; ++k) {
         if ((mask >> k & 1) == 0) continue;
-        this->invariants.value[next] = result_of(y[k]);
+        this->invariants.value[next] = stored_part(y[k]);
         next += width;
       }
     }

@@ -29,11 +29,11 @@ struct NormsKernel : TensorNorms<Scalar> {
       const Scalar weight = gradient_at(this->norms, row * width + column);
       Number t[9] = {};
       for (int k = 0; k < n_components; ++k) t[k] = load<Number>(this->tensors, start + k * width);
-      const Number vector = root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon);
+      const Number vector = square_root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon);
       const Number quad_square = t[4] * t[4] + t[5] * t[5] + t[6] * t[6] + t[7] * t[7] + t[8] * t[8] + t[4] * t[7];
-      const Number quad = Order == 2 ? root(quad_square * Scalar(2) + epsilon) : Number{};
+      const Number quad = Order == 2 ? square_root(quad_square * Scalar(2) + epsilon) : Number{};
       if (this->norms.value != nullptr) {
-        this->norms.value[row * width + column] = result_of(t[0] + vector_scale * vector + quad_scale * quad);
+        this->norms.value[row * width + column] = stored_part(t[0] + vector_scale * vector + quad_scale * quad);
       }
       by_scales[0] += vector * weight;
       by_scales[1] += quad * weight;
@@ -45,10 +45,10 @@ struct NormsKernel : TensorNorms<Scalar> {
       const Number gradients[9] = {
           Number{} + weight,       v * t[1],    v * t[2], v * t[3], twice * t[4] + q * t[7], twice * t[5], twice * t[6],
           twice * t[7] + q * t[4], twice * t[8]};
-      for (int k = 0; k < n_components; ++k) this->tensors.gradient[start + k * width] = result_of(gradients[k]);
+      for (int k = 0; k < n_components; ++k) this->tensors.gradient[start + k * width] = stored_part(gradients[k]);
     }
     for (int which = 0; which < Order && sums.wanted(); ++which)
-      sums.at(which, column, chunk) = result_of(by_scales[which]);
+      sums.at(which, column, chunk) = stored_part(by_scales[which]);
   }
 };
 

@@ -32,7 +32,7 @@ struct GeometryKernel : PairGeometry<Scalar> {
     /// Derivatives take the exponential from the sensitivity that they are given.
     KOKKOS_FORCEINLINE_FUNCTION Number gaussian(const Radial& pair, Scalar sensitivity) const {
       const Scalar value = sensitivity * pair.inverse_envelope;
-      return chained(exponent(pair), value, value);
+      return chain_rule(exponent(pair), value, value);
     }
     KOKKOS_FORCEINLINE_FUNCTION Scalar sensitivity(const Radial& pair) const {
       // A smaller value is below the rounding of any sum, and its products would be denormal.
@@ -62,7 +62,7 @@ struct GeometryKernel : PairGeometry<Scalar> {
     const Number z = component(pair, 2);
     const Scalar square =
         Kokkos::fma(value_of(z), value_of(z), Kokkos::fma(value_of(y), value_of(y), value_of(x) * value_of(x)));
-    return root(chained(x * x + y * y + z * z, square, Scalar(1)));
+    return square_root(chain_rule(x * x + y * y + z * z, square, Scalar(1)));
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Radial radial(Number r) const {
@@ -70,8 +70,8 @@ struct GeometryKernel : PairGeometry<Scalar> {
     const Scalar cosine = Kokkos::cos(wave * value_of(r));
     const Scalar sine = Kokkos::sin(wave * value_of(r));
     const Scalar slope = -2 * wave * sine * cosine;
-    return {reciprocal(r), chained(r, cosine * cosine, slope),
-            chained(r, slope, 2 * wave * wave * (sine * sine - cosine * cosine)), 1 / (cosine * cosine),
+    return {reciprocal(r), chain_rule(r, cosine * cosine, slope),
+            chain_rule(r, slope, 2 * wave * wave * (sine * sine - cosine * cosine)), 1 / (cosine * cosine),
             value_of(r) > Scalar(this->cutoff)};
   }
 
@@ -91,7 +91,7 @@ struct Peaks {
   using Peak = typename Kernel::Peak;
   using Number = decltype(Peak::sigma);
 
-  Numbers<Number, Columns> inverse_mu, sigma;
+  NumberArray<Number, Columns> inverse_mu, sigma;
   int first, size;
 
   KOKKOS_FORCEINLINE_FUNCTION Peaks(const Kernel& kernel, int block)
@@ -147,7 +147,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
       peaks.each([&](int k) {
         if constexpr (Kernel::is_dual) {
           const Scalar known = this->known_sensitivities[start + k];
-          row[k] = result_of(zero_if(known == 0, peaks[k].gaussian(radial, known) * radial.envelope));
+          row[k] = stored_part(zero_if(known == 0, peaks[k].gaussian(radial, known) * radial.envelope));
         } else {
           row[k] = peaks[k].sensitivity(radial);
         }
@@ -163,7 +163,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
     const Number third = (x * x + y * y + z * z) * Scalar(1.0 / 3);
     const Number values[9] = {Number{} + Scalar(1), x, y, z, x * x - third, x * y, x * z, y * y - third, y * z};
     for (int k = 0; k < 9; ++k) {
-      if (k < this->n_harmonics()) this->harmonics.value[pair * this->n_harmonics() + k] = result_of(values[k]);
+      if (k < this->n_harmonics()) this->harmonics.value[pair * this->n_harmonics() + k] = stored_part(values[k]);
     }
   }
 };
@@ -186,7 +186,7 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
       for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) {
         const std::int64_t start = (first + p) * n_columns + peaks.first;
         const auto radial = radials[p];
-        Numbers<Number, Tile::columns> terms;
+        NumberArray<Number, Tile::columns> terms;
         peaks.each([&](int k) {
           const Scalar known = this->known_sensitivities[start + k];
           terms.set(k, zero_if(known == 0, peaks[k].slope(radial, known) * this->sensitivities.gradient[start + k]));
@@ -215,10 +215,10 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
       by_length = by_length - (by_unit[0] * unit[0] + by_unit[1] * unit[1] + by_unit[2] * unit[2]) * radial.inverse;
     }
 
-    if (this->lengths.gradient != nullptr) this->lengths.gradient[pair] = result_of(by_length);
+    if (this->lengths.gradient != nullptr) this->lengths.gradient[pair] = stored_part(by_length);
     for (int a = 0; a < 3 && this->vectors.gradient != nullptr; ++a) {
       const Number through_length = this->lengths.value == nullptr ? by_length * unit[a] : Number{};
-      this->vectors.gradient[3 * pair + a] = result_of(by_unit[a] * radial.inverse + through_length);
+      this->vectors.gradient[3 * pair + a] = stored_part(by_unit[a] * radial.inverse + through_length);
     }
   }
 };
@@ -242,10 +242,10 @@ struct GeometryParameterGradients : GeometryKernel<Scalar, Number> {
       peaks.each([&](int k) {
         const auto peak = peaks[k];
         const Scalar known = this->known_sensitivities[start + k];
-        const Number sensitivity = chained(peak.gaussian(radial, known) * radial.envelope, known, Scalar(1));
+        const Number sensitivity = chain_rule(peak.gaussian(radial, known) * radial.envelope, known, Scalar(1));
         const Number common = sensitivity * peak.sigma * peak.offset(radial) * -this->sensitivities.gradient[start + k];
-        by_mu[k] += result_of(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
-        by_sigma[k] += result_of(zero_if(known == 0, common * peak.offset(radial)));
+        by_mu[k] += stored_part(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
+        by_sigma[k] += stored_part(zero_if(known == 0, common * peak.offset(radial)));
       });
     }
     peaks.each([&](int k) {

@@ -1,5 +1,6 @@
-// Numbers that carry their derivative along one direction. A function and its gradient, run on these, give their own
-// derivatives, so no second derivative is written by hand.
+// Dual numbers, for forward-mode differentiation on a CPU or a GPU. A kernel is written once for a type `Number`, which
+// is either the plain `Scalar` or a `Dual` of it. Running a function and its gradient on duals gives their derivatives
+// along a tangent, so no second derivative is written by hand.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -11,18 +12,23 @@
 
 namespace kmlip::detail {
 
+/// A value, and its derivative along one direction of the inputs.
 template <class Scalar>
 struct Dual {
-  Scalar value, slope;
+  Scalar value, tangent;
 
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Scalar b) { return {a.value + b, a.slope}; }
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a) { return {-a.value, -a.slope}; }
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Dual b) {
-    return {a.value * b.value, a.value * b.slope + a.slope * b.value};
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Dual b) {
+    return {a.value + b.value, a.tangent + b.tangent};
   }
-  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Scalar b) { return {a.value * b, a.slope * b}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator+(Dual a, Scalar b) { return {a.value + b, a.tangent}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a, Dual b) {
+    return {a.value - b.value, a.tangent - b.tangent};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator-(Dual a) { return {-a.value, -a.tangent}; }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Dual b) {
+    return {a.value * b.value, a.value * b.tangent + a.tangent * b.value};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION friend Dual operator*(Dual a, Scalar b) { return {a.value * b, a.tangent * b}; }
   KOKKOS_FORCEINLINE_FUNCTION Dual& operator+=(Dual other) { return *this = *this + other; }
 };
 
@@ -35,54 +41,57 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar value_of(Dual<Scalar> number) {
   return number.value;
 }
 
-/// What a kernel stores of a number.
+/// The part of a number that a kernel writes to its output: a plain number itself, or the tangent of a dual.
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar result_of(Scalar number) {
+KOKKOS_FORCEINLINE_FUNCTION Scalar stored_part(Scalar number) {
   return number;
 }
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar result_of(Dual<Scalar> number) {
-  return number.slope;
+KOKKOS_FORCEINLINE_FUNCTION Scalar stored_part(Dual<Scalar> number) {
+  return number.tangent;
 }
 
-/// sum + result_of(a * b), in fused steps.
+/// sum + stored_part(a * b), written so that every product can become a fused multiply-add.
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar plus_result(Scalar sum, Scalar a, Scalar b) {
+KOKKOS_FORCEINLINE_FUNCTION Scalar add_stored_product(Scalar sum, Scalar a, Scalar b) {
   return sum + a * b;
 }
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar plus_result(Scalar sum, Dual<Scalar> a, Dual<Scalar> b) {
-  return sum + a.value * b.slope + a.slope * b.value;
+KOKKOS_FORCEINLINE_FUNCTION Scalar add_stored_product(Scalar sum, Dual<Scalar> a, Dual<Scalar> b) {
+  return sum + a.value * b.tangent + a.tangent * b.value;
 }
 
-/// f(x), from its value and its derivative there.
+/// f(x) as a plain or dual number, given the value and the derivative of f at value_of(x).
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Scalar chained(Scalar /*x*/, Scalar value, Scalar /*derivative*/) {
+KOKKOS_FORCEINLINE_FUNCTION Scalar chain_rule(Scalar /*x*/, Scalar value, Scalar /*derivative*/) {
   return value;
 }
 template <class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> chained(Dual<Scalar> x, Scalar value, Scalar derivative) {
-  return {value, derivative * x.slope};
+KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> chain_rule(Dual<Scalar> x, Scalar value, Scalar derivative) {
+  return {value, derivative * x.tangent};
 }
 
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> zero_if(bool condition, Dual<Scalar> number) {
-  return {zero_if(condition, number.value), zero_if(condition, number.slope)};
+  return {zero_if(condition, number.value), zero_if(condition, number.tangent)};
 }
 
-/// Unlike ?:, it lets a host vectorise the arithmetic of both sides.
+/// condition ? one : other. On a CPU it masks the two operands, because a branch would keep the compiler from
+/// vectorising the arithmetic that produces them.
 template <class Number>
-KOKKOS_FORCEINLINE_FUNCTION Number chosen(bool condition, Number one, Number other) {
+KOKKOS_FORCEINLINE_FUNCTION Number branchless_select(bool condition, Number one, Number other) {
   KOKKOS_IF_ON_DEVICE((return condition ? one : other;))
   KOKKOS_IF_ON_HOST((return zero_if(!condition, one) + zero_if(condition, other);))
 }
 
-/// An array that keeps the slopes apart from the values, so that loops over it vectorise.
+/// An array of plain or dual numbers. For duals it stores the values and the tangents as two arrays, so that loops over
+/// it vectorise.
 template <class Scalar, int Size>
-struct alignas(16) Numbers {
+struct alignas(16) NumberArray {
   Scalar values[Size];
 
-  KOKKOS_FORCEINLINE_FUNCTION Numbers<Scalar, 4> four_from(int first) const {
+  /// Loads four entries as one pack. `first` must be a multiple of 4.
+  KOKKOS_FORCEINLINE_FUNCTION NumberArray<Scalar, 4> four_from(int first) const {
     const auto four = *reinterpret_cast<const Pack<Scalar, 4>*>(values + first);
     return {{four.lane[0], four.lane[1], four.lane[2], four.lane[3]}};
   }
@@ -91,37 +100,38 @@ struct alignas(16) Numbers {
 };
 
 template <class Scalar, int Size>
-struct Numbers<Dual<Scalar>, Size> {
-  Numbers<Scalar, Size> plain, slopes;
+struct NumberArray<Dual<Scalar>, Size> {
+  NumberArray<Scalar, Size> primals, tangents;
 
-  KOKKOS_FORCEINLINE_FUNCTION Numbers<Dual<Scalar>, 4> four_from(int first) const {
-    return {plain.four_from(first), slopes.four_from(first)};
+  KOKKOS_FORCEINLINE_FUNCTION NumberArray<Dual<Scalar>, 4> four_from(int first) const {
+    return {primals.four_from(first), tangents.four_from(first)};
   }
-  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int k) const { return {plain[k], slopes[k]}; }
+  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int k) const { return {primals[k], tangents[k]}; }
   KOKKOS_FORCEINLINE_FUNCTION void set(int k, Dual<Scalar> number) {
-    plain.set(k, number.value);
-    slopes.set(k, number.slope);
+    primals.set(k, number.value);
+    tangents.set(k, number.tangent);
   }
 };
 
 template <class Number>
 KOKKOS_FORCEINLINE_FUNCTION Number reciprocal(Number x) {
   const auto value = 1 / value_of(x);
-  return chained(x, value, -value * value);
+  return chain_rule(x, value, -value * value);
 }
 
 template <class Number>
-KOKKOS_FORCEINLINE_FUNCTION Number root(Number x) {
+KOKKOS_FORCEINLINE_FUNCTION Number square_root(Number x) {
   const auto value = Kokkos::sqrt(value_of(x));
-  return chained(x, value, 1 / (2 * value));
+  return chain_rule(x, value, 1 / (2 * value));
 }
 
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> exponential(Dual<Scalar> x) {
   const Scalar value = exponential(x.value);
-  return chained(x, value, value);
+  return chain_rule(x, value, value);
 }
 
+/// Reads an entry of an input, with its tangent if Number is dual.
 template <class Number, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Number load(const Input<Scalar>& input, std::int64_t index) {
   if constexpr (std::is_same_v<Number, Scalar>) {
@@ -131,39 +141,46 @@ KOKKOS_FORCEINLINE_FUNCTION Number load(const Input<Scalar>& input, std::int64_t
   }
 }
 
+/// The length of a vector and its inverse. The inverse of a length of 0 is taken as 0, which gives coincident atoms the
+/// same finite gradients as torch's norm does.
 template <class Number>
 struct Length {
-  Number value, inverse;  // The inverse of 0 is 0, which gives coincident atoms the finite gradients of torch's norm.
+  Number value, inverse;
 
   KOKKOS_FORCEINLINE_FUNCTION static Length of_square(Number square) {
     const auto length = Kokkos::sqrt(value_of(square));
     const auto inverse = zero_if(length == 0, 1 / length);
-    const Number value = chained(square, length, inverse / 2);
-    return {value, chained(value, inverse, -inverse * inverse)};
+    const Number value = chain_rule(square, length, inverse / 2);
+    return {value, chain_rule(value, inverse, -inverse * inverse)};
   }
 };
 
+/// A vector of three plain or dual numbers.
 template <class Number>
-struct Triad {
+struct Vector3Of {
   Number x, y, z;
 
-  KOKKOS_FORCEINLINE_FUNCTION Number dot(const Triad& other) const { return x * other.x + y * other.y + z * other.z; }
-  KOKKOS_FORCEINLINE_FUNCTION void add_product(Number factor, const Triad& other) {
+  KOKKOS_FORCEINLINE_FUNCTION Number dot(const Vector3Of& other) const {
+    return x * other.x + y * other.y + z * other.z;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void add_product(Number factor, const Vector3Of& other) {
     *this = {x + factor * other.x, y + factor * other.y, z + factor * other.z};
   }
 };
 
+/// Reads a row of an input that has three columns.
 template <class Number, class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION Triad<Number> load_row(const Input<Scalar>& input, std::int64_t row) {
+KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Number> load_row(const Input<Scalar>& input, std::int64_t row) {
   return {load<Number>(input, 3 * row), load<Number>(input, 3 * row + 1), load<Number>(input, 3 * row + 2)};
 }
 
+/// The incoming gradient of an entry of an output, or 0 if none is given.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar gradient_at(const Output<Scalar>& output, std::int64_t index) {
   return output.gradient != nullptr ? output.gradient[index] : Scalar(0);
 }
 
-/// Calls run(zero) with the kind of number that gives a derivative.
+/// Calls run(zero), where the type of `zero` is dual for a second derivative and plain otherwise.
 template <class Scalar, class Run>
 void with_number(Derivative derivative, const Run& run) {
   derivative == Derivative::second ? run(Dual<Scalar>{}) : run(Scalar{});

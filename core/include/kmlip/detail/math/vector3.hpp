@@ -1,4 +1,4 @@
-// Three doubles.
+// A vector of three doubles, for the geometry of cells on a CPU or a GPU.
 #pragma once
 
 #include <Kokkos_Core.hpp>
