@@ -1,4 +1,5 @@
-// Gathers and sums the rows of a matrix. A work item is one pack of a row on a GPU, and a whole row on a host.
+// The kernels of gather_rows and segment_sum. A work item is one pack of a row in the GPU form, and a whole row in the
+// CPU form.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace kmlip::detail {
 
-/// Calls `run` with the lanes that a work item should move, as a constant; 0 stands for the whole row.
+/// Calls `run` with the number of scalars that one work item takes, as a compile-time constant. 0 means a whole row.
 template <class Schedule, class Space, class Scalar, class Run>
 void with_row_lanes(const Scalar* input, const Scalar* output, int n_columns, const Run& run) {
   if constexpr (!uses_gpu_form<Space, Schedule>) {
@@ -20,7 +21,7 @@ void with_row_lanes(const Scalar* input, const Scalar* output, int n_columns, co
   }
 }
 
-/// The columns of one work item.
+/// The part of a row that one work item takes. This is the GPU form, in which it is one pack.
 template <class Scalar, int Lanes>
 struct RowPart {
   using Unit = Pack<Scalar, Lanes>;
@@ -33,18 +34,19 @@ struct RowPart {
   KOKKOS_FORCEINLINE_FUNCTION RowPart(std::int64_t index, int width)
       : row(index / (width / Lanes)), column(int(index - row * (width / Lanes)) * Lanes), n_columns(width) {}
 
-  /// Writes `start` plus the rows source(0) to source(count - 1), added in that order.
+  /// Writes `start` plus the rows source(0) to source(count - 1), added in that order. It loads 8 to 32 rows at a time,
+  /// as BytesInFlight allows, so that their latencies overlap.
   template <int BytesInFlight = 0, class Source>
   KOKKOS_FORCEINLINE_FUNCTION void sum(Scalar start, int count, const Source& source, Scalar* output) const {
     constexpr int in_flight = smaller(larger(BytesInFlight / int{sizeof(Unit)}, 8), 32);
     Unit total = Unit::filled(start);
     for (std::int64_t done = 0; done < count; done += in_flight) {
-      // Loads past the end repeat the last row, so that none waits behind a branch.
+      // Loads past the end repeat the last row, so that no load has to wait for a branch.
       Unit loaded[in_flight];
       for (int k = 0; k < in_flight; ++k) {
         loaded[k] = *reinterpret_cast<const Unit*>(source(int(done) + smaller(k, count - 1 - int(done))) + column);
       }
-      // Left a loop, this becomes a masked load whose lanes GCC 12 mixes up (its bug 114375).
+      // Unless this loop is unrolled, GCC 12 turns it into a masked load and mixes up the lanes (GCC bug 114375).
       KMLIP_GCC_PRAGMA("GCC unroll 32")
       for (int k = 0; k < in_flight; ++k) {
         if (k < count - int(done)) total.add(loaded[k]);
@@ -60,6 +62,7 @@ struct RowPart {
   }
 };
 
+/// The CPU form, in which a work item takes a whole row.
 template <class Scalar>
 struct RowPart<Scalar, 0> {
   std::int64_t row;
@@ -85,14 +88,16 @@ struct RowPart<Scalar, 0> {
   }
 };
 
+/// The arguments of all kernels in this file.
 template <class Scalar>
 struct RowArguments {
   Groups groups;
   const Scalar* input;
   Scalar* output;
-  Scalar* chunk_sums[2];  // By level. Null where every segment is summed in one go.
+  Scalar* chunk_sums[2];  // The sums of chunks, and of chunks of those. Null to sum every segment directly.
   int n_columns;
 
+  /// The input's row for the item in a slot.
   KOKKOS_FORCEINLINE_FUNCTION const Scalar* row_in(int slot) const {
     return input + wide_product(groups.item(slot), n_columns);
   }
@@ -101,6 +106,7 @@ struct RowArguments {
   }
 };
 
+/// Copies to each item the row of its segment.
 template <class Scalar, int Lanes>
 struct GatherRows : RowArguments<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
@@ -112,39 +118,43 @@ struct GatherRows : RowArguments<Scalar> {
   }
 };
 
-// A long segment is summed by chunks, and many chunks by chunks again. They are counted from the segment's own
-// start, so that the rest of the batch cannot change its bits, and the last takes the remainder too. Chunks then
-// start at least `row_chunk` rows apart, which makes start / row_chunk a unique row of the next level.
+/// A long segment is summed in chunks of this many rows. If there are many chunks, their sums are summed in chunks
+/// again, at a second level. Chunks are counted from the segment's own start, so that the rest of the batch cannot
+/// change the bits of its sum, and the last chunk also takes the remainder. Any two chunks therefore start at least
+/// `row_chunk` rows apart, so start / row_chunk gives each chunk's sum a row of its own in the next level.
 inline constexpr int row_chunk = 64;
 
+/// The number of chunks in a segment of `n_rows`, or 0 if it is short enough to be summed directly.
 KOKKOS_FORCEINLINE_FUNCTION constexpr int chunks_in(int n_rows) {
   return n_rows >= 2 * row_chunk ? n_rows / row_chunk : 0;
 }
 
-/// The rows of the next level that hold the sums of some rows' chunks.
+/// For a segment's rows at one level, the rows of the next level that hold the sums of its chunks.
 KOKKOS_FORCEINLINE_FUNCTION Slots chunks_of(Slots rows) {
   return {rows.begin / row_chunk, rows.begin / row_chunk + chunks_in(rows.size())};
 }
 
-/// Sums chunks of items, or with `Again` chunks of those sums.
-template <class Scalar, int Lanes, bool Again>
+/// Sums chunks of the items' rows, or with SecondLevel chunks of those sums. A work item belongs to a row of the next
+/// level. It searches for the chunk whose sum goes there, and does nothing if there is none.
+template <class Scalar, int Lanes, bool SecondLevel>
 struct SumChunksOfLevel : RowArguments<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     const RowPart<Scalar, Lanes> part(index, this->n_columns);
     const Groups& groups = this->groups;
-    const int last_row = int(part.row + 1) * row_chunk - 1;  // A chunk that starts in this window reaches it.
+    // That chunk starts in the `row_chunk` rows that end with `last_row`, so it must contain `last_row`.
+    const int last_row = int(part.row + 1) * row_chunk - 1;
     const int segment = partition_point(
-        0, groups.n_segments, [&](int k) { return groups.start(k + 1) / (Again ? row_chunk : 1) <= last_row; });
+        0, groups.n_segments, [&](int k) { return groups.start(k + 1) / (SecondLevel ? row_chunk : 1) <= last_row; });
     if (segment == groups.n_segments) return;
-    const Slots rows = Again ? chunks_of(groups.slots(segment)) : groups.slots(segment);
+    const Slots rows = SecondLevel ? chunks_of(groups.slots(segment)) : groups.slots(segment);
     const int chunk = (last_row - rows.begin) / row_chunk;
     if (last_row < rows.begin || chunk >= chunks_in(rows.size())) return;
     const int begin = rows.begin + chunk * row_chunk;
     const int count = chunk + 1 == chunks_in(rows.size()) ? rows.end - begin : row_chunk;
-    // The second level has too few threads to hide any latency.
-    part.template sum<Again ? 256 : 128>(
-        Scalar(0), count, [&](int k) { return Again ? this->chunk_row(0, begin + k) : this->row_in(begin + k); },
-        this->chunk_sums[Again ? 1 : 0]);
+    // The second level has too few threads to hide any latency, so each thread keeps more loads in flight.
+    part.template sum<SecondLevel ? 256 : 128>(
+        Scalar(0), count, [&](int k) { return SecondLevel ? this->chunk_row(0, begin + k) : this->row_in(begin + k); },
+        this->chunk_sums[SecondLevel ? 1 : 0]);
   }
 };
 
@@ -153,6 +163,8 @@ using SumChunks = SumChunksOfLevel<Scalar, Lanes, false>;
 template <class Scalar, int Lanes>
 using SumChunksAgain = SumChunksOfLevel<Scalar, Lanes, true>;
 
+/// Writes the sum of each segment, from the sums of its chunks at the highest level that it has, or else from its
+/// items.
 template <class Scalar, int Lanes>
 struct SumSegments : RowArguments<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
@@ -174,6 +186,7 @@ struct SumSegments : RowArguments<Scalar> {
 
 template <template <class, int> class Kernel, class Schedule, class Bounds = Kokkos::LaunchBounds<>, class Space,
           class Scalar>
+/// Launches one of the kernels above over `n_rows` rows of its output.
 void launch_rows(const char* label, const Space& space, std::int64_t n_rows, const RowArguments<Scalar>& rows) {
   with_row_lanes<Schedule, Space>(rows.input, rows.output, rows.n_columns, [&](auto lanes) {
     constexpr int n_lanes = decltype(lanes)::value;

@@ -1,4 +1,6 @@
-// Groups items by key with a stable radix sort: linear time however the keys are spread, at most four passes.
+// Groups items by key with a stable radix sort, on a CPU or a GPU. It takes linear time however the keys are
+// distributed, in at most four passes. Each pass counts the digits in each tile of items, takes the prefix sum of the
+// counts, and moves the items to their places.
 #pragma once
 
 #include <cstdint>
@@ -6,14 +8,17 @@
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/scan.hpp>
+#include <kmlip/detail/common/teams.hpp>
+#include <kmlip/status.hpp>
 #include <utility>
 
 namespace kmlip::detail {
 
 inline constexpr int digit_bits = 8;
 inline constexpr int n_digits = 1 << digit_bits;
-inline constexpr int radix_tile = 1024;
+inline constexpr int radix_tile = 1024;  // The number of items that one team takes.
 
+/// The arrays in the workspace. Passes alternate between an array and its spare.
 struct GroupingLayout {
   std::int32_t* keys;
   std::int32_t* spare_keys;
@@ -29,7 +34,7 @@ struct GroupingLayout {
         scan_state(arena.take<std::int64_t>(scan_state_size)) {}
 };
 
-/// Adds to a counter in scratch, which needs no atomic where one thread is the whole team.
+/// Adds to a counter in scratch memory. A team of one thread needs no atomic.
 template <class Team>
 KOKKOS_FORCEINLINE_FUNCTION void add_in_team(const Team& team, std::uint32_t& counter, std::uint32_t value) {
   if (team.team_size() == 1) {
@@ -39,12 +44,13 @@ KOKKOS_FORCEINLINE_FUNCTION void add_in_team(const Team& team, std::uint32_t& co
   }
 }
 
+/// The arguments of one pass, which sorts by the digit that starts at bit `shift`.
 struct RadixPass {
   const std::int32_t* keys;
   const std::int32_t* order;  // Null in the first pass.
   std::int32_t* sorted_keys;
   std::int32_t* sorted_order;
-  std::int32_t* digit_starts;  // [digit][tile]
+  std::int32_t* digit_starts;  // [digit][tile]: first the counts, and after the prefix sum the first slots.
   int n_items;
   int shift;
 
@@ -57,6 +63,7 @@ struct RadixPass {
   KOKKOS_FUNCTION int length(int tile) const { return smaller(radix_tile, n_items - tile * radix_tile); }
 };
 
+/// Counts the digits of each tile. It also clears the state of the prefix sum that follows.
 struct CountDigits : RadixPass {
   std::int64_t* scan_state;
 
@@ -74,9 +81,11 @@ struct CountDigits : RadixPass {
   }
 };
 
-// A round places one item per thread. Threads with the same digit find their order from a bit mask per digit.
+/// Moves the items of each tile to their slots, in rounds of one item per thread. In a round, each thread sets its bit
+/// in a mask for its digit. The number of lower bits in that mask is its rank among the threads with the same digit,
+/// which keeps the sort stable.
 struct PlaceByDigit : RadixPass {
-  int n_words;  // Of 32 threads each.
+  int n_words;  // The number of 32-bit words in a mask, which has a bit for each thread.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -120,6 +129,7 @@ struct PlaceByDigit : RadixPass {
   }
 };
 
+/// Finds the start of each segment by a binary search in the sorted keys.
 struct FindOffsets {
   const std::int32_t* sorted_keys;
   std::int32_t* offsets;
@@ -130,13 +140,14 @@ struct FindOffsets {
   }
 };
 
-/// Groups work.keys, which lie in [0, n_segments]. Items with the key n_segments end up past the last segment.
+/// Sorts the items by work.keys, and writes the offsets and the order. The keys must be from 0 to n_segments. Items
+/// with the key n_segments end up after the last segment, as padding.
 template <class Schedule, class Space>
 void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* offsets, std::int32_t* order,
                 const GroupingLayout& work, const Schedule& schedule) {
-  constexpr bool tiled = uses_gpu_form<Space, Schedule>;
+  constexpr bool gpu_form = uses_gpu_form<Space, Schedule>;
   static_assert(sizeof(std::uint32_t) * 2 * n_digits <= SoloTeam::scratch_bytes);
-  const int n_threads = tiled ? schedule.grouping_threads : 1;
+  const int n_threads = gpu_form ? schedule.grouping_threads : 1;
   const int n_words = divide_up(n_threads, 32);
   const int n_tiles = divide_up(n_items, radix_tile);
   const int n_passes = larger(1, divide_up(ceil_log2(std::int64_t{n_segments} + 1), digit_bits));
@@ -148,20 +159,22 @@ void group_keys(const Space& space, int n_items, int n_segments, std::int32_t* o
   for (int index = 0; index < n_passes; ++index) {
     std::int32_t* next_order = (n_passes - index) % 2 == 1 ? order : work.spare_order;
     const RadixPass pass{keys, last_order, spare_keys, next_order, work.digit_starts, n_items, index * digit_bits};
-    launch_either_teams<tiled>("kmlip::group::count_digits", space, shape, CountDigits{pass, work.scan_state});
+    launch_either_teams<gpu_form>("kmlip::group::count_digits", space, shape, CountDigits{pass, work.scan_state});
     exclusive_scan(space, work.digit_starts, std::int64_t{n_tiles} * n_digits, nullptr, work.scan_state, nullptr,
                    schedule);
-    launch_either_teams<tiled>("kmlip::group::place", space, shape, PlaceByDigit{pass, n_words});
+    launch_either_teams<gpu_form>("kmlip::group::place", space, shape, PlaceByDigit{pass, n_words});
     std::swap(keys, spare_keys);
     last_order = next_order;
   }
   launch_range("kmlip::group::offsets", space, std::int64_t{n_segments} + 1, FindOffsets{keys, offsets, n_items});
 }
 
+/// Copies the given ids and makes the sort keys from them. Padding and ids out of range get the key n_segments. One
+/// extra work item, after the last, checks `count`.
 template <class Id>
 struct ReadIds {
   const Id* given;
-  const std::int64_t* count;  // Null where every item counts.
+  const std::int64_t* count;  // The number of items before the padding, or null if there is no padding.
   std::int64_t* ids;
   std::int32_t* keys;
   std::int32_t* status;

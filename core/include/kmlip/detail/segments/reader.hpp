@@ -1,5 +1,5 @@
-// Segments as kernels read them. Every index is clamped, so that faulty or corrupted segments cannot lead a
-// kernel out of bounds.
+// Segments as the kernels read them, on a CPU or a GPU. Every index is clamped, so that faulty or corrupted segments
+// cannot make a kernel access memory out of bounds.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,12 @@
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/views.hpp>
+#include <stdexcept>
+#include <string>
 
 namespace kmlip::detail {
 
+/// The range of indices from `begin` up to, but not including, `end`.
 struct Slots {
   int begin;
   int end;
@@ -17,10 +20,11 @@ struct Slots {
   KOKKOS_FORCEINLINE_FUNCTION int size() const { return end - begin; }
 };
 
+/// The arrays of a Segments, as plain pointers. A slot is a position in the order that sorts the items by segment.
 struct Groups {
   const std::int64_t* ids;
   const std::int32_t* offsets;
-  const std::int32_t* order;
+  const std::int32_t* order;  // Null where slot k holds item k.
   const std::int32_t* status;
   int n_items;
   int n_segments;
@@ -32,13 +36,14 @@ struct Groups {
     return {begin, larger(begin, start(segment + 1))};
   }
 
+  /// The slots of the items that belong to no segment.
   KOKKOS_FORCEINLINE_FUNCTION Slots padding() const { return {start(n_segments), n_items}; }
 
   KOKKOS_FORCEINLINE_FUNCTION int item(int slot) const {
     return order != nullptr ? int(smaller(unsigned(order[slot]), unsigned(n_items - 1))) : slot;
   }
 
-  /// The id of an item that belongs to a segment. With no ids, each item is its own.
+  /// The segment of an item, which must not be padding. Where `ids` is null, each item is a segment of its own.
   KOKKOS_FORCEINLINE_FUNCTION int id(int item) const {
     return ids != nullptr ? int(smaller(unsigned(ids[item]), unsigned(n_segments - 1))) : item;
   }
@@ -47,14 +52,14 @@ struct Groups {
     return ids[item] >= 0 && ids[item] < n_segments;
   }
 
-  /// What every sum starts from: 0, or NaN after a fault.
+  /// The value that every sum starts from, and that padding gets: 0, or NaN after a fault.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const {
     return nan_if<Scalar>(*status != 0);
   }
 };
 
-/// For kernels that read only the ids.
+/// Checks segments for a kernel that reads only their ids, and so needs no offsets and no order.
 template <class Space>
 Groups ids_of(const Segments<Space>& segments, std::int64_t n_segments) {
   expect_size("the number of items", segments.n_items());
@@ -63,6 +68,7 @@ Groups ids_of(const Segments<Space>& segments, std::int64_t n_segments) {
   return {segments.ids.data(), nullptr, nullptr, segments.status.data(), int(segments.n_items()), int(n_segments)};
 }
 
+/// Checks segments for a kernel that reads all of their arrays.
 template <class Space>
 Groups groups_of(const Segments<Space>& segments) {
   if (segments.n_segments() < 0) throw std::invalid_argument("kmlip: the segments have no offsets");
@@ -80,6 +86,7 @@ struct PairGroups {
   Groups senders;
 };
 
+/// Checks a list of pairs. Without `by_sender`, only the ids of the senders can be read.
 template <class Space>
 PairGroups groups_of(const Pairs<Space>& pairs, std::int64_t n_atoms, bool by_sender) {
   expect_shape("second", pairs.by_second.ids, pairs.by_first.n_items());
@@ -87,8 +94,8 @@ PairGroups groups_of(const Pairs<Space>& pairs, std::int64_t n_atoms, bool by_se
   if (pairs.by_first.status.data() != pairs.by_second.status.data())
     throw std::invalid_argument("kmlip: by_first and by_second must share one status word");
   if (pairs.by_first.n_segments() > n_atoms) {
-    throw std::invalid_argument("kmlip: " + std::to_string(pairs.by_first.n_segments()) + " receivers among only " +
-                                std::to_string(n_atoms) + " atoms");
+    throw std::invalid_argument("kmlip: the pairs have " + std::to_string(pairs.by_first.n_segments()) +
+                                " receivers, but there are only " + std::to_string(n_atoms) + " atoms");
   }
   return {groups_of(pairs.by_first), by_sender ? groups_of(pairs.by_second) : ids_of(pairs.by_second, n_atoms)};
 }
