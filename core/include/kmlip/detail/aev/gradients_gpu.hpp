@@ -1,30 +1,40 @@
-// The AEV's gradient for the vector of each side on a GPU, or on dual numbers its derivative along a tangent. A team
-// takes an atom. Each thread reduces a triple to three numbers in scratch, and then each gathers those of an arm.
+// GPU form of the AEV's gradient with respect to the vector of each edge. On dual numbers the same kernel gives the
+// derivative of that gradient along a tangent.
+//
+// One team computes one atom, a chunk of triples at a time. First each thread reduces one triple to the three numbers
+// of a TripleGradient, in scratch memory. Then each thread sums those that belong to one angular neighbour, so no
+// atomics are needed.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/aev/staging_gpu.hpp>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/common/teams.hpp>
+#include <kmlip/detail/math/dual.hpp>
 
 namespace kmlip::detail {
 
+/// Writes the gradient with respect to the vector of each of an atom's edges.
 template <class Scalar, class Number, class Schedule>
-struct AevGradients : AevKernel<Scalar, Number> {
-  using Tile = AevTile<Number>;
-  static constexpr int resident = Schedule::aev_gradients_resident[kind_of_number<Scalar, Number>];
-  static constexpr int chunk = 64;
+struct AevGradients : AevKernelGpu<Scalar, Number> {
+  using Tile = AevTileGpu<Number>;
+  static constexpr int resident = Schedule::aev_gradients_resident[number_type_index<Scalar, Number>];
+  static constexpr int chunk = 64;  // The number of triples in scratch memory at a time.
 
-  struct Pulls {
+  /// The TripleGradients of a chunk, with one array for each member.
+  struct TripleGradients {
     NumberArray<Number, chunk> cross, along_j, along_k;
   };
   struct Scratch {
     union {
       CandidateRanks ranks;
-      Pulls pulls;
+      TripleGradients triples;
     };
     Tile tile;
-    NumberArray<Number, aev_arms> envelope_slopes;
-    Scalar sums[3][aev_arms];
-    std::uint8_t places[aev_arms];
+    NumberArray<Number, aev_tile_angular> envelope_slopes;
+    Scalar sums[3][aev_tile_angular];       // The gradient of each angular neighbour so far.
+    std::uint8_t places[aev_tile_angular];  // The place of each angular neighbour among the tile's candidates.
   };
 
   template <class Team>
@@ -35,35 +45,37 @@ struct AevGradients : AevKernel<Scalar, Number> {
 
     const Scalar* const row = this->features.gradient + wide_product(center, this->n_features);
     Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
-    const auto write = [&](const Side& side, const Vector3Of<Scalar>& gradient) {
-      Scalar* const target = this->gradient_of(side);
+    const auto write = [&](const AevEdge& edge, const Vector3Of<Scalar>& gradient) {
+      Scalar* const target = this->gradient_of(edge);
       target[0] = gradient.x;
       target[1] = gradient.y;
       target[2] = gradient.z;
     };
     const auto take = [&](const StagedNeighbor<Number>& neighbor, bool is_diagonal) {
-      if (neighbor.arm >= 0) scratch.envelope_slopes.set(neighbor.arm, neighbor.arm_slope);
+      if (neighbor.angular_index >= 0)
+        scratch.envelope_slopes.set(neighbor.angular_index, neighbor.angular_envelope_slope);
       if (!is_diagonal) return;
       const Vector3Of<Scalar> gradient = radial(neighbor, row);
-      if (neighbor.arm < 0) return write(neighbor.side, gradient);
-      scratch.places[neighbor.arm] = std::uint8_t(neighbor.place);
-      scratch.sums[0][neighbor.arm] = gradient.x;
-      scratch.sums[1][neighbor.arm] = gradient.y;
-      scratch.sums[2][neighbor.arm] = gradient.z;
+      if (neighbor.angular_index < 0) return write(neighbor.edge, gradient);
+      scratch.places[neighbor.angular_index] = std::uint8_t(neighbor.place);
+      scratch.sums[0][neighbor.angular_index] = gradient.x;
+      scratch.sums[1][neighbor.angular_index] = gradient.y;
+      scratch.sums[2][neighbor.angular_index] = gradient.z;
     };
     const auto stage = [&](Slots candidates, int base) {
       return this->stage(team, around, candidates, base, scratch.tile, scratch.ranks, take,
-                         [&](const Side& side) { write(side, {}); });
+                         [&](const AevEdge& edge) { write(edge, {}); });
     };
     for_each_tile_pair<true>(around.size(), stage, [&](const TilePair& pair) {
       this->in_quads ? angular<true>(team, pair, scratch, row) : angular<false>(team, pair, scratch, row);
-      for_team(team, pair.is_last ? pair.arms.size() : 0, [&](int arm) {
-        write(this->side(around, pair.candidates.begin + scratch.places[arm]),
-              {scratch.sums[0][arm], scratch.sums[1][arm], scratch.sums[2][arm]});
+      for_team(team, pair.is_last ? pair.own.size() : 0, [&](int index) {
+        write(this->edge(around, pair.candidates.begin + scratch.places[index]),
+              {scratch.sums[0][index], scratch.sums[1][index], scratch.sums[2][index]});
       });
     });
   }
 
+  /// The gradient of the radial features with respect to one neighbour's vector.
   KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Scalar> radial(const StagedNeighbor<Number>& neighbor,
                                                        const Scalar* row) const {
     const int n_shifts = this->form.n_radial_shifts;
@@ -82,62 +94,69 @@ struct AevGradients : AevKernel<Scalar, Number> {
     return {stored_part(vector.x * scale), stored_part(vector.y * scale), stored_part(vector.z * scale)};
   }
 
-  /// Triples go in rounds, in each of which arm j meets one partner. Among its own tile's arms that is the next one
-  /// after j, then the one after that, and so on halfway round.
+  /// The neighbour k that j is paired with in a round. Triples are numbered by rounds, and a round has one triple for
+  /// each j. Within one tile, k is j + 1 in the first round, then j + 2, and so on cyclically, until halfway round
+  /// every pair has come up once. Between two tiles, each round takes one neighbour of the second.
   KOKKOS_FORCEINLINE_FUNCTION static int partner_of(const TilePair& pair, int j, int round) {
     const int next = j + round + 1;
-    return !pair.is_diagonal ? pair.partners.begin + round : next < pair.arms.end ? next : next - pair.arms.end;
+    return !pair.is_diagonal ? pair.partners.begin + round : next < pair.own.end ? next : next - pair.own.end;
   }
 
+  /// Adds the gradients of the triples of a pair of tiles to the sums of the first tile's angular neighbours.
   template <bool InQuads, class Team>
   KOKKOS_FORCEINLINE_FUNCTION void angular(const Team& team, const TilePair& pair, Scratch& scratch,
                                            const Scalar* row) const {
     const int total = pair.n_triples();
-    const float inverse_arms = Schedule::quotient(1.0F, float(pair.arms.end));
+    const float inverse_n_angular = Schedule::quotient(1.0F, float(pair.own.end));
     for (int begin = 0; begin < total; begin += chunk) {
       const int count = smaller(int{chunk}, total - begin);
       for_team(team, count, [&](int place) {
-        const int round = small_quotient(begin + place, inverse_arms);
-        const int j = begin + place - round * pair.arms.end;
-        const TripleGradient<Number> pull = pull_of<InQuads>(scratch, row, j, partner_of(pair, j, round));
-        scratch.pulls.cross.set(place, pull.cross);
-        scratch.pulls.along_j.set(place, pull.along_j);
-        scratch.pulls.along_k.set(place, pull.along_k);
+        const int round = small_quotient(begin + place, inverse_n_angular);
+        const int j = begin + place - round * pair.own.end;
+        const TripleGradient<Number> gradient =
+            gradient_of_triple<InQuads>(scratch, row, j, partner_of(pair, j, round));
+        scratch.triples.cross.set(place, gradient.cross);
+        scratch.triples.along_j.set(place, gradient.along_j);
+        scratch.triples.along_k.set(place, gradient.along_k);
       });
       team.team_barrier();
-      for_team(team, pair.arms.end,
-               [&](int arm) { gather(pair, scratch, arm, begin, count, small_quotient(begin, inverse_arms)); });
+      for_team(team, pair.own.end, [&](int index) {
+        gather(pair, scratch, index, begin, count, small_quotient(begin, inverse_n_angular));
+      });
       team.team_barrier();
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int arm, int begin, int count,
+  /// Adds to one neighbour's sum the triples of the current chunk in which it is j or, within one tile, k. The chunk
+  /// holds `count` triples from `begin` on, and starts in round `round`.
+  KOKKOS_FORCEINLINE_FUNCTION void gather(const TilePair& pair, Scratch& scratch, int index, int begin, int count,
                                           int round) const {
     const Tile& tile = scratch.tile;
-    const Pulls& pulls = scratch.pulls;
-    const int n_arms = pair.arms.end;
+    const TripleGradients& triples = scratch.triples;
+    const int n_angular = pair.own.end;
     Vector3Of<Number> sum{};
     Number along{};
-    for (int start = round * n_arms - begin; start < count; start += n_arms, ++round) {
-      if (const int place = start + arm; unsigned(place) < unsigned(count)) {
-        sum.add_product(pulls.cross[place], tile.vector(partner_of(pair, arm, round)));
-        along += pulls.along_j[place];
+    for (int start = round * n_angular - begin; start < count; start += n_angular, ++round) {
+      if (const int place = start + index; unsigned(place) < unsigned(count)) {
+        sum.add_product(triples.cross[place], tile.vector(partner_of(pair, index, round)));
+        along += triples.along_j[place];
       }
-      const int j = arm - round - 1 + (arm <= round ? n_arms : 0);
+      const int j = index - round - 1 + (index <= round ? n_angular : 0);
       if (const int place = start + j; pair.is_diagonal && unsigned(place) < unsigned(count)) {
-        sum.add_product(pulls.cross[place], tile.vector(j));
-        along += pulls.along_k[place];
+        sum.add_product(triples.cross[place], tile.vector(j));
+        along += triples.along_k[place];
       }
     }
-    sum.add_product(along * tile.inverses[arm], tile.vector(arm));
-    scratch.sums[0][arm] += stored_part(sum.x);
-    scratch.sums[1][arm] += stored_part(sum.y);
-    scratch.sums[2][arm] += stored_part(sum.z);
+    sum.add_product(along * tile.inverses[index], tile.vector(index));
+    scratch.sums[0][index] += stored_part(sum.x);
+    scratch.sums[1][index] += stored_part(sum.y);
+    scratch.sums[2][index] += stored_part(sum.z);
   }
 
+  /// Computes the gradient of one triple. `row` is the incoming gradient of the atom's features.
   template <bool InQuads>
-  KOKKOS_FORCEINLINE_FUNCTION TripleGradient<Number> pull_of(const Scratch& scratch, const Scalar* row, int j,
-                                                             int k) const {
+  KOKKOS_FORCEINLINE_FUNCTION TripleGradient<Number> gradient_of_triple(const Scratch& scratch, const Scalar* row,
+                                                                        int j, int k) const {
     const Tile& tile = scratch.tile;
     const int n_sections = this->form.n_sections;
     const Scalar* const weights = row + this->angular_start(tile.species[j], tile.species[k]);
@@ -154,10 +173,10 @@ struct AevGradients : AevKernel<Scalar, Number> {
       Number slopes[4];
       for (int n = 0; n < 4; ++n) {
         const Pack<Scalar, 2> direction{{directions.lane[2 * n], directions.lane[2 * n + 1]}};
-        const Number closeness = closeness_of(cosine, angle.sine, direction);
-        const Number lower = power_of<Schedule>(closeness, zeta - 1);
-        factors[n] = lower * closeness;
-        slopes[n] = lower * turn_of(angle.cotangent, direction);
+        const Number base = angular_base_of(cosine, angle.sine, direction);
+        const Number lower_power = power_of<Schedule>(base, zeta - 1);
+        factors[n] = lower_power * base;
+        slopes[n] = lower_power * section_slope_of(angle.cotangent, direction);
       }
       const Scalar* next = weights + section;
       for (int m = 0; m < this->form.n_angular_shifts; ++m, next += n_sections) {
@@ -167,7 +186,7 @@ struct AevGradients : AevKernel<Scalar, Number> {
             [&](int n) { return factors[n]; }, [&](int n) { return slopes[n]; });
       }
     }
-    return tile.pull(j, k, cosine, sums, scratch.envelope_slopes, eta, zeta);
+    return tile.triple_gradient(j, k, cosine, sums, scratch.envelope_slopes, eta, zeta);
   }
 };
 

@@ -1,36 +1,48 @@
-// What the AEV's kernels are given, and how they find an atom's neighbours in a molecule, a full list or a half list.
+// The arguments of the AEV's kernels, and how the kernels find an atom's neighbours in a padded molecule, a full list
+// or a half list. Also the small kernels that run before and after the main ones. Shared by the CPU and GPU forms.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 #include <kmlip/aev_arrays.hpp>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/math/dual.hpp>
+#include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/detail/segments/ordered_sums.hpp>
+#include <kmlip/detail/segments/reader.hpp>
+#include <kmlip/status.hpp>
+#include <stdexcept>
+#include <string>
 
 namespace kmlip::detail {
 
+/// The arrays in the workspace.
 template <class Scalar>
 struct AevLayout {
-  /// The constants are filled up to a multiple of this by repeating the last, so that they load in packs.
+  /// Each array of constants is padded to a multiple of this length by repeating its last entry, so that kernels can
+  /// load whole packs.
   static constexpr int granule = 8;
 
-  Pack<Scalar, 2>* directions;  // The cosine and sine of each section.
+  Pack<Scalar, 2>* directions;  // The cosine and sine of each section's angle.
   Scalar *radial_shifts, *angular_shifts;
-  Scalar* by_side;  // The gradients that have no place of their own in the result.
+  /// (edges, 3): the gradients of the edges that have no row of their own in the result. These are all edges of a
+  /// molecule, and the reversed edges of a half list.
+  Scalar* grad_edges;
 
   static int n_constants(const AevForm& form) {
     return round_up(larger(larger(form.n_sections, form.n_radial_shifts), form.n_angular_shifts), granule);
   }
 
-  AevLayout(Arena& arena, const Aev<Scalar>& arrays, std::int64_t n_sides)
+  AevLayout(Arena& arena, const Aev<Scalar>& arrays, std::int64_t n_edges)
       : directions(arena.take<Pack<Scalar, 2>>(n_constants(arrays.form))),
         radial_shifts(arena.take<Scalar>(n_constants(arrays.form))),
         angular_shifts(arena.take<Scalar>(n_constants(arrays.form))),
-        by_side(arena.take<Scalar>(arrays.geometry.gradient != nullptr ? 3 * n_sides : 0)) {}
+        grad_edges(arena.take<Scalar>(arrays.geometry.gradient != nullptr ? 3 * n_edges : 0)) {}
 };
 
-/// The next four of `count` numbers, with zeros past the last.
+/// Loads four numbers, with zeros in place of any past the first `count`. With `in_quads` it is one aligned load.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_from(const Scalar* numbers, int count, bool in_quads) {
   if (in_quads) return *reinterpret_cast<const Pack<Scalar, 4>*>(numbers);
@@ -39,7 +51,8 @@ KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_from(const Scalar* numbers, int
   return quad;
 }
 
-/// The atoms that may be neighbours of a centre. In a half list, those of the pairs whose second it is come last.
+/// The atoms that may be neighbours of a centre. `own` is the centre's pairs in a list, or the atoms of its molecule.
+/// In a half list they are followed by `reversed`, the pairs that have the centre as their second atom.
 struct Candidates {
   int center;
   Slots own, reversed;
@@ -47,39 +60,41 @@ struct Candidates {
   KOKKOS_FORCEINLINE_FUNCTION int size() const { return own.size() + reversed.size(); }
 };
 
-/// A pair as one of its atoms sees it.
-struct Side {
-  std::int64_t item;
-  int atom;
-  bool reversed;
+/// A pair, directed from a centre to one of its candidates.
+struct AevEdge {
+  std::int64_t item;  // The pair's index in a list, or center * molecule_size + the candidate's place in its molecule.
+  int atom;           // The candidate.
+  bool reversed;      // Whether a half list stores the pair from the candidate to the centre.
 };
 
+/// The checked arguments of one call. Every kernel that reads them derives from this.
 template <class Scalar>
 struct AevProblem : Aev<Scalar> {
   AevLayout<Scalar> work;
   PairGroups pairs;
-  int molecule_size;  // 0 for a list.
+  int molecule_size;  // 0 where the neighbours come from a list.
   bool half;
-  int n_radial, n_per_pair, n_features;
+  int n_radial, n_per_species_pair, n_features;
   bool in_quads;  // Whether each row of shifts or sections in the features can be accessed four at a time.
   Scalar inverse_radial_cutoff, inverse_angular_cutoff;
 
   KOKKOS_FORCEINLINE_FUNCTION int n_centers() const {
     return molecule_size > 0 ? int(this->n_atoms) : pairs.receivers.n_segments;
   }
+  /// The faults that the pair list already had.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t given_faults() const {
     return molecule_size > 0 ? 0 : *pairs.receivers.status;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool is_unknown(std::int64_t kind) const {
-    return kind < -1 || kind >= this->form.n_species;
+  KOKKOS_FORCEINLINE_FUNCTION bool is_unknown(std::int64_t atom_species) const {
+    return atom_species < -1 || atom_species >= this->form.n_species;
   }
 
-  /// A fault of the centre itself, which makes its whole row NaN.
+  /// The faults that make a centre's whole row NaN: its own unknown species or non-finite position, or the list's.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t faults_of(int center) const {
-    const std::int64_t kind = this->species[center];
-    if (is_unknown(kind)) return species_out_of_range;
-    if (molecule_size == 0 || kind < 0) return given_faults();
+    const std::int64_t atom_species = this->species[center];
+    if (is_unknown(atom_species)) return species_out_of_range;
+    if (molecule_size == 0 || atom_species < 0) return given_faults();
     const Scalar* position = this->geometry.value + wide_product(center, 3);
     return Kokkos::isfinite(position[0] + position[1] + position[2]) ? 0 : position_not_finite;
   }
@@ -95,7 +110,8 @@ struct AevProblem : Aev<Scalar> {
     return {center, {first, first + molecule_size}, {0, 0}};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Side side(const Candidates& around, int k) const {
+  /// The edge to the centre's candidate k.
+  KOKKOS_FORCEINLINE_FUNCTION AevEdge edge(const Candidates& around, int k) const {
     if (molecule_size > 0) return {wide_product(around.center, molecule_size) + k, around.own.begin + k, false};
     if (k < around.own.size()) {
       const int item = pairs.receivers.item(around.own.begin + k);
@@ -105,54 +121,66 @@ struct AevProblem : Aev<Scalar> {
     return {item, pairs.receivers.id(item), true};
   }
 
-  /// -1 for what is no neighbour.
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t species_of(const Candidates& around, const Side& side) const {
-    return molecule_size > 0 && side.atom == around.center ? -1 : this->species[side.atom];
+  /// The species of a candidate, or -1 if it is padding or, in a molecule, the centre itself.
+  KOKKOS_FORCEINLINE_FUNCTION std::int64_t species_of(const Candidates& around, const AevEdge& edge) const {
+    return molecule_size > 0 && edge.atom == around.center ? -1 : this->species[edge.atom];
   }
 
-  /// A neighbour of an unknown species is spoiled: it is taken as species 0 at a distance of NaN.
+  /// The vector from the centre to a candidate. Kernels treat a neighbour of an unknown species as species 0 at a
+  /// distance of NaN, so that the fault shows in the result.
   template <class Number>
-  KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Number> vector_of(const Candidates& around, const Side& side,
-                                                          bool is_spoiled = false) const {
-    Vector3Of<Number> far = load_row<Number>(this->geometry, molecule_size > 0 ? side.atom : side.item);
-    if (is_spoiled) far.x = far.x * not_a_number<Scalar>;
-    if (molecule_size == 0) return side.reversed ? Vector3Of<Number>{-far.x, -far.y, -far.z} : far;
-    const Vector3Of<Number> near = load_row<Number>(this->geometry, around.center);
-    return {far.x - near.x, far.y - near.y, far.z - near.z};
+  KOKKOS_FORCEINLINE_FUNCTION Vector3Of<Number> vector_of(const Candidates& around, const AevEdge& edge,
+                                                          bool has_unknown_species = false) const {
+    Vector3Of<Number> to = load_row<Number>(this->geometry, molecule_size > 0 ? edge.atom : edge.item);
+    if (has_unknown_species) to.x = to.x * not_a_number<Scalar>;
+    if (molecule_size == 0) return edge.reversed ? Vector3Of<Number>{-to.x, -to.y, -to.z} : to;
+    const Vector3Of<Number> from = load_row<Number>(this->geometry, around.center);
+    return {to.x - from.x, to.y - from.y, to.z - from.z};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Scalar* gradient_of(const Side& side) const {
-    return (molecule_size > 0 || side.reversed ? work.by_side : this->geometry.gradient) + 3 * side.item;
+  /// Where the gradient with respect to an edge's vector goes. FinishAevGradients combines those in the workspace.
+  KOKKOS_FORCEINLINE_FUNCTION Scalar* gradient_of(const AevEdge& edge) const {
+    return (molecule_size > 0 || edge.reversed ? work.grad_edges : this->geometry.gradient) + 3 * edge.item;
   }
 
-  /// Settles a centre that has a fault or nothing to compute. A thread takes every `step`th side from `first` on.
+  /// Handles a centre that needs no computing, and returns whether this is one. Its edges get NaN if it has a fault,
+  /// and 0 if it is padding or there is no incoming gradient. Edges to padding always get 0. The calling thread writes
+  /// every `step`th edge from `first` on.
   KOKKOS_FORCEINLINE_FUNCTION bool writes_blank_gradients(const Candidates& around, int first, int step) const {
     const std::int32_t faults = faults_of(around.center);
     if (faults == 0 && this->species[around.center] >= 0 && this->features.gradient != nullptr) return false;
     if (faults != 0 && first == 0) report(faults);
     const auto blank = nan_if<Scalar>(faults != 0);
     for (int k = first; k < around.size(); k += step) {
-      const Side mine = side(around, k);
+      const AevEdge mine = edge(around, k);
       for (int axis = 0; axis < 3; ++axis) gradient_of(mine)[axis] = this->species[mine.atom] == -1 ? Scalar(0) : blank;
     }
     return true;
   }
 
-  /// Where the angular features of two species start in a row.
+  /// The column of a row at which the angular features of a pair of species start.
   KOKKOS_FORCEINLINE_FUNCTION int angular_start(int one, int other) const {
     const int low = smaller(one, other);
-    return n_radial + (low * this->form.n_species - (low * (low + 1) >> 1) + larger(one, other)) * n_per_pair;
+    return n_radial + (low * this->form.n_species - (low * (low + 1) >> 1) + larger(one, other)) * n_per_species_pair;
   }
 };
 
+/// Checks the sizes and cutoffs, and gathers the arguments of the kernels.
 template <class Scalar>
 AevProblem<Scalar> checked_problem(const Aev<Scalar>& arrays, const AevLayout<Scalar>& layout, const PairGroups& pairs,
                                    bool half, int molecule_size) {
   const AevForm& form = arrays.form;
   expect_size("the number of atoms", arrays.n_atoms);
-  expect_size("the number of species less 1", form.n_species - 1, max_species - 1);
-  for (const int count : {form.n_radial_shifts, form.n_angular_shifts, form.n_sections})
-    expect_size("the number of shifts or sections less 1", count - 1, max_species - 1);
+  const auto expect_count = [](const char* name, int count) {
+    if (count < 1 || count > max_species) {
+      throw std::invalid_argument(std::string("kmlip: the number of ") + name + " must be from 1 to " +
+                                  std::to_string(max_species) + "; got " + std::to_string(count));
+    }
+  };
+  expect_count("species", form.n_species);
+  expect_count("radial shifts", form.n_radial_shifts);
+  expect_count("angular shifts", form.n_angular_shifts);
+  expect_count("sections", form.n_sections);
   expect_size("the number of features", form.n_features(), max_items / 2);
   for (const double cutoff : {form.radial_cutoff, form.angular_cutoff}) {
     if (!std::isfinite(cutoff) || cutoff <= 0)
@@ -173,6 +201,7 @@ AevProblem<Scalar> checked_problem(const Aev<Scalar>& arrays, const AevLayout<Sc
           Scalar(1 / form.angular_cutoff)};
 }
 
+/// Fills the padded constants in the workspace, and starts the status word at the faults of the list.
 template <class Scalar>
 struct PrepareAev : AevProblem<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
@@ -188,6 +217,7 @@ struct PrepareAev : AevProblem<Scalar> {
   }
 };
 
+/// The kernel of screen_aev_atoms. A work item is one component of a position.
 template <class Scalar>
 struct ScreenAtoms {
   const std::int64_t* species;
@@ -197,42 +227,44 @@ struct ScreenAtoms {
   Scalar* screened;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const std::int64_t kind = species[item / 3];
-    screened[item] = kind < -1 || kind >= n_species ? not_a_number<Scalar> : positions[item];
-    if (item % 3 == 0) is_real[item / 3] = kind != -1;
+    const std::int64_t atom_species = species[item / 3];
+    screened[item] = atom_species < -1 || atom_species >= n_species ? not_a_number<Scalar> : positions[item];
+    if (item % 3 == 0) is_real[item / 3] = atom_species != -1;
   }
 };
 
-/// Joins the sides of each pair, or in a molecule those of each atom. A work item is a pair, or an atom's component.
-template <class Scalar, bool Tiled>
+/// Turns the gradients of the edges into the result. For a list, a work item is a pair: it subtracts the gradient of
+/// the reversed edge in a half list, and fills in padding. For molecules, a work item is one component of an atom's
+/// position: it adds the edges that end at the atom and subtracts those that start there.
+template <class Scalar, bool GpuForm>
 struct FinishAevGradients : AevProblem<Scalar> {
   std::int64_t size() const { return this->molecule_size > 0 ? 3 * this->n_atoms : this->pairs.receivers.n_items; }
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    this->molecule_size > 0 ? join_atom(item) : join_pair(int(item));
+    this->molecule_size > 0 ? finish_atom(item) : finish_pair(int(item));
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void join_atom(std::int64_t item) const {
+  KOKKOS_FORCEINLINE_FUNCTION void finish_atom(std::int64_t item) const {
     const int n = this->molecule_size;
     const auto atom = int(item / 3);
     const int place = atom % n;
-    const Scalar* sides = this->work.by_side + 3 * wide_product(atom - place, n) + item % 3;
+    const Scalar* edges = this->work.grad_edges + 3 * wide_product(atom - place, n) + item % 3;
     Kokkos::Array<Scalar, 1> sum{};
-    add_terms<Tiled>(sum, {0, n}, [&](int k) {
-      return Kokkos::Array<Scalar, 1>{sides[3 * (wide_product(k, n) + place)] -
-                                      sides[3 * (wide_product(place, n) + k)]};
+    add_terms<GpuForm>(sum, {0, n}, [&](int k) {
+      return Kokkos::Array<Scalar, 1>{edges[3 * (wide_product(k, n) + place)] -
+                                      edges[3 * (wide_product(place, n) + k)]};
     });
     this->geometry.gradient[item] = sum[0];
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void join_pair(int pair) const {
+  KOKKOS_FORCEINLINE_FUNCTION void finish_pair(int pair) const {
     Scalar* const gradient = this->geometry.gradient + wide_product(pair, 3);
     if (this->given_faults() != 0 || !this->pairs.receivers.in_a_segment(pair)) {
       for (int a = 0; a < 3; ++a) gradient[a] = this->pairs.receivers.template blank<Scalar>();
     } else if (this->half && this->pairs.senders.id(pair) < this->n_centers()) {
-      const Scalar* const other = this->work.by_side + wide_product(pair, 3);
-      const Scalar joined[3] = {gradient[0] - other[0], gradient[1] - other[1], gradient[2] - other[2]};
-      for (int a = 0; a < 3; ++a) gradient[a] = joined[a];
+      const Scalar* const other = this->work.grad_edges + wide_product(pair, 3);
+      const Scalar total[3] = {gradient[0] - other[0], gradient[1] - other[1], gradient[2] - other[2]};
+      for (int a = 0; a < 3; ++a) gradient[a] = total[a];
     }
   }
 };

@@ -1,21 +1,28 @@
-// The AEV on a GPU, or on dual numbers its derivative along a tangent. A team takes an atom. An angular term is the
-// outer product of a few factors, so first each thread works out those of a triple, and then each sums a feature.
+// GPU form of the AEV. On dual numbers the same kernel gives its derivative along a tangent.
+//
+// One team computes one atom. A triple's angular terms are the outer product of a factor for each section and a factor
+// for each shift. So first each thread computes the factors of one triple, in scratch memory, and then each thread sums
+// one feature over the triples.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/aev/staging_gpu.hpp>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/common/teams.hpp>
+#include <kmlip/detail/math/dual.hpp>
 
 namespace kmlip::detail {
 
-/// Numbers the pairs (j, k) of arms, j fastest within a run of one species, so that each pair of species has
-/// consecutive triples.
+/// Numbers the triples (j, k) of a pair of tiles so that those of each pair of species are consecutive. A run is the
+/// consecutive angular neighbours of one species. Triples are ordered by the run of j, then by k, and then by j.
 struct TripleOrder {
-  std::uint8_t run_ends[aev_arms];
-  std::uint8_t run_begins[aev_arms];  // At the last arm of each run.
+  std::uint8_t run_ends[aev_tile_angular];    // For each neighbour, the end of its run.
+  std::uint8_t run_begins[aev_tile_angular];  // The start of each run, stored at the index of the run's last neighbour.
 
   struct Triple {
     int j, k;
-    bool ends_species;
+    bool is_last_of_species;  // Whether this is the last triple of its pair of species.
   };
 
   /// The largest k with k (k - 1) / 2 <= count.
@@ -26,28 +33,30 @@ struct TripleOrder {
   KOKKOS_FORCEINLINE_FUNCTION static int triangle(int k) { return k * (k - 1) >> 1; }
 
   template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void find_runs(const Team& team, const std::uint16_t* species, Slots arms) {
-    for_team(team, arms.size(), [&](int offset) {
-      const int arm = arms.begin + offset;
-      const int end = partition_point(arm + 1, arms.end, [&](int k) { return species[k] == species[arm]; });
-      run_ends[arm] = std::uint8_t(end);
-      if (offset == 0 || species[arm - 1] != species[arm]) run_begins[end - 1] = std::uint8_t(arm);
+  KOKKOS_FORCEINLINE_FUNCTION void find_runs(const Team& team, const std::uint16_t* species, Slots range) {
+    for_team(team, range.size(), [&](int offset) {
+      const int index = range.begin + offset;
+      const int end = partition_point(index + 1, range.end, [&](int k) { return species[k] == species[index]; });
+      run_ends[index] = std::uint8_t(end);
+      if (offset == 0 || species[index - 1] != species[index]) run_begins[end - 1] = std::uint8_t(index);
     });
   }
 
-  /// The triples whose j is in one run have consecutive numbers, so the run follows from the number alone.
+  /// The triple with a given number. The triples of a run take the same range of numbers as they would if they were
+  /// ordered by j alone, so a closed formula gives a neighbour in that run, and no search is needed.
   template <class Math>
   KOKKOS_FORCEINLINE_FUNCTION Triple at(const TilePair& pair, int triple) const {
     const auto divided = [](int value, int divisor) {
       return small_quotient(value, Math::quotient(1.0F, float(divisor)));
     };
-    const int n = pair.arms.end;
+    const int n = pair.own.end;
     const int n_partners = pair.partners.size();
     const int end =
         run_ends[pair.is_diagonal ? n - 1 - triangle_root(triangle(n) - 1 - triple) : divided(triple, n_partners)];
     const int begin = run_begins[end - 1];
     const int size = end - begin;
     const int offset = triple - (pair.is_diagonal ? triangle(n) - triangle(n - begin) : begin * n_partners);
+    // Within one tile, the triples with both j and k in the run come first. `across` is negative for those.
     const int across = offset - (pair.is_diagonal ? triangle(size) : 0);
     const int row = across < 0 ? triangle_root(offset) : divided(across, size);
     const int j = across < 0 ? offset - triangle(row) : across - row * size;
@@ -56,30 +65,34 @@ struct TripleOrder {
   }
 };
 
+/// Writes an atom's row of features.
 template <class Scalar, class Number, class Schedule>
-struct AevValues : AevKernel<Scalar, Number> {
-  static constexpr int resident = Schedule::aev_values_resident[kind_of_number<Scalar, Number>];
-  /// Features are summed in blocks of 8 shifts by 4 sections, or 4 by 8.
+struct AevValues : AevKernelGpu<Scalar, Number> {
+  static constexpr int resident = Schedule::aev_values_resident[number_type_index<Scalar, Number>];
+  /// Angular features are summed in blocks of 8 shifts by 4 sections, or 4 by 8. Either way a triple has 12 factors.
   static constexpr int block_size = 32, n_factors = 12;
+  /// The number of triples in scratch memory at a time.
   static constexpr int chunk = round_up(int{Schedule::aev_thread_limit}, 4);
 
-  /// At the last term of a species, or of a pair of them, `targets` has its first feature. Elsewhere it has -1.
+  /// The terms of the radial sums. For the last term of a species, `targets` holds the column of that species' first
+  /// feature. For other terms it holds -1.
   struct Neighbors {
     CandidateRanks ranks;
-    Pack<int, 4> targets[aev_candidates / 4];
-    NumberArray<Number, aev_candidates> lengths, weights;
+    Pack<int, 4> targets[aev_tile_candidates / 4];
+    NumberArray<Number, aev_tile_candidates> lengths, weights;
   };
+  /// The terms of the angular sums, with `targets` as above for each pair of species.
   struct Triples {
     Pack<int, 4> targets[chunk / 4];
-    NumberArray<Number, chunk + 4>
-        factors[n_factors];  // Of the sections, and then of the shifts. Padded against conflicts.
+    /// The factors of the sections, and then those of the shifts. The 4 spare entries avoid bank conflicts.
+    NumberArray<Number, chunk + 4> factors[n_factors];
   };
   struct Scratch {
     union {
       Neighbors neighbors;
       Triples triples;
     };
-    AevTile<Number> tile;
+    AevTileGpu<Number> tile;
     TripleOrder order;
     Scalar sums[block_size];
   };
@@ -101,15 +114,15 @@ struct AevValues : AevKernel<Scalar, Number> {
       neighbors.lengths.set(neighbor.rank, neighbor.length.value);
       neighbors.weights.set(neighbor.rank, neighbor.radial_envelope.value * Scalar(0.25));
       set_target(neighbors.targets, neighbor.rank, scratch.tile.n_neighbors,
-                 neighbor.ends_species ? neighbor.species * this->form.n_radial_shifts : -1);
+                 neighbor.is_last_of_species ? neighbor.species * this->form.n_radial_shifts : -1);
     };
     const auto stage = [&](Slots candidates, int base) {
       return this->stage(team, around, candidates, base, scratch.tile, neighbors.ranks, take,
-                         [](const Side& /*side*/) {});
+                         [](const AevEdge& /*edge*/) {});
     };
     for_each_tile_pair<false>(around.size(), stage, [&](const TilePair& pair) {
       scratch.order.find_runs(team, scratch.tile.species, pair.partners);
-      if (pair.is_diagonal) radial(team, neighbors, scratch.tile.n_neighbors, pair.is_only, row);
+      if (pair.is_diagonal) radial(team, neighbors, scratch.tile.n_neighbors, pair.is_only_tile, row);
       team.team_barrier();
       this->form.n_sections > 4 ? angular<8>(team, pair, scratch, row) : angular<4>(team, pair, scratch, row);
     });
@@ -125,7 +138,8 @@ struct AevValues : AevKernel<Scalar, Number> {
     }
   }
 
-  /// The last of `count` terms also clears the rest of its pack.
+  /// Sets the target of one of `count` terms. The last term also sets the rest of its pack to -1, because targets are
+  /// read four at a time.
   KOKKOS_FORCEINLINE_FUNCTION static void set_target(Pack<int, 4>* targets, int term, int count, int target) {
     int* const mine = reinterpret_cast<int*>(targets) + term;
     mine[0] = target;
@@ -134,10 +148,12 @@ struct AevValues : AevKernel<Scalar, Number> {
     }
   }
 
-  /// Adds terms to `sum`, and writes that out at each target. four_from(first) gives a function for four terms.
+  /// Adds `count` terms to `sum` in order. After a term that has a target, it adds the sum to column[target] and starts
+  /// again from 0. With only one tile it can store the sum without reading the old value. Returns the unfinished sum.
+  /// four_from(first) must load four terms, and return a function (k, sum) that adds term first + k to a sum.
   template <class Terms>
   KOKKOS_FORCEINLINE_FUNCTION static Scalar sum_to_targets(Scalar sum, const Pack<int, 4>* targets, int count,
-                                                           bool is_only, Scalar* column, const Terms& four_from) {
+                                                           bool is_only_tile, Scalar* column, const Terms& four_from) {
     for (int first = 0; first < count; first += 4) {
       const Pack<int, 4> ends = targets[first >> 2];
       const auto term = four_from(first);
@@ -149,7 +165,7 @@ struct AevValues : AevKernel<Scalar, Number> {
       };
       if ((ends.lane[0] & ends.lane[1] & ends.lane[2] & ends.lane[3]) < 0) {
         add([](int /*target*/) {});
-      } else if (is_only) {
+      } else if (is_only_tile) {
         add([&](int target) {
           if (target >= 0) column[unsigned(target)] = sum;
           sum = target >= 0 ? 0 : sum;
@@ -165,12 +181,12 @@ struct AevValues : AevKernel<Scalar, Number> {
   }
 
   template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void radial(const Team& team, const Neighbors& neighbors, int count, bool is_only,
+  KOKKOS_FORCEINLINE_FUNCTION void radial(const Team& team, const Neighbors& neighbors, int count, bool is_only_tile,
                                           Scalar* row) const {
     const Scalar eta = *this->radial_eta;
     for_team(team, this->form.n_radial_shifts, [&](int m) {
       const Scalar shift = this->radial_shifts[m];
-      sum_to_targets(0, neighbors.targets, count, is_only, row + m, [&](int first) {
+      sum_to_targets(0, neighbors.targets, count, is_only_tile, row + m, [&](int first) {
         return [=, lengths = neighbors.lengths.four_from(first), weights = neighbors.weights.four_from(first)](
                    int k, Scalar sum) {
           return add_stored_product(sum, gaussian_of<Schedule>(lengths[k] + -shift, eta), weights[k]);
@@ -195,9 +211,9 @@ struct AevValues : AevKernel<Scalar, Number> {
             const int m = int(unsigned(feature) / Sections);
             const int n = feature - m * Sections;
             if (shift + m >= this->form.n_angular_shifts || section + n >= this->form.n_sections) return;
-            // What belongs to a pair of species that goes on waits in scratch.
+            // A pair of species may continue in the next chunk, so its unfinished sum is kept in scratch memory.
             scratch.sums[feature] =
-                sum_to_targets(begin > 0 ? scratch.sums[feature] : 0, triples.targets, count, pair.is_only,
+                sum_to_targets(begin > 0 ? scratch.sums[feature] : 0, triples.targets, count, pair.is_only_tile,
                                row + ((shift + m) * this->form.n_sections + section + n), [&](int first) {
                                  return [left = triples.factors[n].four_from(first),
                                          right = triples.factors[Sections + m].four_from(first)](int k, Scalar sum) {
@@ -211,6 +227,7 @@ struct AevValues : AevKernel<Scalar, Number> {
     }
   }
 
+  /// Computes the factors of triple begin + place, for the block of features that starts at `shift` and `section`.
   template <int Sections>
   KOKKOS_FORCEINLINE_FUNCTION void factors(const TilePair& pair, Scratch& scratch, int begin, int place, int count,
                                            int shift, int section) const {
@@ -220,18 +237,18 @@ struct AevValues : AevKernel<Scalar, Number> {
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
     const auto& tile = scratch.tile;
-    const auto [j, k, ends_species] = scratch.order.template at<Schedule>(pair, begin + place);
+    const auto [j, k, is_last_of_species] = scratch.order.template at<Schedule>(pair, begin + place);
     const Number cosine = tile.cosine(j, k);
     const Number sine = angle_of(cosine).sine;
     const Number mean = tile.mean(j, k);
     const Number weight = tile.weight(j, k);
     Triples& triples = scratch.triples;
     set_target(triples.targets, place, count,
-               ends_species ? this->angular_start(tile.species[j], tile.species[k]) : -1);
+               is_last_of_species ? this->angular_start(tile.species[j], tile.species[k]) : -1);
     for (int n = 0; n < Sections; ++n) {
-      const Number closeness =
-          closeness_of(cosine, sine, Pack<Scalar, 2>{{directions.lane[2 * n], directions.lane[2 * n + 1]}});
-      triples.factors[n].set(place, power_of<Schedule>(closeness, zeta) * weight);
+      const Number base =
+          angular_base_of(cosine, sine, Pack<Scalar, 2>{{directions.lane[2 * n], directions.lane[2 * n + 1]}});
+      triples.factors[n].set(place, power_of<Schedule>(base, zeta) * weight);
     }
     for (int m = 0; m < n_shifts; ++m)
       triples.factors[Sections + m].set(place, gaussian_of<Schedule>(mean + -centers.lane[m], eta));
