@@ -1,65 +1,73 @@
-// Sums that take their terms in any order and still give the same bits, because they add them as integers. The largest
-// term of each atom sets its scale, and the integers have more bits than the terms.
+// Sums whose bits do not depend on the order of their terms, because the terms are added as fixed-point integers. Used
+// by both the CPU and GPU forms. The largest term of each atom sets the scale of its sums, and the integers have more
+// bits than the terms' mantissas.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/common/relaxed_atomics.hpp>
 #include <kmlip/detail/math/elementary.hpp>
 
 namespace kmlip::detail {
 
-/// `Width` sums for each atom. Clear them, measure every term, and only then add. The sums of an atom that gets no term
-/// are never touched, and in a table of atoms and their images most get none.
+/// `Width` sums for each atom. They are used in steps, each of which must be complete before the next begins: `clear`
+/// every atom, `measure` every term to find the scales, `add` every term, and read the sums with `at`. The words of an
+/// atom that gets no term are never accessed, which saves time in a table with ghost atoms, where most get none.
 template <class Scalar, int Width>
 struct IntegerSums {
-  using Form = FloatFormat<double>;
-  using Word = std::uint64_t;  // Holds a signed number, and wraps.
-  /// A float64 term fills a word, so its sums count how often they wrap. A float32 term leaves room for all the others.
+  using Format = FloatFormat<double>;
+  using Word = std::uint64_t;  // A signed number in two's complement. The type is unsigned so that it may wrap around.
+  /// A float64 term needs nearly a whole word, so its sums can overflow, and `carries` counts how often they do. A
+  /// float32 term is scaled to leave room for the sum of all terms.
   static constexpr bool has_carries = sizeof(Scalar) > 4;
   static constexpr int stride = Width + 1;
-  static constexpr int untouched = 0, not_finite = 2 * Form::bias + 1;
+  /// The values in `exponents` for an atom with no term, and for one with an infinite or NaN term.
+  static constexpr int untouched = 0, not_finite = 2 * Format::bias + 1;
 
-  struct Step {
+  /// A sum before an addition, and the term that was added. Together they tell whether the sum overflowed.
+  struct Addition {
     Word before, term;
   };
 
   std::int64_t n_atoms;
-  int bits;  // Of a term: at least 31.
+  int bits;  // The number of bits that a term is scaled to: at least 31.
   Word* words;
   std::int32_t* carries;
-  std::int32_t* exponents;  // Biased, of the largest term.
-  bool are_shared = true;   // Between threads.
+  std::int32_t* exponents;    // The biased exponent of each atom's largest term.
+  bool needs_atomics = true;  // False where only one thread adds to each atom.
 
-  IntegerSums(Arena& arena, std::int64_t size, std::int64_t most_terms)
+  IntegerSums(Arena& arena, std::int64_t size, std::int64_t max_terms)
       : n_atoms(size),
-        bits(has_carries ? 61 : 62 - ceil_log2(most_terms)),
+        bits(has_carries ? 61 : 62 - ceil_log2(max_terms)),
         words(arena.take<Word>(n_atoms * stride)),
         carries(arena.take<std::int32_t>(has_carries ? n_atoms * Width : 0)),
         exponents(arena.take<std::int32_t>(n_atoms)) {}
 
   KOKKOS_FORCEINLINE_FUNCTION static double two_to(int power) {
-    return Form::number(Form::Bits(power + Form::bias) << Form::fraction_bits);
+    return Format::number(Format::Bits(power + Format::bias) << Format::fraction_bits);
   }
-  /// The terms are below four times 2 to this power.
+  /// The power of two that scales an atom's terms: they are all below 4 * 2^power. It is capped so that 2^-power is a
+  /// normal number.
   KOKKOS_FORCEINLINE_FUNCTION static int power_for(int exponent) {
-    return smaller(exponent, not_finite - 2) - Form::bias;
+    return smaller(exponent, not_finite - 2) - Format::bias;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void clear(std::int64_t atom) const { exponents[atom] = untouched; }
 
-  /// Whoever finds the atom untouched zeroes its sums. That is at least the first to come, and maybe several.
-  template <bool Tiled>
+  /// Raises the atom's exponent to that of the largest of these terms. A thread that finds the atom untouched also
+  /// zeroes its sums. Several threads may do so, which is harmless, since nothing is added until the next step.
+  template <bool GpuForm>
   KOKKOS_FORCEINLINE_FUNCTION void measure(std::int64_t atom, const Kokkos::Array<Scalar, Width>& terms) const {
     int exponent = untouched + 1;
     for (int k = 0; k < Width; ++k)
-      exponent = larger(exponent, int(Form::bits(double(terms[k])) >> Form::fraction_bits) & not_finite);
+      exponent = larger(exponent, int(Format::bits(double(terms[k])) >> Format::fraction_bits) & not_finite);
     const int so_far = peek(exponents + atom);
     if (exponent <= so_far) return;
-    are_shared ? Kokkos::atomic_max(exponents + atom, exponent) : void(exponents[atom] = exponent);
+    needs_atomics ? Kokkos::atomic_max(exponents + atom, exponent) : void(exponents[atom] = exponent);
     if (so_far != untouched) return;
-    if constexpr (Tiled) {
+    if constexpr (GpuForm) {
       *reinterpret_cast<Pack<Word, stride>*>(words + atom * stride) = {};
     } else {
       for (int k = 0; k < Width; ++k) publish(words + atom * stride + k, 0);
@@ -67,23 +75,26 @@ struct IntegerSums {
     for (int k = 0; k < Width && has_carries; ++k) publish(carries + atom * Width + k, 0);
   }
 
-  /// Pass the result to `carry`. A GPU has to wait for it, so add several terms first.
-  KOKKOS_FORCEINLINE_FUNCTION Step add(std::int64_t atom, int exponent, int column, Scalar term) const {
+  /// Adds a term. The result must be passed to `carry`. A GPU has to wait for the atomic to return it, so add several
+  /// terms before the first call of `carry`.
+  KOKKOS_FORCEINLINE_FUNCTION Addition add(std::int64_t atom, int exponent, int column, Scalar term) const {
     if (exponent == not_finite) return {};
     const auto scaled = Word(std::int64_t(double(term) * two_to(-power_for(exponent)) * two_to(bits - 2)));
     Word& sum = words[atom * stride + column];
-    if (!are_shared) return {(sum += scaled) - scaled, scaled};
+    if (!needs_atomics) return {(sum += scaled) - scaled, scaled};
     if constexpr (has_carries) return {Kokkos::atomic_fetch_add(&sum, scaled), scaled};
     Kokkos::atomic_add(&sum, scaled);
     return {};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void carry(std::int64_t atom, int column, Step step) const {
-    const Word after = step.before + step.term;
-    if (has_carries && std::int64_t((after ^ step.before) & (after ^ step.term)) < 0)
-      Kokkos::atomic_add(carries + atom * Width + column, std::int64_t(step.term) < 0 ? -1 : 1);
+  /// Counts the overflow of an addition, if there was one.
+  KOKKOS_FORCEINLINE_FUNCTION void carry(std::int64_t atom, int column, Addition addition) const {
+    const Word after = addition.before + addition.term;
+    if (has_carries && std::int64_t((after ^ addition.before) & (after ^ addition.term)) < 0)
+      Kokkos::atomic_add(carries + atom * Width + column, std::int64_t(addition.term) < 0 ? -1 : 1);
   }
 
+  /// The finished sum, or NaN if any of the atom's terms was not finite.
   KOKKOS_FORCEINLINE_FUNCTION double at(std::int64_t atom, int column) const {
     const int exponent = exponents[atom];
     if (exponent == untouched) return 0;

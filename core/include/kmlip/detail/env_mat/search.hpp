@@ -1,43 +1,57 @@
-// What turns the selection of the nearest neighbours into a table with a block for each type.
+// The kernels that run before and after the search for nearest neighbours, to give DeePMD's table with a block of slots
+// for each type. They are the same on a CPU and a GPU.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/relaxed_atomics.hpp>
 #include <kmlip/detail/neighbors/nearest/table.hpp>
+#include <kmlip/detail/neighbors/search_state.hpp>
 #include <kmlip/env_mat_arrays.hpp>
+#include <kmlip/status.hpp>
+#include <stdexcept>
+#include <string>
 
 namespace kmlip::detail {
 
+/// The first slot of each block of a row, followed by the number of slots. A kernel takes this by value.
 struct BlockStarts {
   std::int32_t at[max_type_blocks + 1];
 };
 
-/// Also checks the sizes of a search.
+/// Checks the sizes of a search, and computes the starts of the blocks from `sel`.
 template <class Scalar>
 BlockStarts block_starts_of(const EnvSearch<Scalar>& search) {
   expect_size("the number of frames", search.n_frames, max_systems);
   expect_size("the number of atoms", search.n_atoms, max_items / larger<std::int64_t>(search.n_frames, 1));
-  expect_size("the length of sel less 1", search.n_blocks - 1, max_type_blocks - 1);
+  if (search.n_blocks < 1 || search.n_blocks > max_type_blocks) {
+    throw std::invalid_argument("kmlip: the length of sel must be from 1 to " + std::to_string(max_type_blocks) +
+                                "; got " + std::to_string(search.n_blocks));
+  }
   if (search.n_blocks > 1) expect_size("n_types", search.n_types, search.n_blocks);
-  const std::int64_t most_slots = max_items / larger<std::int64_t>(search.n_frames * search.n_atoms, 1);
+  const std::int64_t max_slots = max_items / larger<std::int64_t>(search.n_frames * search.n_atoms, 1);
   BlockStarts starts{};
   for (int block = 0; block < search.n_blocks; ++block) {
-    expect_size("an entry of sel", search.sel[block], most_slots - starts.at[block]);
+    expect_size("an entry of sel", search.sel[block], max_slots - starts.at[block]);
     starts.at[block + 1] = starts.at[block] + int(search.sel[block]);
   }
   return starts;
 }
 
+/// The arrays in the workspace of env_neighbors.
 template <class Scalar>
 struct EnvSearchLayout {
   std::int64_t n_entries;
-  bool splits;  // Whether the nearest of any type are selected first, into `mixed`.
+  bool splits;  // Whether the nearest of any type are first selected into `mixed`, and then split by type.
   std::int64_t* batch;
   bool* mask;
   std::int32_t* block_starts;
   SearchSummary* summary;
-  std::byte* search;
-  double* heap_squares;
-  std::int32_t* spare_shifts;
+  std::byte* search;           // The workspace of the neighbour search.
+  double* heap_squares;        // The squared distances that the selection keeps in its heaps.
+  std::int32_t* spare_shifts;  // The shifts of `mixed`, or of a table whose caller wants none.
   TableRows mixed;
 
   EnvSearchLayout(Arena& arena, const EnvSearch<Scalar>& given, std::int64_t n_slots, std::int64_t search_bytes)
@@ -54,7 +68,8 @@ struct EnvSearchLayout {
               arena.take<Scalar>(splits ? 3 * n_entries : 0), arena.take<std::int64_t>(splits ? n_entries : 0)} {}
 };
 
-/// Makes a ragged batch of the frames.
+/// Describes the frames as the ragged batch that the search takes: the system of each atom, and the mask of real atoms.
+/// Also copies the starts of the blocks to the workspace, and zeroes `dropped`.
 template <class Scalar>
 struct PrepareFrames : EnvSearch<Scalar> {
   EnvSearchLayout<Scalar> work;
@@ -73,6 +88,7 @@ struct PrepareFrames : EnvSearch<Scalar> {
   }
 };
 
+/// Reports a fault for each atom whose type is n_types or more.
 struct CheckTypes : SearchState {
   const std::int64_t* types;
   std::int64_t n_types;
@@ -82,7 +98,8 @@ struct CheckTypes : SearchState {
   }
 };
 
-/// Fills one block of one row from the nearest of any type.
+/// A work item fills one block of one row with the neighbours of that type in `mixed`, and counts those that do not
+/// fit. After a fault it copies the slots of `mixed` as they are, since those hold NaN.
 template <class Scalar>
 struct SplitByType : EnvSearch<Scalar> {
   EnvSearchLayout<Scalar> work;

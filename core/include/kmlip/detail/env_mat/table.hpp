@@ -1,4 +1,5 @@
-// A table of neighbours as kernels read it, its check, and what is worked out slot by slot.
+// A neighbour table as the kernels read it, and the kernels that check it or map each slot to a vector. They are the
+// same on a CPU and a GPU.
 #pragma once
 
 #include <cstdint>
@@ -6,10 +7,13 @@
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/env_mat_arrays.hpp>
+#include <kmlip/status.hpp>
+#include <stdexcept>
 
 namespace kmlip::detail {
 
-/// An index out of range counts as an empty slot, so that no table can lead a kernel out of bounds.
+/// A table with checked sizes. An entry is the flat index of a slot in (frames, centers, slots). A slot whose neighbour
+/// index is out of range counts as empty, so that no table can make a kernel access memory out of bounds.
 struct TableEntries {
   const std::int64_t* nlist;
   const std::int32_t* shifts;
@@ -38,17 +42,18 @@ struct TableEntries {
   }
   KOKKOS_FORCEINLINE_FUNCTION bool is_filled(std::int64_t entry) const { return is_atom(nlist[entry]); }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool is_spoiled(std::int64_t entry) const {
+  /// Whether a slot holds neither an atom's index nor the -1 of an empty slot.
+  KOKKOS_FORCEINLINE_FUNCTION bool is_out_of_range(std::int64_t entry) const {
     return !is_filled(entry) && nlist[entry] != -1;
   }
 
-  /// The atom that a filled slot names, counted through the frames.
+  /// The neighbour in a filled slot, as an index into the atoms of all frames.
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t neighbor_of(std::int64_t entry) const {
     return wide_product(int(std::uint32_t(entry) / std::uint32_t(n_centers * n_slots)), n_atoms) +
            std::uint32_t(nlist[entry]);
   }
 
-  /// 0, or NaN after a fault.
+  /// The value that every sum starts from: 0, or NaN after a fault.
   template <class Scalar>
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const {
     return nan_if<Scalar>(*status != 0);
@@ -61,6 +66,7 @@ struct ClearStatus {
   KOKKOS_FUNCTION void operator()(std::int64_t /*item*/) const { *status = 0; }
 };
 
+/// Adds a fault to the status word for a slot whose neighbour index, or whose centre's type, is out of range.
 struct CheckTable : TableEntries {
   const std::int64_t* types;
   std::int64_t n_types;
@@ -68,11 +74,12 @@ struct CheckTable : TableEntries {
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
     const bool has_bad_type = types[std::uint32_t(entry) / std::uint32_t(n_slots)] >= n_types;
     const std::int32_t faults =
-        (is_spoiled(entry) ? index_out_of_range : 0) | (has_bad_type ? species_out_of_range : 0);
+        (is_out_of_range(entry) ? index_out_of_range : 0) | (has_bad_type ? species_out_of_range : 0);
     if (faults != 0) Kokkos::atomic_or(status, faults);
   }
 };
 
+/// The kernel of env_vectors. A work item is a slot.
 template <class Scalar>
 struct EnvVectors : TableEntries {
   const Scalar *positions, *cells;
@@ -85,28 +92,29 @@ struct EnvVectors : TableEntries {
   }
 
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
-    const auto start = nan_if<Scalar>(is_spoiled(entry));
+    const auto start = nan_if<Scalar>(is_out_of_range(entry));
     Scalar vector[3] = {start, start, start};
     if (is_filled(entry)) {
       const auto row = std::uint32_t(entry) / std::uint32_t(n_slots);
       const auto frame = int(row / std::uint32_t(n_centers));
       const Scalar* atoms = positions + 3 * wide_product(frame, n_atoms);
-      const Scalar* near = atoms + wide_product(int(row) - frame * n_centers, 3);
-      const Scalar* far = atoms + 3 * nlist[entry];
+      const Scalar* center = atoms + wide_product(int(row) - frame * n_centers, 3);
+      const Scalar* neighbor = atoms + 3 * nlist[entry];
       for (int a = 0; a < 3; ++a)
-        vector[a] += cells == nullptr ? far[a] - near[a] : shifted(entry, frame, a, far[a], near[a]);
+        vector[a] += cells == nullptr ? neighbor[a] - center[a] : shifted(entry, frame, a, neighbor[a], center[a]);
     }
     for (int a = 0; a < 3; ++a) rij[3 * entry + a] = vector[a];
   }
 
-  /// Rounds as the search does.
-  KOKKOS_FORCEINLINE_FUNCTION Scalar shifted(std::int64_t entry, int frame, int a, double far, double near) const {
+  /// Component `a` of the vector to a periodic image. It is computed in float64 and rounds exactly as in the search.
+  KOKKOS_FORCEINLINE_FUNCTION Scalar shifted(std::int64_t entry, int frame, int a, double neighbor,
+                                             double center) const {
     const Scalar* column = cells + wide_product(frame, 9) + a;
-    return Scalar(far - near + shift_times(shifts + 3 * entry, column[0], column[3], column[6]));
+    return Scalar(neighbor - center + shift_times(shifts + 3 * entry, column[0], column[3], column[6]));
   }
 };
 
-/// Applies the matrix of each slot's neighbour to the slot's vector.
+/// The kernel of env_spread: multiplies the vector of each slot by the matrix of the slot's neighbour.
 template <class Scalar>
 struct EnvSpread : TableEntries {
   const Scalar *matrices, *vectors;
