@@ -1,4 +1,5 @@
-// The invariants of HIP-HOP-NN and their derivatives, in one pass over the tensors.
+// The invariants of HIP-HOP-NN and their derivatives, each in one pass over the tensors. The kernel is the same on a
+// CPU and a GPU. interaction_arrays.hpp has the formulas.
 #pragma once
 
 #include <cstdint>
@@ -7,19 +8,20 @@
 
 namespace kmlip::detail {
 
+/// The sum of term(i) over the three axes.
 template <class Term>
 KOKKOS_FORCEINLINE_FUNCTION auto over_axes(const Term& term) {
   return term(0) + term(1) + term(2);
 }
 
-/// The sum of a term that is symmetric in its two axes.
+/// The sum of term(i, j) over both axes, for a term that is symmetric in i and j.
 template <class Term>
 KOKKOS_FORCEINLINE_FUNCTION auto over_symmetric(const Term& term) {
   const auto mixed = term(0, 1) + term(0, 2) + term(1, 2);
   return term(0, 0) + term(1, 1) + term(2, 2) + mixed + mixed;
 }
 
-/// xx, xy, xz, yy, yz, zz.
+/// A symmetric 3 x 3 matrix, stored as xx, xy, xz, yy, yz, zz.
 template <class Number>
 struct Symmetric2 {
   Number parts[6];
@@ -31,7 +33,7 @@ struct Symmetric2 {
   KOKKOS_FORCEINLINE_FUNCTION Number operator()(int i, int j) const { return parts[i + j + (i > 0 && j > 0 ? 1 : 0)]; }
 };
 
-/// xxx, xxy, xxz, xyy, xyz, xzz, yyy, yyz, yzz, zzz.
+/// A fully symmetric 3 x 3 x 3 tensor, stored as xxx, xxy, xxz, xyy, xyz, xzz, yyy, yyz, yzz, zzz.
 template <class Number>
 struct Symmetric3 {
   Number parts[10];
@@ -42,7 +44,8 @@ struct Symmetric3 {
   }
 };
 
-/// The names are those of TensorInvariants, with c = A v, `a` for A and `t` for B.
+/// The tensors that 16 components describe, and the products of them that several invariants share. The names are those
+/// in the comment on TensorInvariants, except that `a` is A, `t` is B, `aa` is A A, and `c` is A v.
 template <class Scalar, class Number>
 struct Contractions {
   Number s, v[3], c[3], e[3];
@@ -92,48 +95,50 @@ struct Contractions {
     y[12] = dot(e, e);
   }
 
-  /// By the entries of A and B, symmetrised, and then by the components that they are made of.
+  /// Writes to x the gradient of the sum of g[k] times invariant k. It first takes the symmetrised gradients with
+  /// respect to the entries of A and B. Then it adds up, for each component, the entries that depend on it.
   KOKKOS_FORCEINLINE_FUNCTION void gradients(const Scalar (&g)[13], Number (&x)[16]) const {
     x[0] = Number{} + g[0];
     for (int i = 0; i < 3; ++i) {
       x[1 + i] =
           (v[i] * g[1] + c[i] * g[6] + times(a, c, i) * g[7] + times(b, v, i) * g[9]) * Scalar(2) + tvv(i) * (3 * g[8]);
     }
-    const auto by_a = [&](int i, int j) {
+    const auto grad_a = [&](int i, int j) {
       return a(i, j) * (2 * g[2]) + aa(i, j) * (3 * g[3]) + v[i] * v[j] * g[6] + (c[i] * v[j] + c[j] * v[i]) * g[7] +
              b(i, j) * g[10] + over_axes([&](int k) {
                return (b(i, k) * a(k, j) + a(i, k) * b(k, j)) * g[11] + t(i, j, k) * e[k] * (2 * g[12]);
              });
     };
-    x[4] = by_a(0, 0) - by_a(2, 2);
-    x[5] = by_a(0, 1) * Scalar(2);
-    x[6] = by_a(0, 2) * Scalar(2);
-    x[7] = by_a(1, 1) - by_a(2, 2);
-    x[8] = by_a(1, 2) * Scalar(2);
+    x[4] = grad_a(0, 0) - grad_a(2, 2);
+    x[5] = grad_a(0, 1) * Scalar(2);
+    x[6] = grad_a(0, 2) * Scalar(2);
+    x[7] = grad_a(1, 1) - grad_a(2, 2);
+    x[8] = grad_a(1, 2) * Scalar(2);
 
-    const auto by_b = Symmetric2<Number>::of([&](int i, int j) {
+    const auto grad_b = Symmetric2<Number>::of([&](int i, int j) {
       return b(i, j) * (2 * g[5]) + v[i] * v[j] * g[9] + a(i, j) * g[10] + aa(i, j) * g[11] +
              (i == j ? g[4] : Scalar(0));
     });
-    const auto by_t = [&](int i, int j, int k) {
-      const Number half = over_axes([&](int l) { return t(i, j, l) * by_b(l, k); }) + a(i, j) * e[k] * g[12];
+    const auto grad_t = [&](int i, int j, int k) {
+      const Number half = over_axes([&](int l) { return t(i, j, l) * grad_b(l, k); }) + a(i, j) * e[k] * g[12];
       return half + half + v[i] * v[j] * v[k] * g[8];
     };
-    // Over the three entries with one axis twice and another once.
-    const auto by_three = [&](int twice, int once) {
-      return by_t(twice, twice, once) + by_t(twice, once, twice) * Scalar(2);
+    // The sum of grad_t over the three entries that have one axis twice and another axis once.
+    const auto grad_t_repeated = [&](int twice, int once) {
+      return grad_t(twice, twice, once) + grad_t(twice, once, twice) * Scalar(2);
     };
-    x[9] = by_t(0, 0, 0) - by_three(2, 0);
-    x[10] = by_three(0, 1) - by_three(2, 1);
-    x[11] = by_three(0, 2) - by_t(2, 2, 2);
-    x[12] = by_three(1, 0) - by_three(2, 0);
-    x[13] = (by_t(0, 1, 2) + by_t(0, 2, 1) + by_t(1, 2, 0)) * Scalar(2);
-    x[14] = by_t(1, 1, 1) - by_three(2, 1);
-    x[15] = by_three(1, 2) - by_t(2, 2, 2);
+    x[9] = grad_t(0, 0, 0) - grad_t_repeated(2, 0);
+    x[10] = grad_t_repeated(0, 1) - grad_t_repeated(2, 1);
+    x[11] = grad_t_repeated(0, 2) - grad_t(2, 2, 2);
+    x[12] = grad_t_repeated(1, 0) - grad_t_repeated(2, 0);
+    x[13] = (grad_t(0, 1, 2) + grad_t(0, 2, 1) + grad_t(1, 2, 0)) * Scalar(2);
+    x[14] = grad_t(1, 1, 1) - grad_t_repeated(2, 1);
+    x[15] = grad_t_repeated(1, 2) - grad_t(2, 2, 2);
   }
 };
 
-/// A work item is a column of a row. Components past the order are zeros.
+/// Writes the invariants, or with Gradients the gradient of the tensors. A work item is one column of one row. It
+/// treats the components above the given order as zeros, and reads or writes only the invariants in `mask`.
 template <class Scalar, class Number, bool Gradients>
 struct InvariantsKernel : TensorInvariants<Scalar> {
   unsigned mask;

@@ -1,16 +1,20 @@
-// The norms of HIP-NN-TS and their derivatives, in one pass over the tensors.
+// The norms of HIP-NN-TS and their derivatives, in one pass over the tensors. The kernel is the same on a CPU and a
+// GPU. interaction_arrays.hpp has the formula.
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/interaction/parameter_sums.hpp>
 #include <kmlip/detail/math/dual.hpp>
 #include <kmlip/interaction_arrays.hpp>
 
 namespace kmlip::detail {
 
+/// The number of rows that one work item takes.
 inline constexpr int norms_chunk = 4;
 
-/// A work item is a column of a chunk of rows.
+/// Writes whichever of the norms and gradients are not null. A work item is one column of a chunk of rows, and leaves
+/// that chunk's share of the scales' gradients in `sums`.
 template <class Scalar, class Number, int Order>
 struct NormsKernel : TensorNorms<Scalar> {
   static constexpr int n_components = (Order + 1) * (Order + 1);
@@ -23,24 +27,25 @@ struct NormsKernel : TensorNorms<Scalar> {
     const auto epsilon = Scalar(this->epsilon);
     const auto vector_scale = load<Number>(this->vector_scales, column);
     const Number quad_scale = Order == 2 ? load<Number>(this->quad_scales, column) : Number{};
-    Number by_scales[2] = {};
+    Number grad_scales[2] = {};
     for (std::int64_t row = chunk * norms_chunk; row < smaller(this->n_rows, (chunk + 1) * norms_chunk); ++row) {
       const std::int64_t start = row * n_components * width + column;
       const Scalar weight = gradient_at(this->norms, row * width + column);
       Number t[9] = {};
       for (int k = 0; k < n_components; ++k) t[k] = load<Number>(this->tensors, start + k * width);
-      const Number vector = square_root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon);
+      const Number vector_norm = square_root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon);
       const Number quad_square = t[4] * t[4] + t[5] * t[5] + t[6] * t[6] + t[7] * t[7] + t[8] * t[8] + t[4] * t[7];
-      const Number quad = Order == 2 ? square_root(quad_square * Scalar(2) + epsilon) : Number{};
+      const Number quad_norm = Order == 2 ? square_root(quad_square * Scalar(2) + epsilon) : Number{};
       if (this->norms.value != nullptr) {
-        this->norms.value[row * width + column] = stored_part(t[0] + vector_scale * vector + quad_scale * quad);
+        this->norms.value[row * width + column] =
+            stored_part(t[0] + vector_scale * vector_norm + quad_scale * quad_norm);
       }
-      by_scales[0] += vector * weight;
-      by_scales[1] += quad * weight;
+      grad_scales[0] += vector_norm * weight;
+      grad_scales[1] += quad_norm * weight;
       if (this->tensors.gradient == nullptr) continue;
 
-      const Number v = vector_scale * reciprocal(vector) * weight;
-      const Number q = quad_scale * reciprocal(quad) * weight;
+      const Number v = vector_scale * reciprocal(vector_norm) * weight;
+      const Number q = quad_scale * reciprocal(quad_norm) * weight;
       const Number twice = q * Scalar(2);
       const Number gradients[9] = {
           Number{} + weight,       v * t[1],    v * t[2], v * t[3], twice * t[4] + q * t[7], twice * t[5], twice * t[6],
@@ -48,7 +53,7 @@ struct NormsKernel : TensorNorms<Scalar> {
       for (int k = 0; k < n_components; ++k) this->tensors.gradient[start + k * width] = stored_part(gradients[k]);
     }
     for (int which = 0; which < Order && sums.wanted(); ++which)
-      sums.at(which, column, chunk) = stored_part(by_scales[which]);
+      sums.at(which, column, chunk) = stored_part(grad_scales[which]);
   }
 };
 

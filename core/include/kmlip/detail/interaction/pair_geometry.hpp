@@ -1,26 +1,34 @@
-// The sensitivities and harmonics of a pair, and their derivatives.
+// HIP-NN's sensitivities and harmonics of each pair, and their derivatives. The CPU and GPU forms share these kernels,
+// and differ in the tile that a work item takes. interaction_arrays.hpp has the formulas.
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/interaction/parameter_sums.hpp>
 #include <kmlip/detail/math/dual.hpp>
+#include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/interaction_arrays.hpp>
+#include <type_traits>
 
 namespace kmlip::detail {
 
+/// The number of pairs in a tile of the CPU form, and in a partial sum of the parameters' gradients in both forms.
 inline constexpr int geometry_chunk = 32;
 
+/// What the three kernels below share.
 template <class Scalar, class Number>
 struct GeometryKernel : PairGeometry<Scalar> {
   static constexpr bool is_dual = !std::is_same_v<Number, Scalar>;
 
+  /// What all sensitivities of a pair share. The envelope is the cutoff function, cos(pi r / (2 cutoff))^2.
   struct Radial {
-    Number inverse;  // Of the length.
+    Number inverse;  // 1 / r.
     Number envelope, envelope_slope;
-    Scalar inverse_envelope;  // Finite, since no float is a zero of the cosine.
-    bool beyond;
+    Scalar inverse_envelope;  // Always finite, since the cosine of a floating-point number is never exactly 0.
+    bool is_beyond_cutoff;    // Whether r is above the cutoff.
   };
 
+  /// The parameters of one sensitivity function, which is a Gaussian in 1 / r times the envelope.
   struct Peak {
     Number inverse_mu, sigma;
 
@@ -29,17 +37,18 @@ struct GeometryKernel : PairGeometry<Scalar> {
       const Number scaled = offset(pair) * sigma;
       return scaled * scaled * Scalar(-0.5);
     }
-    /// Derivatives take the exponential from the sensitivity that they are given.
+    /// Recovers the Gaussian from a known sensitivity, so that the derivatives need no exponential.
     KOKKOS_FORCEINLINE_FUNCTION Number gaussian(const Radial& pair, Scalar sensitivity) const {
       const Scalar value = sensitivity * pair.inverse_envelope;
       return chain_rule(exponent(pair), value, value);
     }
     KOKKOS_FORCEINLINE_FUNCTION Scalar sensitivity(const Radial& pair) const {
-      // A smaller value is below the rounding of any sum, and its products would be denormal.
+      // A Gaussian below exp(-40) becomes 0: it is below the rounding error of any sum, and its products would be
+      // denormal.
       const Scalar power = value_of(exponent(pair));
-      return zero_if(pair.beyond, zero_if(power < -40, exponential(power) * value_of(pair.envelope)));
+      return zero_if(pair.is_beyond_cutoff, zero_if(power < -40, exponential(power) * value_of(pair.envelope)));
     }
-    /// The derivative of the sensitivity by the length.
+    /// The derivative of the sensitivity with respect to the length.
     KOKKOS_FORCEINLINE_FUNCTION Number slope(const Radial& pair, Scalar sensitivity) const {
       const Number steepness = sigma * sigma * offset(pair) * pair.inverse * pair.inverse;
       return gaussian(pair, sensitivity) * (pair.envelope_slope + pair.envelope * steepness);
@@ -54,7 +63,8 @@ struct GeometryKernel : PairGeometry<Scalar> {
     return load<Number>(this->vectors, 3 * pair + axis);
   }
 
-  /// Every rounding is spelled out, since the derivatives divide by the envelope that the values were multiplied by.
+  /// The length of a pair, as given or from its vector. The fused operations are explicit so that every kernel gets the
+  /// same bits: the derivatives divide by the envelope that the values were multiplied by.
   KOKKOS_FORCEINLINE_FUNCTION Number length(std::int64_t pair) const {
     if (this->lengths.value != nullptr) return load<Number>(this->lengths, pair);
     const Number x = component(pair, 0);
@@ -66,26 +76,26 @@ struct GeometryKernel : PairGeometry<Scalar> {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Radial radial(Number r) const {
-    const auto wave = Scalar(Kokkos::numbers::pi / 2 / this->cutoff);
-    const Scalar cosine = Kokkos::cos(wave * value_of(r));
-    const Scalar sine = Kokkos::sin(wave * value_of(r));
-    const Scalar slope = -2 * wave * sine * cosine;
+    const auto wavenumber = Scalar(Kokkos::numbers::pi / 2 / this->cutoff);
+    const Scalar cosine = Kokkos::cos(wavenumber * value_of(r));
+    const Scalar sine = Kokkos::sin(wavenumber * value_of(r));
+    const Scalar slope = -2 * wavenumber * sine * cosine;
     return {reciprocal(r), chain_rule(r, cosine * cosine, slope),
-            chain_rule(r, slope, 2 * wave * wave * (sine * sine - cosine * cosine)), 1 / (cosine * cosine),
+            chain_rule(r, slope, 2 * wavenumber * wavenumber * (sine * sine - cosine * cosine)), 1 / (cosine * cosine),
             value_of(r) > Scalar(this->cutoff)};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION int n_harmonics() const { return (this->order + 1) * (this->order + 1); }
 };
 
-/// A work item of the sensitivities is a tile of pairs and columns. A host's are wide, for its SIMD lanes.
-template <bool OnHost>
+/// The pairs and the columns of sensitivities that one work item takes. The CPU's tile is wide, to fill SIMD vectors.
+template <bool CpuForm>
 struct GeometryTile {
-  static constexpr int columns = OnHost ? 32 : 4;
-  static constexpr int pairs = OnHost ? geometry_chunk : 1;
+  static constexpr int columns = CpuForm ? 32 : 4;
+  static constexpr int pairs = CpuForm ? geometry_chunk : 1;
 };
 
-/// The peaks of a tile's columns, laid out for SIMD loads.
+/// The parameters of one tile's columns, with one array for each so that SIMD loads are contiguous.
 template <class Kernel, int Columns>
 struct Peaks {
   using Peak = typename Kernel::Peak;
@@ -96,7 +106,7 @@ struct Peaks {
 
   KOKKOS_FORCEINLINE_FUNCTION Peaks(const Kernel& kernel, int block)
       : first(block * Columns), size(smaller(Columns, int(kernel.n_sensitivities) - first)) {
-    each([&](int k) {
+    for_each_column([&](int k) {
       const Peak peak = kernel.peak(first + k);
       inverse_mu.set(k, peak.inverse_mu);
       sigma.set(k, peak.sigma);
@@ -105,9 +115,10 @@ struct Peaks {
 
   KOKKOS_FORCEINLINE_FUNCTION Peak operator[](int k) const { return {inverse_mu[k], sigma[k]}; }
 
-  /// A GPU needs a fixed trip count to keep the arrays in registers, and a host a loop with no branch.
+  /// Calls action(k) for each column. The GPU form has a fixed trip count, which keeps the arrays in registers. The CPU
+  /// form has no branch in the loop, which lets it vectorise.
   template <class Action>
-  KOKKOS_FORCEINLINE_FUNCTION void each(const Action& action) const {
+  KOKKOS_FORCEINLINE_FUNCTION void for_each_column(const Action& action) const {
     constexpr bool unrolled = Columns <= GeometryTile<false>::columns;
     for (int k = 0; k < (unrolled ? Columns : size); ++k) {
       if (!unrolled || k < size) action(k);
@@ -115,7 +126,8 @@ struct Peaks {
   }
 };
 
-/// The items for the harmonics come first.
+/// Writes the sensitivities and the harmonics. In the GPU form the first work items each write one pair's harmonics,
+/// and the rest each write a tile of sensitivities. In the CPU form a chunk's first tile also writes its harmonics.
 template <class Scalar, class Number, class Tile>
 struct GeometryValues : GeometryKernel<Scalar, Number> {
   using Kernel = GeometryKernel<Scalar, Number>;
@@ -144,7 +156,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
       const auto radial = this->radial(this->length(pair));
       const std::int64_t start = pair * this->n_sensitivities + peaks.first;
       Scalar* const row = this->sensitivities.value + start;
-      peaks.each([&](int k) {
+      peaks.for_each_column([&](int k) {
         if constexpr (Kernel::is_dual) {
           const Scalar known = this->known_sensitivities[start + k];
           row[k] = stored_part(zero_if(known == 0, peaks[k].gaussian(radial, known) * radial.envelope));
@@ -168,6 +180,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
   }
 };
 
+/// Writes the gradients of the lengths and the vectors. A work item takes all columns of one tile's pairs.
 template <class Scalar, class Number, class Tile>
 struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
   using Kernel = GeometryKernel<Scalar, Number>;
@@ -178,7 +191,7 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
     const std::int64_t first = chunk * Tile::pairs;
     const int n_pairs = int(smaller<std::int64_t>(Tile::pairs, this->n_pairs - first));
     typename Kernel::Radial radials[Tile::pairs];
-    Number by_length[Tile::pairs] = {};
+    Number grad_length[Tile::pairs] = {};
     for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) radials[p] = this->radial(this->length(first + p));
     const std::int64_t n_columns = this->sensitivities.gradient != nullptr ? this->n_sensitivities : 0;
     for (int block = 0; block * Tile::columns < n_columns; ++block) {
@@ -187,42 +200,45 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
         const std::int64_t start = (first + p) * n_columns + peaks.first;
         const auto radial = radials[p];
         NumberArray<Number, Tile::columns> terms;
-        peaks.each([&](int k) {
+        peaks.for_each_column([&](int k) {
           const Scalar known = this->known_sensitivities[start + k];
           terms.set(k, zero_if(known == 0, peaks[k].slope(radial, known) * this->sensitivities.gradient[start + k]));
         });
-        Number sum = by_length[p];
-        peaks.each([&](int k) { sum += terms[k]; });
-        by_length[p] = sum;
+        Number sum = grad_length[p];
+        peaks.for_each_column([&](int k) { sum += terms[k]; });
+        grad_length[p] = sum;
       }
     }
-    for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) finish(first + p, radials[p], by_length[p]);
+    for (int p = 0; p < Tile::pairs && p < n_pairs; ++p) finish(first + p, radials[p], grad_length[p]);
   }
 
+  /// Adds the harmonics' part to `grad_length`, which comes in with the sensitivities' part, and writes the gradients.
   KOKKOS_FORCEINLINE_FUNCTION void finish(std::int64_t pair, const typename Kernel::Radial& radial,
-                                          Number by_length) const {
+                                          Number grad_length) const {
     Number unit[3] = {};
-    Number by_unit[3] = {};
+    Number grad_unit[3] = {};
     for (int a = 0; a < 3 && this->vectors.value != nullptr; ++a) unit[a] = this->component(pair, a) * radial.inverse;
     if (this->harmonics.gradient != nullptr) {
       Scalar g[9];
       for (int k = 0; k < 9; ++k)
         g[k] = k < this->n_harmonics() ? this->harmonics.gradient[pair * this->n_harmonics() + k] : 0;
       const Scalar trace = (g[4] + g[7]) * Scalar(2.0 / 3);
-      by_unit[0] = unit[0] * (2 * g[4] - trace) + unit[1] * g[5] + unit[2] * g[6] + g[1];
-      by_unit[1] = unit[0] * g[5] + unit[1] * (2 * g[7] - trace) + unit[2] * g[8] + g[2];
-      by_unit[2] = unit[0] * g[6] + unit[1] * g[8] - unit[2] * trace + g[3];
-      by_length = by_length - (by_unit[0] * unit[0] + by_unit[1] * unit[1] + by_unit[2] * unit[2]) * radial.inverse;
+      grad_unit[0] = unit[0] * (2 * g[4] - trace) + unit[1] * g[5] + unit[2] * g[6] + g[1];
+      grad_unit[1] = unit[0] * g[5] + unit[1] * (2 * g[7] - trace) + unit[2] * g[8] + g[2];
+      grad_unit[2] = unit[0] * g[6] + unit[1] * g[8] - unit[2] * trace + g[3];
+      grad_length =
+          grad_length - (grad_unit[0] * unit[0] + grad_unit[1] * unit[1] + grad_unit[2] * unit[2]) * radial.inverse;
     }
 
-    if (this->lengths.gradient != nullptr) this->lengths.gradient[pair] = stored_part(by_length);
+    if (this->lengths.gradient != nullptr) this->lengths.gradient[pair] = stored_part(grad_length);
     for (int a = 0; a < 3 && this->vectors.gradient != nullptr; ++a) {
-      const Number through_length = this->lengths.value == nullptr ? by_length * unit[a] : Number{};
-      this->vectors.gradient[3 * pair + a] = stored_part(by_unit[a] * radial.inverse + through_length);
+      const Number through_length = this->lengths.value == nullptr ? grad_length * unit[a] : Number{};
+      this->vectors.gradient[3 * pair + a] = stored_part(grad_unit[a] * radial.inverse + through_length);
     }
   }
 };
 
+/// Sums the gradients of mu and sigma over each chunk of pairs. A work item takes one tile's columns of one chunk.
 template <class Scalar, class Number, class Tile>
 struct GeometryParameterGradients : GeometryKernel<Scalar, Number> {
   ParameterSums<Scalar> sums;
@@ -234,23 +250,23 @@ struct GeometryParameterGradients : GeometryKernel<Scalar, Number> {
     const std::int64_t chunk = item / n_blocks();
     const Peaks<GeometryKernel<Scalar, Number>, Tile::columns> peaks(*this, int(item - chunk * n_blocks()));
     const std::int64_t end = this->sensitivities.gradient != nullptr ? this->n_pairs : 0;
-    Scalar by_mu[Tile::columns] = {};
-    Scalar by_sigma[Tile::columns] = {};
+    Scalar grad_mu[Tile::columns] = {};
+    Scalar grad_sigma[Tile::columns] = {};
     for (std::int64_t pair = chunk * geometry_chunk; pair < smaller(end, (chunk + 1) * geometry_chunk); ++pair) {
       const auto radial = this->radial(this->length(pair));
       const std::int64_t start = pair * sums.n_columns + peaks.first;
-      peaks.each([&](int k) {
+      peaks.for_each_column([&](int k) {
         const auto peak = peaks[k];
         const Scalar known = this->known_sensitivities[start + k];
         const Number sensitivity = chain_rule(peak.gaussian(radial, known) * radial.envelope, known, Scalar(1));
         const Number common = sensitivity * peak.sigma * peak.offset(radial) * -this->sensitivities.gradient[start + k];
-        by_mu[k] += stored_part(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
-        by_sigma[k] += stored_part(zero_if(known == 0, common * peak.offset(radial)));
+        grad_mu[k] += stored_part(zero_if(known == 0, common * peak.sigma * peak.inverse_mu * peak.inverse_mu));
+        grad_sigma[k] += stored_part(zero_if(known == 0, common * peak.offset(radial)));
       });
     }
-    peaks.each([&](int k) {
-      sums.at(0, peaks.first + k, chunk) = by_mu[k];
-      sums.at(1, peaks.first + k, chunk) = by_sigma[k];
+    peaks.for_each_column([&](int k) {
+      sums.at(0, peaks.first + k, chunk) = grad_mu[k];
+      sums.at(1, peaks.first + k, chunk) = grad_sigma[k];
     });
   }
 };

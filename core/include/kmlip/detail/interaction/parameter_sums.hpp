@@ -1,18 +1,20 @@
-// The gradients of parameters that all rows share. A first kernel sums them over fixed chunks of rows, and this one
-// over the chunks, in an order that no thread count changes.
+// The gradients of parameters that all rows share, on a CPU or a GPU. Another kernel sums them within fixed chunks of
+// rows, and the kernel here sums over the chunks. The order of the sums does not depend on the number of CPU threads.
+// In the GPU form it depends on the schedule's reduction_threads.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/teams.hpp>
 
 namespace kmlip::detail {
 
-/// Two vectors of parameters.
+/// The partial sums for two vectors of parameters. As a kernel, one team totals one parameter, in float64.
 template <class Scalar>
 struct ParameterSums {
-  Scalar* by_chunk;  // (2, columns, chunks)
-  Scalar* gradients[2];
+  Scalar* by_chunk;      // (2, columns, chunks)
+  Scalar* gradients[2];  // The results. Either may be null.
   std::int64_t n_chunks;
   int n_columns;
 
