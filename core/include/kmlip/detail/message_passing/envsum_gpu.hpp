@@ -1,23 +1,30 @@
-// envsum on a GPU: a team per receiver and block of the result, a thread per 8 sensitivities and pack of features.
+// GPU form of envsum. A team computes one block of one receiver's env. A thread computes a tile of 8 sensitivities by
+// one pack of features. If a block has more tiles than the team has threads, the team takes them in several rounds.
 #pragma once
 
+#include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
 #include <kmlip/detail/message_passing/staging_gpu.hpp>
 
 namespace kmlip::detail {
 
+/// Lanes is the number of scalars in one access to a row of env or of features. A row here is a sensitivity.
 template <class Scalar, int Lanes, class Schedule>
-struct EnvsumTiles {
+struct EnvsumGpu {
   using Unit = Pack<Scalar>;
   static constexpr int lanes = pack_lanes<Scalar>;
   static constexpr int tile_rows = 8;
   static constexpr int packs_per_tile = tile_rows / lanes;
 
   SumProblem<Scalar> problem;
+  /// A block has `row_tiles` tiles by `feature_packs` packs. The `_bits` are the row_bits of each operand's Staging.
   int feature_packs, feature_bits, n_feature_blocks;
   int row_tiles, sense_bits, n_row_blocks;
-  int pass_pairs;
-  bool sense_in_packs;
+  int pass_pairs;       // The most pairs that are staged at a time.
+  bool sense_in_packs;  // Whether the rows of sense can be accessed in whole packs.
 
   int bytes_per_pair() const {
     return (feature_packs + row_tiles * packs_per_tile) * int{sizeof(Unit)} + int{sizeof(StagedPair)};
@@ -48,7 +55,7 @@ struct EnvsumTiles {
 
       for (int left = slots.size(); left > 0; left -= pass_pairs) {
         const int count = smaller(pass_pairs, left);
-        // Pairs that fit in one pass stay staged for every round.
+        // If all pairs fit in one pass, they are staged in the first round and stay there for the others.
         if (round == 0 || slots.size() > pass_pairs) {
           list_pairs<true>(team, problem.receivers, problem.senders, slots.end - left, count, list);
           stage<Schedule, Scalar, Lanes>(
@@ -85,9 +92,10 @@ struct EnvsumTiles {
   }
 };
 
+/// Chooses the sizes of the blocks and passes to fit the schedule's scratch memory, and launches the kernel.
 template <int Lanes, class Space, class Scalar, class Schedule>
 void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  using Kernel = EnvsumTiles<Scalar, Lanes, Schedule>;
+  using Kernel = EnvsumGpu<Scalar, Lanes, Schedule>;
   const int all_packs = divide_up(problem.n_features, Kernel::lanes);
   const int all_tiles = divide_up(problem.n_sensitivities, Kernel::tile_rows);
   const int wanted_pairs = typical_pairs(problem.receivers);
@@ -97,7 +105,7 @@ void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const 
   kernel.feature_packs = even_block(all_packs, schedule.envsum_packs);
   kernel.row_tiles = even_block(all_tiles, schedule.envsum_sensitivities / Kernel::tile_rows);
   if (wanted_pairs * kernel.bytes_per_pair() > schedule.scratch_bytes) {
-    // Each round would stage every pass again, so leave only one round.
+    // With several passes, every round would stage them all again. So shrink the block until one round covers it.
     kernel.row_tiles = even_block(all_tiles, smaller(kernel.row_tiles, schedule.envsum_threads / kernel.feature_packs));
   }
   kernel.pass_pairs = even_block(wanted_pairs, schedule.scratch_bytes / kernel.bytes_per_pair());

@@ -1,34 +1,43 @@
-// featsum on a GPU. Going by sender would read env once per neighbour. So a team per receiver and block of
-// features writes one row per pair, a thread taking 8 pairs and a pack, and a second kernel sums them by sender.
+// GPU form of featsum and segment_mix. Working sender by sender would read a receiver's env once for each of its
+// neighbours. So the first kernel works by receiver and writes one row of features per pair, and for featsum a second
+// kernel sums those rows by sender. In the first kernel a team takes one receiver and one block of features, and a
+// thread computes a tile of 8 pairs by one pack of features.
 #pragma once
 
+#include <cstdint>
+#include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
 #include <kmlip/detail/message_passing/staging_gpu.hpp>
 #include <kmlip/detail/segments/gather_and_sum.hpp>
 
 namespace kmlip::detail {
 
+/// Writes the row of each pair. Lanes is the number of scalars in one access to a row of env or of the result.
 template <class Scalar, int Lanes, class Schedule>
-struct FeatsumTiles {
+struct FeatsumGpu {
   using Unit = Pack<Scalar>;
   static constexpr int lanes = pack_lanes<Scalar>;
   static constexpr int tile_pairs = 8;
-  // The rows of one tile lie together, and the spare pack puts the next tile in other banks.
+  /// A tile's rows of sense are consecutive in scratch. One spare pack after them avoids bank conflicts between tiles.
   static constexpr int tile_packs = tile_pairs * depth_packs + 1;
 
   SumProblem<Scalar> problem;
-  Scalar* pair_rows;
+  Scalar* pair_rows;  // (pairs, features): featsum's workspace, or the output of segment_mix.
+  /// A block is `feature_packs` wide. The `_bits` are the row_bits of each operand's Staging.
   int feature_packs, feature_bits, n_feature_blocks;
-  int pair_tiles;
-  int env_rows;  // Staged at a time, a whole number of packs.
+  int pair_tiles;  // The tiles of pairs in one pass.
+  int env_rows;    // The sensitivities that are staged at a time: a multiple of `lanes`.
   int depth_bits;
-  bool sense_in_packs;
+  bool sense_in_packs;  // Whether the rows of sense can be accessed in whole packs.
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const int receiver = team.league_rank() / n_feature_blocks;
     if (receiver < problem.receivers.n_segments) multiply_block(team, receiver);
-    if (pair_rows != problem.output) return;  // Rows that are only summed need none for padding.
+    // The sum by sender never reads the rows of padding pairs, so they are filled only where they are the output.
+    if (pair_rows != problem.output) return;
     problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), team.team_rank(),
                           team.team_size());
   }
@@ -65,7 +74,8 @@ struct FeatsumTiles {
             team, sense_in_packs, {count, depth, depth_bits},
             [&](int k) { return problem.sense + problem.sense_offset(list[k].pair) + first_row; },
             [&](int k) { return sense + k * depth_packs + unsigned(k) / tile_pairs; });
-        // The zeros that fill up the last pack of sense must not meet a stale NaN.
+        // Zeroes the rows of env that are multiplied by the padding in the last pack of sense. A stale NaN there would
+        // reach the result, although that padding is 0.
         for (int k = depth * feature_packs + team.team_rank(); k < round_up(depth, lanes) * feature_packs;
              k += team.team_size()) {
           env[k] = Unit::filled(0);
@@ -94,10 +104,11 @@ struct FeatsumTiles {
   }
 };
 
+/// Chooses the sizes of the blocks and passes to fit the schedule's scratch memory, and launches the first kernel.
 template <int Lanes, class Space, class Scalar, class Schedule>
 void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows,
                     const Schedule& schedule) {
-  using Kernel = FeatsumTiles<Scalar, Lanes, Schedule>;
+  using Kernel = FeatsumGpu<Scalar, Lanes, Schedule>;
   constexpr int pack_bytes = sizeof(Pack<Scalar>);
   constexpr int tile_bytes = Kernel::tile_packs * pack_bytes + Kernel::tile_pairs * int{sizeof(StagedPair)};
   const int n_threads = smaller(schedule.featsum_threads, Schedule::thread_limit);
@@ -110,8 +121,8 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
   kernel.n_feature_blocks = divide_up(all_packs, kernel.feature_packs);
   kernel.env_rows = even_block(divide_up(problem.n_sensitivities, Kernel::lanes), depth_packs) * Kernel::lanes;
   const int env_bytes = kernel.env_rows * kernel.feature_packs * pack_bytes;
-  const int most_tiles = smaller(n_threads / kernel.feature_packs, (schedule.scratch_bytes - env_bytes) / tile_bytes);
-  kernel.pair_tiles = even_block(divide_up(typical_pairs(problem.receivers), Kernel::tile_pairs), most_tiles);
+  const int max_tiles = smaller(n_threads / kernel.feature_packs, (schedule.scratch_bytes - env_bytes) / tile_bytes);
+  kernel.pair_tiles = even_block(divide_up(typical_pairs(problem.receivers), Kernel::tile_pairs), max_tiles);
   kernel.sense_in_packs = access_lanes(problem.sense, problem.n_sensitivities) == Kernel::lanes;
 
   const TeamShape shape{larger<std::int64_t>(std::int64_t{problem.receivers.n_segments} * kernel.n_feature_blocks, 1),
@@ -123,6 +134,7 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
                                                                                 kernel);
 }
 
+/// Writes, for each pair, the product of its sensitivities and its receiver's env.
 template <class Space, class Scalar, class Schedule>
 void pair_rows_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows,
                      const Schedule& schedule) {

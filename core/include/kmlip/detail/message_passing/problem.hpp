@@ -1,13 +1,16 @@
-// The checked arguments of envsum, sensesum or featsum.
+// The checked arguments of envsum, sensesum and featsum, and of the segment products. Shared by the CPU and GPU forms.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/segments/reader.hpp>
+#include <kmlip/status.hpp>
 #include <kmlip/views.hpp>
 
 namespace kmlip::detail {
 
+/// All three sums take the same three arrays. They differ in which one they write.
 template <class Scalar>
 struct SumProblem {
   Groups receivers;
@@ -15,7 +18,7 @@ struct SumProblem {
   const Scalar* env;
   const Scalar* sense;
   const Scalar* features;
-  Scalar* output;  // One of the three above.
+  Scalar* output;  // Points to whichever of the three arrays above is the result.
   int n_sensitivities;
   int n_features;
 
@@ -25,7 +28,8 @@ struct SumProblem {
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t sense_offset(int pair) const { return wide_product(pair, n_sensitivities); }
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t features_offset(int row) const { return wide_product(row, n_features); }
 
-  /// Writes this worker's share of the output's rows that belong to padding.
+  /// For an output with a row per pair, fills the rows of padding pairs with 0, or with NaN after a fault. The rows are
+  /// divided among `n_workers` teams, and the `width` columns among a team's `n_lanes` threads.
   KOKKOS_FORCEINLINE_FUNCTION void blank_padding(int width, int worker, int n_workers, int lane, int n_lanes) const {
     const Slots padding = receivers.padding();
     for (std::int64_t slot = std::int64_t{padding.begin} + worker; slot < padding.end; slot += n_workers) {
@@ -35,6 +39,7 @@ struct SumProblem {
   }
 };
 
+/// Checks the shapes of the arrays against each other and against the pairs.
 template <class Space, class Scalar>
 SumProblem<Scalar> problem_for(View<Space, const Scalar***> env, View<Space, const Scalar**> sense,
                                View<Space, const Scalar**> features, const PairGroups& groups, Scalar* output) {
@@ -48,6 +53,7 @@ SumProblem<Scalar> problem_for(View<Space, const Scalar***> env, View<Space, con
           features.data(),  output,         int(n_sensitivities), int(n_features)};
 }
 
+/// The problem of a sum over pairs. `by_sender` says that the pairs must be grouped by sender too, as featsum needs.
 template <class Space, class Scalar>
 SumProblem<Scalar> sum_problem(View<Space, const Scalar***> env, View<Space, const Scalar**> sense,
                                View<Space, const Scalar**> features, const Pairs<Space>& pairs, bool by_sender,
@@ -55,7 +61,8 @@ SumProblem<Scalar> sum_problem(View<Space, const Scalar***> env, View<Space, con
   return problem_for<Space, Scalar>(env, sense, features, groups_of(pairs, extent(features, 0), by_sender), output);
 }
 
-/// Each item is its own sender.
+/// The problem of a segment product. Each item acts as a pair whose sender is the item itself, so `rows` takes the
+/// place of the features.
 template <class Space, class Scalar>
 SumProblem<Scalar> product_problem(View<Space, const Scalar***> blocks, View<Space, const Scalar**> weights,
                                    View<Space, const Scalar**> rows, const Segments<Space>& segments, Scalar* output) {

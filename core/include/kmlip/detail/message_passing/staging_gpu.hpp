@@ -1,6 +1,9 @@
-// What the tiled sums share. Per receiver each sum is a small matrix product with the pairs as one dimension.
-// A team stages both operands in scratch as whole packs, and each thread keeps a tile of the result in
-// registers. Many small teams hide each other's loads, so there is no double buffering.
+// GPU form: the copies to and from scratch memory that envsum, sensesum and featsum share.
+//
+// For one receiver, each sum is a small matrix product with that receiver's pairs as one dimension. A team copies both
+// operands to scratch memory as whole packs, and each thread keeps a tile of the result in registers. If not all pairs
+// fit, the team takes them in several passes. There is no double buffering, because many small teams share a
+// multiprocessor and hide the latency of each other's loads.
 #pragma once
 
 #include <cstdint>
@@ -11,23 +14,23 @@
 
 namespace kmlip::detail {
 
-/// The packs per row that are staged at a time along a summed dimension: one cache line.
+/// The depth is the dimension that a product sums over. This many packs of it, one cache line, are staged at a time.
 inline constexpr int depth_packs = 8;
 
-/// The pairs that a pass should hold for most receivers to need only one.
+/// The number of pairs that a pass should hold so that most receivers need only one pass: a little above the mean.
 inline int typical_pairs(const Groups& receivers) {
   const double mean = double(receivers.n_items) / larger(receivers.n_segments, 1);
   return int(smaller(1.15 * mean + 1, 4096.0));
 }
 
-/// A block of rows on its way to scratch.
+/// The shape of a block of rows that is to be copied to scratch memory.
 struct Staging {
   int n_rows;
-  int width;  // In scalars. The last pack of a row is filled up with zeros.
-  int row_bits;
+  int width;     // In scalars. The last pack of each row is padded with zeros.
+  int row_bits;  // 2^row_bits threads copy each row.
 };
 
-/// Starts to copy the rows source(k) to target(k), Lanes scalars at a time.
+/// Starts to copy each row source(k) to target(k), Lanes scalars at a time. finish_staging waits for the copies.
 template <class Schedule, class Scalar, int Lanes, class Team, class Source, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void stage(const Team& team, const Staging& block, const Source& source,
                                        const Target& target) {
@@ -49,7 +52,8 @@ KOKKOS_FORCEINLINE_FUNCTION void stage(const Team& team, const Staging& block, c
   }
 }
 
-/// Rows of sensitivities are a small part of the traffic, so their alignment is left to run time.
+/// `stage` for rows of sensitivities. They are a small part of the memory traffic, so the width of their accesses is
+/// chosen at run time and is not a template parameter of the kernel.
 template <class Schedule, class Scalar, class Team, class Source, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void stage_sense(const Team& team, bool in_packs, const Staging& block,
                                              const Source& source, const Target& target) {
@@ -66,7 +70,8 @@ KOKKOS_FORCEINLINE_FUNCTION void finish_staging(const Team& team) {
   team.team_barrier();
 }
 
-/// Stores up to n_valid scalars of each of the first n_rows packs, Lanes at a time.
+/// Stores the first `n_rows` packs of a thread's tile to target(row), Lanes scalars at a time. Only the first `n_valid`
+/// scalars of each pack are stored.
 template <int Lanes, class Scalar, int Rows, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], int n_rows, int n_valid,
                                             const Target& target) {
@@ -80,13 +85,14 @@ KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], in
   }
 }
 
-/// A pair of the current pass, in scratch.
+/// An entry of the list, in scratch memory, of the pairs of the current pass.
 struct alignas(8) StagedPair {
   int pair;
   int sender;
 };
 
-/// Lists the pairs of `count` slots. The caller's barrier must have ended all use of the list before.
+/// Fills `list` with the pairs in `count` slots from `begin` on, and ends with a barrier. An earlier barrier must
+/// separate this call from all reads of the previous list.
 template <bool WithSenders, class Team>
 KOKKOS_FORCEINLINE_FUNCTION void list_pairs(const Team& team, const Groups& receivers, const Groups& senders, int begin,
                                             int count, StagedPair* list) {

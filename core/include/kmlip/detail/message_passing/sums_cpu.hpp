@@ -1,31 +1,37 @@
-// The three sums on a CPU: the same products per receiver as on a GPU, by teams of one thread and so with no
-// barriers. Each team owns a range of the result, and lists the rows of a receiver's pairs in its scratch.
+// CPU form of envsum, sensesum, featsum and segment_mix. Each is a small matrix product per receiver, as on a GPU, but
+// a team is a single thread and needs no barriers. Each thread owns a part of the result. It takes a receiver's pairs
+// in passes, and for each pass lists the offsets of their rows in its scratch memory.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/simd.hpp>
+#include <kmlip/detail/common/teams.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
+#include <kmlip/detail/segments/reader.hpp>
 
 namespace kmlip::detail {
 
-/// The pairs of one receiver that are multiplied at a time. Their rows should stay in the cache.
-inline constexpr int simd_pass_pairs = 64;
+/// The most pairs of one receiver that are multiplied at a time: few enough that their rows stay in the cache.
+inline constexpr int cpu_pass_pairs = 64;
 
+/// For each pair of a pass, the offsets of its row of sense and of its sender's row of features.
 struct PairOffsets {
-  std::int64_t sense[simd_pass_pairs];
-  std::int64_t features[simd_pass_pairs];
+  std::int64_t sense[cpu_pass_pairs];
+  std::int64_t features[cpu_pass_pairs];
 };
 
-/// A tile walks across several rows at once, which the hardware's prefetcher does not follow.
+/// Prefetches `count` scalars. A tile reads across several rows at once, a pattern that the hardware's prefetcher does
+/// not follow.
 template <class Scalar>
 void prefetch(const Scalar* start, std::int64_t count) {
   for (std::int64_t k = 0; k < count; k += 64 / sizeof(Scalar)) __builtin_prefetch(start + k);
 }
 
-/// Of the rows of env that follow a tile's.
+/// Prefetches the rows of env that come after the `n_rows` rows from `first` on.
 template <class Scalar>
 void prefetch_next_tile(const SumProblem<Scalar>& problem, const Scalar* env, int receiver, int first, int n_rows) {
   const std::int64_t start = problem.env_offset(receiver, first + n_rows);
@@ -33,7 +39,7 @@ void prefetch_next_tile(const SumProblem<Scalar>& problem, const Scalar* env, in
   prefetch(env + start, smaller(problem.features_offset(n_rows), left));
 }
 
-/// A team's segments, chosen so that all teams have about as many items plus segments.
+/// The range of segments that a team owns. The ranges balance the number of items plus the number of segments.
 template <class Team>
 Slots share_of(const Team& team, const Groups& groups) {
   const auto boundary = [&](int rank) {
@@ -44,7 +50,8 @@ Slots share_of(const Team& team, const Groups& groups) {
   return {boundary(team.league_rank()), boundary(team.league_rank() + 1)};
 }
 
-/// Calls multiply(count, is_first) for each pass over the pairs of a receiver whose sender is in `senders`.
+/// Goes through the pairs of a receiver whose sender is in the range `senders`. For each pass it fills `offsets` and
+/// calls multiply(count, is_first).
 template <class Scalar, class Multiply>
 void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots senders, PairOffsets& offsets,
                    const Multiply& multiply) {
@@ -52,7 +59,7 @@ void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots sender
   for (int slot = slots.begin; slot < slots.end;) {
     const bool is_first = slot == slots.begin;
     int count = 0;
-    for (; slot < slots.end && count < simd_pass_pairs; ++slot) {
+    for (; slot < slots.end && count < cpu_pass_pairs; ++slot) {
       const int pair = problem.receivers.item(slot);
       const int sender = problem.senders.id(pair);
       offsets.sense[count] = problem.sense_offset(pair);
@@ -65,15 +72,16 @@ void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots sender
   }
 }
 
+/// A thread owns a range of receivers. A receiver's first pass writes its env, and later passes add to it.
 template <class Scalar, int Lanes>
 struct EnvsumSimd {
   SumProblem<Scalar> problem;
-  int most_vectors;
+  int max_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
     using Rows = Simd<Scalar, Lanes>;
-    const Rows simd(problem.n_features, most_vectors);
+    const Rows simd(problem.n_features, max_vectors);
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.receivers);
     for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
@@ -102,6 +110,7 @@ struct EnvsumSimd {
   }
 };
 
+/// A thread owns a range of receivers, and computes dot products in tiles of sensitivities by pairs.
 template <class Scalar, int Lanes>
 struct SensesumSimd {
   static constexpr int tile_rows = 4;
@@ -155,7 +164,8 @@ struct SensesumSimd {
   }
 };
 
-/// Writes or adds, to the row of each of a receiver's senders in a range, its sensitivities times the receiver's env.
+/// For each pair of a receiver whose sender is in the range `senders`, multiplies the pair's sensitivities by the
+/// receiver's env. The product is written to the sender's row of the output, or with Add is added to it.
 template <bool Add, class Scalar, class Rows>
 void mix_rows(const SumProblem<Scalar>& problem, const Rows& simd, int receiver, Slots senders, PairOffsets& offsets) {
   const Scalar* env = problem.env + problem.env_offset(receiver, 0);
@@ -171,10 +181,11 @@ void mix_rows(const SumProblem<Scalar>& problem, const Rows& simd, int receiver,
   });
 }
 
+/// The kernel of segment_mix. A thread owns a range of receivers, and writes one row for each of their items.
 template <class Scalar, int Lanes>
 struct PairRowsSimd {
   SumProblem<Scalar> problem;
-  int most_vectors;
+  int max_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
@@ -186,7 +197,7 @@ struct PairRowsSimd {
       return;
     }
     problem.blank_padding(problem.n_features, team.league_rank(), team.league_size(), 0, 1);
-    const Simd<Scalar, Lanes> simd(problem.n_features, most_vectors);
+    const Simd<Scalar, Lanes> simd(problem.n_features, max_vectors);
     const Slots mine = share_of(team, problem.receivers);
     for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
       mix_rows<false>(problem, simd, receiver, {0, problem.receivers.n_items}, *scratch_of<PairOffsets>(team));
@@ -194,16 +205,16 @@ struct PairRowsSimd {
   }
 };
 
-// A team owns a range of senders and visits, in order, the receivers that they reach. A sender's terms are
-// therefore added in the same order however the ranges fall, and no workspace is needed.
+/// A thread owns a range of senders, and visits the receivers of their pairs in ascending order. A sender's terms are
+/// therefore added in the same order for any number of threads, and no workspace is needed.
 template <class Scalar, int Lanes>
 struct FeatsumSimd {
   SumProblem<Scalar> problem;
-  int most_vectors;
+  int max_vectors;
 
   template <class Team>
   void operator()(const Team& team) const {
-    const Simd<Scalar, Lanes> simd(problem.n_features, most_vectors);
+    const Simd<Scalar, Lanes> simd(problem.n_features, max_vectors);
     auto& offsets = *scratch_of<PairOffsets>(team);
     const Slots mine = share_of(team, problem.senders);
     std::fill_n(problem.output + problem.features_offset(mine.begin), problem.features_offset(larger(mine.size(), 0)),
@@ -214,6 +225,7 @@ struct FeatsumSimd {
     }
   }
 
+  /// The smallest range that holds the receivers of all pairs of these senders.
   Slots receivers_of(Slots senders) const {
     if (problem.receivers.n_segments == 0) return {0, 0};
     Slots reached{problem.receivers.n_segments, 0};
@@ -225,7 +237,7 @@ struct FeatsumSimd {
   }
 };
 
-/// Runs a kernel with the widest vectors that a row of features can fill.
+/// Launches a kernel with a team for each thread, and with the widest SIMD vectors that a row of features can fill.
 template <template <class, int> class Kernel, class Space, class Scalar, class... Sizes>
 void launch_simd(const char* label, const Space& space, const SumProblem<Scalar>& problem, Sizes... sizes) {
   constexpr int wide = simd_bytes / int{sizeof(Scalar)};
