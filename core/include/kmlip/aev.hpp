@@ -64,7 +64,7 @@ std::int64_t aev_of_pairs_workspace(const Aev<Scalar>& arrays, std::int64_t n_pa
 }
 
 /// From the vectors of a list. A half list must be grouped by second too.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void aev_of_pairs(const Space& space, const Aev<Scalar>& arrays, const Pairs<Space>& pairs, bool half,
                   Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
   using namespace detail;
@@ -81,7 +81,7 @@ std::int64_t aev_of_molecules_workspace(const Aev<Scalar>& arrays, std::int64_t 
 
 /// From the positions of molecules that are padded to one size. It needs no search, since it looks at every pair in
 /// a molecule, and so suits those of up to a hundred atoms or so.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void aev_of_molecules(const Space& space, const Aev<Scalar>& arrays, std::int64_t molecule_size, Derivative derivative,
                       Workspace<Space> workspace, const Schedule& schedule = {}) {
   using namespace detail;

@@ -79,7 +79,7 @@ void expect_rows_of(const EnvTable& table, const EnvRows<Scalar>& rows) {
 
 }  // namespace detail
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 std::int64_t env_neighbors_workspace(const EnvSearch<Scalar>& search, const Schedule& schedule = {}) {
   const std::int64_t n_slots = detail::block_starts_of(search).at[search.n_blocks];
   const auto frames = detail::frames_of<Space>(search, nullptr, nullptr);
@@ -87,7 +87,7 @@ std::int64_t env_neighbors_workspace(const EnvSearch<Scalar>& search, const Sche
       search, n_slots, search_workspace(frames, {search.rcut, false, false}, schedule));
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspace<Space> workspace,
                    const Schedule& schedule = {}) {
   using namespace detail;
@@ -137,7 +137,7 @@ std::int64_t env_vectors_transpose_workspace(const EnvTable& table) {
 }
 
 /// Turns a gradient for rij into those for the positions and, unless `by_cells` is null, the cells.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_vectors_transpose(const Space& space, const EnvTable& table, const Scalar* by_rij, Scalar* by_positions,
                            Scalar* by_cells, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
@@ -153,7 +153,7 @@ std::int64_t env_outer_sums_workspace(const EnvTable& table) {
 }
 
 /// by_atom[n][a][b] adds left[a] right[b] over the slots that name atom n, and by_frame adds those over each frame.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_outer_sums(const Space& space, const EnvTable& table, const Scalar* left, const Scalar* right, Scalar* by_atom,
                     Scalar* by_frame, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
@@ -174,7 +174,7 @@ void env_spread(const Space& space, const EnvTable& table, const Scalar* matrice
                        detail::EnvSpread<Scalar>{entries, matrices, vectors, products});
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
   constexpr bool tiled = uses_gpu_form<Space, Schedule>;
@@ -200,7 +200,7 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
 
 /// env_vectors, and then the values of the rows, which read this `rij` in place of their own. Sets the table's status
 /// to any fault of its indices, or of a type from n_types on.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_rows_of_table(const Space& space, const EnvTable& table, const Scalar* positions, const Scalar* cells,
                        std::int64_t n_types, Scalar* rij, EnvRows<Scalar> rows, const Schedule& schedule = {}) {
   using namespace detail;
@@ -222,7 +222,7 @@ std::int64_t env_gradient_workspace(const EnvTable& table) {
 }
 
 /// The first derivative of env_rows, and then env_vectors_transpose of it. It does not use `rows.rij.gradient`.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void env_gradient(const Space& space, const EnvTable& table, EnvRows<Scalar> rows, Scalar* by_positions,
                   Scalar* by_cells, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   using namespace detail;

@@ -20,7 +20,7 @@ std::int64_t pair_geometry_workspace(const PairGeometry<Scalar>& arrays) {
                                                   arrays.n_sensitivities);
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Derivative derivative,
                    Workspace<Space> workspace, const Schedule& schedule = {}) {
   using namespace detail;
@@ -57,7 +57,7 @@ std::int64_t tensor_norms_workspace(const TensorNorms<Scalar>& arrays) {
                                                   arrays.n_columns);
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative derivative, Workspace<Space> workspace,
                   const Schedule& schedule = {}) {
   using namespace detail;

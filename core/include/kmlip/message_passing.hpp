@@ -43,14 +43,14 @@ void run_sensesum(const Space& space, const SumProblem<Scalar>& problem, const S
 
 }  // namespace detail
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void envsum(const Space& space, Argument<Space, const Scalar**> sense, Argument<Space, const Scalar**> features,
             const Pairs<Space>& pairs, View<Space, Scalar***> env, const Schedule& schedule = {}) {
   detail::run_envsum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, env.data()),
                      schedule);
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> features,
               const Pairs<Space>& pairs, View<Space, Scalar**> sense, const Schedule& schedule = {}) {
   detail::run_sensesum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, sense.data()),
@@ -58,12 +58,12 @@ void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument
 }
 
 /// One row of features per pair on a GPU, and nothing on a host.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 std::int64_t featsum_workspace(std::int64_t n_pairs, std::int64_t n_features) {
   return detail::uses_gpu_form<Space, Schedule> ? n_pairs * n_features * std::int64_t{sizeof(Scalar)} : 0;
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> sense,
              const Pairs<Space>& pairs, View<Space, Scalar**> features, Workspace<Space> workspace,
              const Schedule& schedule = {}) {

@@ -43,7 +43,7 @@ void count_pairs(const Space& space, const SearchState& search, const bool* only
 
 }  // namespace detail
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const SearchOptions& options,
                               const Schedule& schedule = {}) {
   const detail::Atoms atoms = detail::atoms_of(systems);
@@ -52,7 +52,7 @@ std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const Searc
 }
 
 /// Finds the pairs, leaves them in the workspace, and writes the summary.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                      Argument<Space, SearchSummary> summary, Workspace<Space> workspace,
                      const Schedule& schedule = {}) {
@@ -65,7 +65,7 @@ inline std::int64_t write_neighbors_workspace(std::int64_t capacity, const Searc
   return options.by_second ? capacity * std::int64_t{sizeof(std::uint64_t)} : 0;
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                      Argument<Space, SearchSummary> summary, const NeighborArrays<Space>& output,
                      Workspace<Space> workspace, Workspace<Space> write_workspace, const Schedule& schedule = {}) {
@@ -111,7 +111,7 @@ inline std::int64_t write_nearest_workspace(std::int64_t n_centers, std::int64_t
   return n_centers * k * std::int64_t{sizeof(double)};
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                    Argument<Space, SearchSummary> summary, Argument<Space, const std::int64_t*> species,
                    const NearestArrays<Space, Scalar>& output, Workspace<Space> workspace,
@@ -172,7 +172,7 @@ void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions,
 }
 
 /// The transpose of pair_vectors, which turns gradients for the vectors into gradients for its inputs.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> vectors, const Pairs<Space>& pairs,
                             Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
                             Argument<Space, Scalar***> atom_cells, const Schedule& /*schedule*/ = {}) {

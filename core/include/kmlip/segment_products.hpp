@@ -12,21 +12,21 @@
 
 namespace kmlip {
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void segment_outer(const Space& space, Argument<Space, const Scalar**> weights, Argument<Space, const Scalar**> rows,
                    const Segments<Space>& segments, View<Space, Scalar***> blocks, const Schedule& schedule = {}) {
   detail::run_envsum(space, detail::product_problem<Space, Scalar>(blocks, weights, rows, segments, blocks.data()),
                      schedule);
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void segment_dot(const Space& space, Argument<Space, const Scalar***> blocks, Argument<Space, const Scalar**> rows,
                  const Segments<Space>& segments, View<Space, Scalar**> weights, const Schedule& schedule = {}) {
   detail::run_sensesum(space, detail::product_problem<Space, Scalar>(blocks, weights, rows, segments, weights.data()),
                        schedule);
 }
 
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void segment_mix(const Space& space, Argument<Space, const Scalar***> blocks, Argument<Space, const Scalar**> weights,
                  const Segments<Space>& segments, View<Space, Scalar**> rows, const Schedule& schedule = {}) {
   const auto problem = detail::product_problem<Space, Scalar>(blocks, weights, rows, segments, rows.data());

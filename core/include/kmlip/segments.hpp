@@ -18,7 +18,7 @@ inline std::int64_t group_ids_workspace(std::int64_t n_items) {
 /// Groups ids (int32 or int64) in any order; each segment lists its items in ascending order. Items from
 /// `count` on are padding; pass a default-constructed view where there is none. An id out of range before
 /// `count` is a fault, and belongs to no segment.
-template <class Space, class Id, class Schedule = DefaultSchedule>
+template <class Space, class Id, class Schedule = ScheduleFor<Space>>
 void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, const std::int64_t> count,
                const SegmentArrays<Space>& output, Workspace<Space> workspace, const Schedule& schedule = {}) {
   const std::int64_t n_items = detail::extent(ids, 0);
@@ -34,7 +34,7 @@ void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, c
 }
 
 /// output[k] = values[ids[k]], and 0 for padding.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void gather_rows(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
                  View<Space, Scalar**> output, const Schedule& /*schedule*/ = {}) {
   const detail::Groups groups = detail::groups_of(segments);
@@ -53,7 +53,7 @@ std::int64_t segment_sum_workspace(std::int64_t n_items, std::int64_t n_columns)
 }
 
 /// output[s] = the sum of values[k] over the items k of segment s: the transpose of gather_rows.
-template <class Space, class Scalar, class Schedule = DefaultSchedule>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void segment_sum(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
                  View<Space, Scalar**> output, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
   const detail::Groups groups = detail::groups_of(segments);

@@ -1,12 +1,13 @@
+// The schedule for NVIDIA GPUs. Any compiler can include it, because only CUDA device code sees the intrinsics.
 #pragma once
 
 #include <Kokkos_Core.hpp>
-#include <kmlip/schedule.hpp>
+#include <kmlip/schedules/default.hpp>
 
-namespace kmlip::backend {
+namespace kmlip {
 
-/// Tuned on an H100.
-struct Schedule : DefaultSchedule {
+/// The sizes were tuned on an H100, and also launch on cards with less shared memory.
+struct CudaSchedule : DefaultSchedule {
   static constexpr int envsum_resident = 4;
   static constexpr int sensesum_resident = 4;
   static constexpr int featsum_resident = 3;
@@ -16,12 +17,12 @@ struct Schedule : DefaultSchedule {
   static constexpr int aev_values_resident[4] = {32, 24, 16, 12};
   static constexpr int aev_gradients_resident[4] = {28, 20, 16, 12};
 
-  Schedule() {
+  CudaSchedule() {
     team_granule = aev_threads = 32;
     scratch_bytes = 32 * 1024;
   }
 
-#ifdef __CUDA_ARCH__
+#if defined(KOKKOS_ENABLE_CUDA) && defined(__CUDA_ARCH__)
   template <class Type>
   KOKKOS_FORCEINLINE_FUNCTION static Type* known_scratch(Type* pointer) {
     extern __shared__ __align__(16) char dynamic_scratch[];
@@ -33,7 +34,7 @@ struct Schedule : DefaultSchedule {
   using DefaultSchedule::power_of_two;
   using DefaultSchedule::quotient;
 
-  // The instructions behind exp2f and division, without their detours for denormals.
+  // These are the instructions that exp2f and division use, without the extra steps that handle denormal numbers.
   KOKKOS_FORCEINLINE_FUNCTION static float power_of_two(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -44,7 +45,7 @@ struct Schedule : DefaultSchedule {
   }
 #endif
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#if defined(KOKKOS_ENABLE_CUDA) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   // These copies bypass the registers, so a thread can have any number of them in flight.
   template <class Unit>
   KOKKOS_FORCEINLINE_FUNCTION static void start_copy(Unit* scratch, const Unit* global) {
@@ -60,4 +61,4 @@ struct Schedule : DefaultSchedule {
 #endif
 };
 
-}  // namespace kmlip::backend
+}  // namespace kmlip
