@@ -10,7 +10,7 @@ if(KMLIP_LIBRARY STREQUAL "host")
   set(kind host)
   set(architecture ${KMLIP_HOST_ARCH})
   target_compile_options(kmlip_tuned INTERFACE -ffp-contract=fast)
-  # Lets roots vectorise.
+  # Without errno, the compiler can vectorise square roots.
   target_compile_options(kmlip_tuned INTERFACE -fno-math-errno)
   if(NOT KMLIP_HOST_ARCH STREQUAL "none")
     target_compile_options(kmlip_tuned INTERFACE -march=${KMLIP_HOST_ARCH})

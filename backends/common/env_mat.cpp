@@ -64,14 +64,15 @@ std::int64_t gradient_workspace(Precision precision, const EnvTable& table) {
 }
 
 void gradient(const Launch& launch, Precision precision, const EnvTable& table, const EnvRows<void>& arrays,
-              void* by_positions, void* by_cells, Bytes workspace) {
+              void* grad_positions, void* grad_cells, Bytes workspace) {
   dispatch(launch, precision, [&](auto space, auto zero) {
     using Scalar = decltype(zero);
-    env_gradient(space, table, typed<Scalar>(arrays), static_cast<Scalar*>(by_positions),
-                 static_cast<Scalar*>(by_cells), wrap<decltype(space)>(workspace), schedule());
+    env_gradient(space, table, typed<Scalar>(arrays), static_cast<Scalar*>(grad_positions),
+                 static_cast<Scalar*>(grad_cells), wrap<decltype(space)>(workspace), schedule());
   });
 }
 
+/// Copies one array. Several copies share one launch, which is as long as the longest of them.
 template <class Type>
 struct Copy : ArrayCopy {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(std::int64_t k) const {

@@ -7,12 +7,13 @@
 namespace kmlip::backend {
 namespace {
 
+/// Builds the argument struct of each pointwise function from a call.
 template <class Scalar>
 struct Typed {
   const PointwiseCall& call;
 
-  Input<Scalar> input(int k) const { return typed<Scalar>(call.inputs[k]); }
-  Output<Scalar> output(int k) const { return typed<Scalar>(call.outputs[k]); }
+  Input<Scalar> input(int k) const { return Kokkos::bit_cast<Input<Scalar>>(call.inputs[k]); }
+  Output<Scalar> output(int k) const { return Kokkos::bit_cast<Output<Scalar>>(call.outputs[k]); }
 
   PairGeometry<Scalar> geometry() const {
     return {input(0),

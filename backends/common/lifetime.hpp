@@ -9,7 +9,7 @@
 
 namespace kmlip::backend {
 
-/// Kokkos aborts when it is used after its end, which an exit handler of the program could bring about.
+/// Kokkos aborts if it is used after Kokkos::finalize, which can happen when a program's exit handler calls kmlip.
 inline void expect_kokkos_alive() {
   if (Kokkos::is_finalized()) throw std::runtime_error("kmlip cannot run kernels while the process is exiting");
 }
@@ -20,7 +20,8 @@ inline void start_kokkos(Kokkos::InitializationSettings& settings, void (*releas
   Kokkos::initialize(settings.set_disable_warnings(true));
   Kokkos::push_finalize_hook(release);
   static_cast<void>(std::atexit([] {
-    if (getpid() != owner) return;  // A forked child holds only copies, and maybe locked ones.
+    // A forked child has only copies of Kokkos' state, whose locks may be held by threads that it does not have.
+    if (getpid() != owner) return;
     try {
       Kokkos::finalize();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the driver may be gone already.

@@ -8,7 +8,8 @@
 
 namespace kmlip::backend {
 
-/// A null pointer gives a view with no rows, unless the shape has no elements anyway.
+/// A null pointer means that the array is left out, and gives a view with no rows. If a later axis is 0, the array has
+/// no elements and may be null although it is given, so the view keeps its rows.
 template <class Space, class Data, class Pointer, class... Sizes>
 View<Space, Data> wrap(Pointer* data, std::int64_t n_rows, Sizes... sizes) {
   using Element = typename View<Space, Data>::value_type;
@@ -34,10 +35,10 @@ Pairs<Space> wrap(const SizedPairs& data) {
   return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
 }
 
-/// For structs that depend on their scalar only through pointers to it.
-template <class Scalar, template <class> class Arrays>
-Arrays<Scalar> typed(const Arrays<void>& arrays) {
-  return Kokkos::bit_cast<Arrays<Scalar>>(arrays);
+/// Gives a struct of void pointers its scalar type. The struct holds no scalar by value, so its layout is the same.
+template <class Scalar, template <class, class> class Arrays>
+Arrays<Scalar, Pointers> typed(const Arrays<void, Pointers>& arrays) {
+  return Kokkos::bit_cast<Arrays<Scalar, Pointers>>(arrays);
 }
 
 /// Calls action(zero) with a zero of the scalar type.

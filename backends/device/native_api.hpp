@@ -1,4 +1,4 @@
-// The runtime calls that CUDA and HIP spell alike but for a prefix. native.hpp defines KMLIP_NATIVE and Space.
+// The runtime calls whose CUDA and HIP names differ only in their prefix. native.hpp defines KMLIP_NATIVE and Space.
 #pragma once
 
 #include <stdexcept>
@@ -26,7 +26,7 @@ inline bool is_capturing(void* stream) {
 
 inline Space make_space(void* stream) {
   Space space(static_cast<Stream>(stream));
-  // The instance clears its buffers on the legacy stream, for which torch's side streams do not wait.
+  // A new instance clears its buffers on the legacy default stream. Torch's other streams do not wait for that stream.
   check(KMLIP_NATIVE(StreamSynchronize)(nullptr));
   return space;
 }
@@ -43,12 +43,13 @@ inline Event make_event() {
   return event;
 }
 
-/// Makes the next work of `later` wait for all that `earlier` has so far. Under capture that is an edge of the graph.
+/// Makes stream `later` wait for the work that is now in stream `earlier`. During a capture, this adds a graph edge.
 inline void chain(void* earlier, void* later, Event event) {
   check(KMLIP_NATIVE(EventRecord)(event, static_cast<Stream>(earlier)));
   check(KMLIP_NATIVE(StreamWaitEvent)(static_cast<Stream>(later), event, 0));
 }
 
+/// While it lives, this thread may make calls that a graph capture otherwise forbids, such as allocating memory.
 class RelaxedCapture {
  public:
   RelaxedCapture() { check(KMLIP_NATIVE(ThreadExchangeStreamCaptureMode)(&mode_)); }

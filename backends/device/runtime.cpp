@@ -17,12 +17,14 @@ namespace {
 struct Cache {
   std::mutex mutex;
   std::map<int, StandIn> stand_ins;  // One for each device that has been used.
-  // The default stream has the same handle on every device. Torch's streams come from fixed pools.
+  // The key includes the device, because the default stream has the same handle on all of them. The map stays small,
+  // because torch takes its streams from pools of a fixed size.
   std::map<std::pair<int, void*>, native::Space> instances;
 };
 
 Cache& cache() {
-  static auto* const instance = new Cache;  // Never destroyed: the order of exit handlers is not ours.
+  // It is never destroyed, because an exit handler may still use it after static destructors have run.
+  static auto* const instance = new Cache;
   return *instance;
 }
 
@@ -42,13 +44,14 @@ struct Nothing {
 
 native::Space make_instance(void* stream) {
   native::Space space = native::make_space(stream);
-  // Until an instance has served level-1 scratch once, every team launch calls the allocator for 0 bytes.
+  // Ask for level-1 scratch once. Until an instance has allocated some, each team launch calls the allocator for 0
+  // bytes.
   Kokkos::TeamPolicy<native::Space> policy(space, 1, 1);
   detail::launch("kmlip::warm_up", policy.set_scratch_size(1, Kokkos::PerTeam(8)), Nothing{});
   return space;
 }
 
-/// Takes a variable out of the environment for a while.
+/// Removes an environment variable, and restores it when destroyed.
 class HiddenVariable {
  public:
   explicit HiddenVariable(const char* name) : name_(name) {
@@ -69,17 +72,17 @@ class HiddenVariable {
 };
 
 void start_on(int device) {
-  // Kokkos would take the device for an index into this list, which is meant for the program's own Kokkos.
+  // Kokkos would treat `device` as an index into this list, but the list is meant for the program's own Kokkos.
   const HiddenVariable visible_devices("KOKKOS_VISIBLE_DEVICES");
   start_kokkos(Kokkos::InitializationSettings().set_device_id(device), [] {
     cache().instances.clear();
     cache().stand_ins.clear();
   });
-  // After each launch, since with ROCm 6 any later call that succeeds clears the error.
+  // Check for an error after each launch, because with ROCm 6 any later call that succeeds clears it.
   detail::after_launch = native::check_last_launch;
 }
 
-/// The first call for a device also prepares that device.
+/// Returns the device's stand-in stream. The first call for a device checks the card, and starts Kokkos if needed.
 const StandIn& stand_in_for(const Launch& launch) {
   if (const auto found = cache().stand_ins.find(launch.device); found != cache().stand_ins.end()) return found->second;
   check_architecture(launch.device);

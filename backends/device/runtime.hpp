@@ -10,26 +10,27 @@
 
 namespace kmlip::backend {
 
-/// A stream of the library's own, with its instance. It does the work of a stream that is first seen under capture,
-/// since making an instance clears memory, and HIP then invalidates the capture.
+/// A stream that the library owns, with its Kokkos instance. It runs the kernels of any stream that kmlip first sees
+/// during a graph capture. That stream cannot get an instance then: making one clears memory, and HIP would invalidate
+/// the capture.
 struct StandIn {
   native::Stream stream;
   native::Event event;
   native::Space space;
 };
 
-/// Holds the library's lock while kernels are enqueued, since Kokkos' own caches have none.
+/// Holds the library's lock while kernels are enqueued, because Kokkos' own caches are not thread-safe.
 class StreamScope {
  public:
   explicit StreamScope(const Launch& launch);
 
   const native::Space& space() const { return *space_; }
-  /// Orders the caller's stream after the kernels, where a stand-in got them.
+  /// If the kernels went to the stand-in stream, makes the caller's stream wait for them.
   void finish() const;
 
  private:
   std::lock_guard<std::mutex> lock_;
-  // First uses allocate and copy, which a graph capture would otherwise take for an error.
+  // Kokkos allocates and copies when a kernel is first used, which a graph capture would otherwise treat as an error.
   native::RelaxedCapture relaxed_;
   void* stream_;
   const StandIn* stand_in_ = nullptr;
@@ -42,7 +43,7 @@ void with_space(const Launch& launch, const Action& action) {
   try {
     action(scope.space());
   } catch (const std::invalid_argument&) {
-    scope.finish();  // A refused call must leave a capture able to end.
+    scope.finish();  // A capture cannot end until the stand-in stream has rejoined the caller's.
     throw;
   }
   scope.finish();

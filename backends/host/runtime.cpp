@@ -19,18 +19,20 @@
 namespace kmlip::backend {
 namespace {
 
-// Only idle instances are here, so a forked child inherits none that is locked.
+// The pool holds only idle instances, so a forked child inherits none that is locked.
 struct Pool {
   std::mutex mutex;
   std::multimap<int, HostInstance> idle;
 };
 
 Pool& pool() {
-  static auto* const instance = new Pool;  // Never destroyed: the order of exit handlers is not ours.
+  // It is never destroyed, because an exit handler may still use it after static destructors have run.
+  static auto* const instance = new Pool;
   return *instance;
 }
 
-// When the library loads, since a fork in the middle of the first start would leave the child's pool locked.
+// These hold the pool's lock across a fork. They are registered when the library loads, because a fork during the
+// first call would otherwise leave the child's pool locked.
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { pool().mutex.lock(); }, [] { pool().mutex.unlock(); }, [] { pool().mutex.unlock(); });
 
@@ -44,7 +46,7 @@ bool is_in_parallel_region() {
 }
 
 void start() {
-  // One thread, because the default instance is never used and a wider region would hang in a forked child.
+  // Start with one thread, because the default instance is never used and a wider region would hang in a forked child.
 #ifdef KOKKOS_ENABLE_OPENMP
   const int threads_before = omp_get_max_threads();
 #endif
@@ -53,7 +55,7 @@ void start() {
     pool().idle.clear();
   });
 #ifdef KOKKOS_ENABLE_OPENMP
-  omp_set_num_threads(threads_before);  // Kokkos has just changed what torch sees.
+  omp_set_num_threads(threads_before);  // Kokkos has changed OpenMP's thread count, which torch also uses.
 #endif
 }
 
@@ -68,7 +70,7 @@ HostInstance borrow(int n_threads) {
   return Kokkos::Serial(Kokkos::NewInstance{});
 }
 
-constexpr int most_threads = 512;  // What a Kokkos instance has room for.
+constexpr int most_threads = 512;  // The most threads that a Kokkos OpenMP instance supports.
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// Lends each call a Serial or OpenMP instance of its own, so that threads of the program do not take turns.
+// Lends each call a Serial or OpenMP instance of its own, so that calls from several threads can run at once.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -13,6 +13,7 @@ using HostInstance = std::variant<Kokkos::Serial, Kokkos::OpenMP>;
 using HostInstance = std::variant<Kokkos::Serial>;
 #endif
 
+/// Takes an instance with `n_threads` threads from a pool, and returns it there when destroyed.
 class InstanceLease {
  public:
   explicit InstanceLease(int n_threads);

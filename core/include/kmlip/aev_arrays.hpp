@@ -6,14 +6,16 @@
 
 namespace kmlip {
 
+/// The most species, and also the most shifts or sections.
 inline constexpr int max_species = 32767;
 
-/// For x = r / cutoff below 1, and 0 from there on:
+/// The function that takes a neighbour's weight to 0 at the cutoff. With x = r / cutoff, both are 0 from x = 1 on.
 enum class CutoffFunction : std::uint8_t {
   cosine,  ///< cos(pi x) / 2 + 1 / 2
   smooth,  ///< exp(1 - 1 / (1 - x^2))
 };
 
+/// The sizes and cutoffs of an AEV. An atom's features are the radial ones, followed by the angular ones.
 struct AevForm {
   int n_species;
   int n_radial_shifts, n_angular_shifts, n_sections;
@@ -31,17 +33,21 @@ struct AevForm {
 ///     angular[species pair][m][n] = exp(-angular_eta ((r[j] + r[k]) / 2 - angular_shifts[m])^2) f(r[j]) f(r[k])
 ///                                   2 ((1 + cos(angle - sections[n])) / 2)^zeta
 ///
-/// The angle is acos(0.95 d[j]·d[k] / max(r[j] r[k], 1e-10)). Species pairs go by rows of the upper triangle.
-template <class Scalar>
+/// The angle is acos(0.95 d[j]·d[k] / max(r[j] r[k], 1e-10)). Species pairs are in the order (0, 0), (0, 1), ...,
+/// (1, 1), (1, 2), ... The etas and zeta are single numbers, and must not be negative.
+template <class Scalar, class Space = Pointers>
 struct Aev {
   AevForm form;
-  const Scalar *radial_eta, *radial_shifts;  ///< The etas and zeta are single numbers, and not negative.
-  const Scalar *angular_eta, *zeta, *angular_shifts, *sections;
-  const std::int64_t* species;  ///< (atoms); -1 for padding, which has a row of zeros and is no neighbour.
+  Array<Space, const Scalar> radial_eta;
+  Array<Space, const Scalar*> radial_shifts;  ///< (n_radial_shifts)
+  Array<Space, const Scalar> angular_eta, zeta;
+  Array<Space, const Scalar*> angular_shifts;  ///< (n_angular_shifts)
+  Array<Space, const Scalar*> sections;        ///< (n_sections)
+  Array<Space, const std::int64_t*> species;   ///< (atoms); -1 for padding, which gets zeros and is no neighbour.
   std::int64_t n_atoms;
-  Input<Scalar> geometry;   ///< (atoms, 3) positions or (pairs, 3) vectors.
-  Output<Scalar> features;  ///< (centers, n_features)
-  std::int32_t* status;     ///< Receives 0, or the Faults that have turned results to NaN. May be null.
+  InputOf<Scalar, Space, 2> geometry;   ///< (atoms, 3) positions of molecules, or (pairs, 3) vectors of a list.
+  OutputOf<Scalar, Space, 2> features;  ///< (centers, n_features)
+  Array<Space, std::int32_t> status;    ///< Receives 0, or the Faults that turned results to NaN. Optional.
 };
 
 }  // namespace kmlip

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/interaction/checked_views.hpp>
 #include <kmlip/detail/interaction/invariants.hpp>
 #include <kmlip/detail/interaction/norms.hpp>
 #include <kmlip/detail/interaction/pair_geometry.hpp>
@@ -12,6 +13,40 @@
 #include <kmlip/views.hpp>
 
 namespace kmlip {
+
+/// Returns the bytes of workspace that pair_geometry needs. That is 0 unless mu or sigma has a gradient.
+template <class Scalar, class Space>
+std::int64_t pair_geometry_workspace(const PairGeometry<Scalar, Space>& arrays) {
+  return pair_geometry_workspace(detail::checked_pointers(arrays, Derivative::none));
+}
+
+/// Computes the sensitivities and harmonics of each pair, or a derivative of them.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void pair_geometry(const Space& space, const PairGeometry<Scalar, Space>& arrays, Derivative derivative,
+                   Workspace<Space> workspace, const Schedule& schedule = {}) {
+  pair_geometry(space, detail::checked_pointers(arrays, derivative), derivative, workspace, schedule);
+}
+
+/// Returns the bytes of workspace that tensor_norms needs. That is 0 unless one of the scales has a gradient.
+template <class Scalar, class Space>
+std::int64_t tensor_norms_workspace(const TensorNorms<Scalar, Space>& arrays) {
+  return tensor_norms_workspace(detail::checked_pointers(arrays));
+}
+
+/// Reduces each tensor to one number that does not change under rotation, or computes a derivative of that.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void tensor_norms(const Space& space, const TensorNorms<Scalar, Space>& arrays, Derivative derivative,
+                  Workspace<Space> workspace, const Schedule& schedule = {}) {
+  tensor_norms(space, detail::checked_pointers(arrays), derivative, workspace, schedule);
+}
+
+/// Computes the polynomial invariants of each tensor, or a derivative of them.
+template <class Space, class Scalar>
+void tensor_invariants(const Space& space, const TensorInvariants<Scalar, Space>& arrays, Derivative derivative) {
+  tensor_invariants(space, detail::checked_pointers(arrays), derivative);
+}
+
+// The same functions on plain pointers, for callers that have no views. They cannot check layouts or shapes.
 
 template <class Scalar>
 std::int64_t pair_geometry_workspace(const PairGeometry<Scalar>& arrays) {
@@ -26,7 +61,7 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
   using namespace detail;
   expect_size("the number of pairs", arrays.n_pairs);
   expect_size("the number of sensitivities", arrays.n_sensitivities);
-  expect_size("order", arrays.order, 2);
+  expect_order_or_degree("order", arrays.order, 0, 2);
   expect_workspace(workspace, pair_geometry_workspace(arrays));
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
@@ -63,7 +98,7 @@ void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative der
   using namespace detail;
   expect_size("the number of rows", arrays.n_rows);
   expect_size("the number of columns", arrays.n_columns);
-  expect_size("order less 1", arrays.order - 1, 1);
+  expect_order_or_degree("order", arrays.order, 1, 2);
   expect_workspace(workspace, tensor_norms_workspace(arrays));
   if (derivative == Derivative::first) arrays.norms.value = nullptr;
   if (derivative == Derivative::none) arrays.tensors.gradient = arrays.vector_scales.gradient = nullptr;
@@ -87,8 +122,8 @@ void tensor_invariants(const Space& space, const TensorInvariants<Scalar>& array
   using namespace detail;
   expect_size("the number of rows", arrays.n_rows);
   expect_size("the number of columns", arrays.n_columns);
-  expect_size("order", arrays.order, 3);
-  expect_size("degree less 1", arrays.degree - 1, 3);
+  expect_order_or_degree("order", arrays.order, 0, 3);
+  expect_order_or_degree("degree", arrays.degree, 1, 4);
   const unsigned mask = invariant_mask(arrays.order, arrays.degree);
   const int count = invariant_count(arrays.order, arrays.degree);
   with_number<Scalar>(derivative, [&](auto zero) {

@@ -6,32 +6,34 @@
 
 namespace kmlip {
 
-/// With r the length of a pair and (x, y, z) its vector over r:
+/// HIP-NN's radial and angular functions of a pair. With r its length and (x, y, z) its unit vector:
 ///
 ///     sensitivities[v] = exp(-(sigma[v] (1/r - 1/mu[v]))^2 / 2) cos(pi r / (2 cutoff))^2, and 0 beyond the cutoff
 ///     harmonics        = 1;  x, y, z;  xx - t, xy, xz, yy - t, yz,  where t = (xx + yy + zz) / 3
-template <class Scalar>
+template <class Scalar, class Space = Pointers>
 struct PairGeometry {
-  Input<Scalar> lengths;              ///< (pairs), or left out for those of the vectors.
-  Input<Scalar> vectors;              ///< (pairs, 3)
-  Input<Scalar> mu, sigma;            ///< (sensitivities)
-  Output<Scalar> sensitivities;       ///< (pairs, sensitivities)
-  Output<Scalar> harmonics;           ///< (pairs, (order + 1)^2)
-  const Scalar* known_sensitivities;  ///< For a derivative: what Derivative::none wrote.
+  InputOf<Scalar, Space, 1> lengths;         ///< (pairs), or left out to use the lengths of the vectors.
+  InputOf<Scalar, Space, 2> vectors;         ///< (pairs, 3). Optional if lengths are given and harmonics are not.
+  InputOf<Scalar, Space, 1> mu, sigma;       ///< (sensitivities)
+  OutputOf<Scalar, Space, 2> sensitivities;  ///< (pairs, sensitivities)
+  OutputOf<Scalar, Space, 2> harmonics;      ///< (pairs, (order + 1)^2)
+  /// The sensitivities that Derivative::none wrote. Their derivatives need them, to save computing them again.
+  Array<Space, const Scalar**> known_sensitivities;
   std::int64_t n_pairs;
   std::int64_t n_sensitivities;
   double cutoff;
-  int order;  ///< Up to 2.
+  int order;  ///< From 0 to 2.
 };
 
-/// For tensors with the components of the harmonics, s; v; q:
+/// The norms of HIP-NN-TS. A tensor's components are in the order of the harmonics: a scalar s, a vector v of three and
+/// a quadrupole q of five.
 ///
 ///     norms = s + vector_scales sqrt(v·v + epsilon) + quad_scales sqrt(2 (q·q + q[0] q[3]) + epsilon)
-template <class Scalar>
+template <class Scalar, class Space = Pointers>
 struct TensorNorms {
-  Input<Scalar> tensors;                     ///< (rows, (order + 1)^2, columns)
-  Input<Scalar> vector_scales, quad_scales;  ///< (columns); the second only for order 2.
-  Output<Scalar> norms;                      ///< (rows, columns)
+  InputOf<Scalar, Space, 3> tensors;                     ///< (rows, (order + 1)^2, columns)
+  InputOf<Scalar, Space, 1> vector_scales, quad_scales;  ///< (columns). Only order 2 uses quad_scales.
+  OutputOf<Scalar, Space, 2> norms;                      ///< (rows, columns)
   std::int64_t n_rows, n_columns;
   double epsilon;
   int order;  ///< 1 or 2.
@@ -39,23 +41,23 @@ struct TensorNorms {
 
 /// HIP-HOP-NN's invariants. The components s; v; xx, xy, xz, yy, yz; xxx, xxy, xxz, xyy, xyz, yyy, yyz give a scalar,
 /// a vector and the traceless symmetric tensors A and B. With b[k, l] = B[i, j, k] B[i, j, l] and
-/// e[k] = B[i, j, k] A[i, j], the invariants are those of
+/// e[k] = B[i, j, k] A[i, j], the 13 invariants are
 ///
 ///     s, v·v, tr AA, tr AAA, tr b, b:b, vAv, vAAv, B:vvv, vbv, b:A, b:AA, e·e
 ///
-/// that need no higher order and degree than are given.
-template <class Scalar>
+/// A call computes those whose tensor order and polynomial degree are at most `order` and `degree`, in this sequence.
+template <class Scalar, class Space = Pointers>
 struct TensorInvariants {
-  Input<Scalar> tensors;      ///< (rows, (order + 1)^2, columns)
-  Output<Scalar> invariants;  ///< (rows, invariant_count(order, degree), columns)
+  InputOf<Scalar, Space, 3> tensors;      ///< (rows, (order + 1)^2, columns)
+  OutputOf<Scalar, Space, 3> invariants;  ///< (rows, invariant_count(order, degree), columns)
   std::int64_t n_rows, n_columns;
-  int order;   ///< Up to 3.
+  int order;   ///< From 0 to 3.
   int degree;  ///< From 1 to 4.
 };
 
 namespace detail {
 
-/// A bit for each of the 13 invariants that is given.
+/// Bit k is set if invariant k is computed for this order and degree.
 constexpr unsigned invariant_mask(int order, int degree) {
   constexpr int orders[] = {0, 1, 2, 2, 3, 3, 2, 2, 3, 3, 3, 3, 3};
   constexpr int degrees[] = {1, 2, 2, 3, 2, 4, 3, 4, 4, 4, 3, 4, 4};
@@ -66,6 +68,7 @@ constexpr unsigned invariant_mask(int order, int degree) {
 
 }  // namespace detail
 
+/// Returns the number of invariants that tensor_invariants computes for this order and degree.
 constexpr int invariant_count(int order, int degree) {
   return __builtin_popcount(detail::invariant_mask(order, degree));
 }

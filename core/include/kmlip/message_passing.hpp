@@ -6,10 +6,13 @@
 //
 // They are the partial derivatives of one trilinear form, so the derivatives of each are the other two. Pairs
 // may be unsorted, repeated, one-way or of an atom with itself. Padding adds nothing and gets zeros.
+//
+// env is (receivers, sensitivities, features), sense is (pairs, sensitivities), and features is (atoms, features).
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/message_passing/checked_views.hpp>
 #include <kmlip/detail/message_passing/envsum_gpu.hpp>
 #include <kmlip/detail/message_passing/featsum_gpu.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
@@ -43,31 +46,35 @@ void run_sensesum(const Space& space, const SumProblem<Scalar>& problem, const S
 
 }  // namespace detail
 
+/// Sums, for each receiver, the outer products of its pairs' sensitivities and their senders' features.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void envsum(const Space& space, Argument<Space, const Scalar**> sense, Argument<Space, const Scalar**> features,
             const Pairs<Space>& pairs, View<Space, Scalar***> env, const Schedule& schedule = {}) {
-  detail::run_envsum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, env.data()),
+  detail::run_envsum(space, detail::checked_sum<Space, Scalar>(env, sense, features, pairs, false, env.data()),
                      schedule);
 }
 
+/// Multiplies, for each pair, its receiver's env by its sender's features. This is envsum's gradient for `sense`.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void sensesum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> features,
               const Pairs<Space>& pairs, View<Space, Scalar**> sense, const Schedule& schedule = {}) {
-  detail::run_sensesum(space, detail::sum_problem<Space, Scalar>(env, sense, features, pairs, false, sense.data()),
+  detail::run_sensesum(space, detail::checked_sum<Space, Scalar>(env, sense, features, pairs, false, sense.data()),
                        schedule);
 }
 
-/// One row of features per pair on a GPU, and nothing on a host.
+/// Returns the bytes of workspace that featsum needs: a row of features per pair on a GPU, and none on a CPU.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 std::int64_t featsum_workspace(std::int64_t n_pairs, std::int64_t n_features) {
   return detail::uses_gpu_form<Space, Schedule> ? n_pairs * n_features * std::int64_t{sizeof(Scalar)} : 0;
 }
 
+/// Sums, for each sender, the products of its pairs' sensitivities and their receivers' env. This is envsum's gradient
+/// for `features`. The pairs must be grouped by second too.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<Space, const Scalar**> sense,
              const Pairs<Space>& pairs, View<Space, Scalar**> features, Workspace<Space> workspace,
              const Schedule& schedule = {}) {
-  const auto problem = detail::sum_problem<Space, Scalar>(env, sense, features, pairs, true, features.data());
+  const auto problem = detail::checked_sum<Space, Scalar>(env, sense, features, pairs, true, features.data());
   detail::expect_workspace(workspace,
                            featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
   if (features.size() == 0) return;

@@ -3,18 +3,20 @@
 // cutoff, measured in float64. Shifts refer to the positions as given, which need not be wrapped.
 //
 // A search is count_neighbors and then one write_neighbors or write_nearest, with the same systems, options,
-// summary, workspace and schedule. Read the summary in between to size a list exactly, or give the list a fixed
-// capacity and read nothing.
+// summary, workspace and schedule. To size a list exactly, copy the summary to the host between the two calls. To
+// avoid that copy and its wait, give the list a fixed capacity.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
 #include <kmlip/detail/neighbors/binning.hpp>
+#include <kmlip/detail/neighbors/checked_views.hpp>
 #include <kmlip/detail/neighbors/nearest/select.hpp>
 #include <kmlip/detail/neighbors/pair_vectors.hpp>
 #include <kmlip/detail/neighbors/skin.hpp>
 #include <kmlip/detail/neighbors/write_cpu.hpp>
 #include <kmlip/detail/neighbors/write_gpu.hpp>
+#include <kmlip/detail/segments/sender_count.hpp>
 #include <kmlip/neighbor_arrays.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
@@ -43,6 +45,7 @@ void count_pairs(const Space& space, const SearchState& search, const bool* only
 
 }  // namespace detail
 
+/// Returns the bytes of the workspace that count_neighbors fills and that write_neighbors or write_nearest then reads.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const SearchOptions& options,
                               const Schedule& schedule = {}) {
@@ -51,40 +54,47 @@ std::int64_t search_workspace(const Systems<Space, Scalar>& systems, const Searc
                                                 detail::counts_senders(atoms, options));
 }
 
-/// Finds the pairs, leaves them in the workspace, and writes the summary.
+/// The first half of a search: counts the pairs, writes the summary, and keeps what it found in the workspace.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void count_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                      Argument<Space, SearchSummary> summary, Workspace<Space> workspace,
                      const Schedule& schedule = {}) {
   using namespace detail;
+  expect_contiguous_systems(systems);
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
   count_pairs(space, search, options.only_if, FusedKernels<>{}, schedule);
 }
 
+/// Returns the bytes of `write_workspace` that write_neighbors needs for a list of `capacity` entries.
 inline std::int64_t write_neighbors_workspace(std::int64_t capacity, const SearchOptions& options) {
   return options.by_second ? capacity * std::int64_t{sizeof(std::uint64_t)} : 0;
 }
 
+/// The second half of a search: writes the pairs as a list. If they exceed its capacity, the status says so.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                      Argument<Space, SearchSummary> summary, const NeighborArrays<Space>& output,
                      Workspace<Space> workspace, Workspace<Space> write_workspace, const Schedule& schedule = {}) {
   using namespace detail;
+  expect_contiguous_systems(systems);
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
   const std::int64_t n_atoms = search.atoms.n_atoms;
   const std::int64_t capacity = extent(output.first, 0);
   const std::int64_t n_systems = extent(output.system_offsets, 0) - 1;
   expect_size("the capacity", capacity);
+  if (const auto n_known = larger<std::int64_t>(search.atoms.n_systems, 0); n_systems < n_known)
+    expect_shape("system_offsets", output.system_offsets, n_known + 1);
   expect_size("the number of systems", n_systems, max_systems);
   expect_shape("second", output.second, capacity);
   expect_shape("shifts", output.shifts, capacity, 3);
+  expect_contiguous("shifts", output.shifts);
   expect_shape("first_offsets", output.first_offsets, std::int64_t{search.n_centers} + 1);
   expect_shape("systems", output.systems, n_atoms);
   if (options.by_second) {
     expect_shape("second_offsets", output.second_offsets, n_atoms + 1);
     expect_shape("second_order", output.second_order, capacity);
   }
-  if (output.status.data() == nullptr) throw std::invalid_argument("kmlip: the list has no status word");
+  required_data("status", output.status);
   expect_workspace(write_workspace, write_neighbors_workspace(capacity, options));
   const PairList list{search,
                       output.first.data(),
@@ -107,16 +117,20 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
   }
 }
 
+/// Returns the bytes of `write_workspace` that write_nearest needs for a table of `k` neighbours per centre.
 inline std::int64_t write_nearest_workspace(std::int64_t n_centers, std::int64_t k) {
   return n_centers * k * std::int64_t{sizeof(double)};
 }
 
+/// The second half of a search: writes a table of each centre's k nearest neighbours, where k is the width of
+/// `output.indices`. If the atoms' `species` are given, it also writes those of the neighbours.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, const SearchOptions& options,
                    Argument<Space, SearchSummary> summary, Argument<Space, const std::int64_t*> species,
                    const NearestArrays<Space, Scalar>& output, Workspace<Space> workspace,
                    Workspace<Space> write_workspace, const Schedule& schedule = {}) {
   using namespace detail;
+  expect_contiguous_systems(systems);
   const SearchState search = search_state(systems, options, summary.data(), workspace, schedule);
   const std::int64_t k = extent(output.indices, 1);
   expect_size("k", k);
@@ -124,11 +138,15 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
   expect_shape("shifts", output.shifts, search.n_centers, k, 3);
   expect_shape("vectors", output.vectors, search.n_centers, k, 3);
   expect_shape("dropped", output.dropped, search.n_centers);
-  if (output.status.data() == nullptr || output.outcome.data() == nullptr)
-    throw std::invalid_argument("kmlip: the table needs a status word and an outcome word");
+  expect_contiguous("indices", output.indices);
+  expect_contiguous("shifts", output.shifts);
+  expect_contiguous("vectors", output.vectors);
+  required_data("status", output.status);
+  required_data("outcome", output.outcome);
   if (species.size() > 0) {
     expect_shape("the atoms' species", species, search.atoms.n_atoms);
     expect_shape("species", output.species, search.n_centers, k);
+    expect_contiguous("species", output.species);
   }
   expect_workspace(write_workspace, write_nearest_workspace(search.n_centers, k));
   const Selection table{search,
@@ -144,14 +162,17 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
   select_nearest(space, table, options.only_if, schedule);
 }
 
-/// Sets `stale` unless a list that was searched in `then` at cutoff + skin surely holds every pair that `now` has
-/// within the cutoff. A fault in the list's `status`, which may be left out, makes it stale too. Pass `stale` on as
-/// SearchOptions::only_if to search again with no read.
+/// Tests whether a Verlet list must be rebuilt. The list was searched in `then` with cutoff + skin. `stale` becomes
+/// false if it is certain to hold every pair that `now` has within the cutoff, and true otherwise. A fault in the
+/// list's `status`, which is optional, also makes it stale. Pass `stale.data()` as SearchOptions::only_if to rebuild
+/// the list without copying the flag to the host.
 template <class Space, class Scalar>
 void check_skin(const Space& space, const Systems<Space, Scalar>& now, const Systems<Space, Scalar>& then,
                 double cutoff, double skin, Argument<Space, const std::int32_t> status, Argument<Space, bool> stale) {
   using namespace detail;
-  const CheckSkin check{atoms_of(now), atoms_of(then), cutoff, skin, stale.data()};
+  expect_contiguous_systems(now);
+  expect_contiguous_systems(then);
+  const CheckSkin check{atoms_of(now), atoms_of(then), cutoff, skin, required_data("stale", stale)};
   if (check.now.n_atoms != check.then.n_atoms || check.now.n_grids != check.then.n_grids) {
     throw std::invalid_argument("kmlip: a skin check needs the same numbers of atoms and of cells as the search had");
   }
@@ -159,28 +180,34 @@ void check_skin(const Space& space, const Systems<Space, Scalar>& now, const Sys
   launch_range("kmlip::skin::check", space, check.now.n_atoms, check);
 }
 
-/// vectors[p] = positions[second] - positions[first] + shifts[p] atom_cells[first], and (padding_length, 0, 0)
-/// for padding. `atom_cells` is (atoms, 3, 3); where it is empty, `shifts` is not read.
+/// Computes vectors[p] = positions[second] - positions[first] + shifts[p] atom_cells[first]. Padding gets the vector
+/// (padding_length, 0, 0). `atom_cells` is (atoms, 3, 3), the cell of each atom. If it is left out, `shifts` is not
+/// read.
 template <class Space, class Scalar>
 void pair_vectors(const Space& space, Argument<Space, const Scalar**> positions,
                   Argument<Space, const Scalar***> atom_cells, const Pairs<Space>& pairs,
                   Argument<Space, const std::int32_t**> shifts, double padding_length, View<Space, Scalar**> vectors) {
+  detail::expect_row_per_sender("positions", detail::extent(positions, 0), pairs);
+  detail::expect_contiguous_vectors(positions, atom_cells, shifts, vectors);
   const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, false);
   detail::launch_range("kmlip::pair_vectors", space, groups.receivers.n_items,
                        detail::PairVectors<Scalar>{groups, positions.data(), detail::data_or_null(atom_cells),
                                                    shifts.data(), vectors.data(), Scalar(padding_length)});
 }
 
-/// The transpose of pair_vectors, which turns gradients for the vectors into gradients for its inputs.
+/// The transpose of pair_vectors: turns a gradient for the vectors into the gradients for the positions and, unless
+/// `grad_atom_cells` is left out, for the cells. The pairs must be grouped by second too.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
-void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> vectors, const Pairs<Space>& pairs,
-                            Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> positions,
-                            Argument<Space, Scalar***> atom_cells, const Schedule& /*schedule*/ = {}) {
-  const detail::PairGroups groups = detail::vector_groups(positions, atom_cells, pairs, shifts, vectors, true);
+void pair_vectors_transpose(const Space& space, Argument<Space, const Scalar**> grad_vectors, const Pairs<Space>& pairs,
+                            Argument<Space, const std::int32_t**> shifts, View<Space, Scalar**> grad_positions,
+                            Argument<Space, Scalar***> grad_atom_cells, const Schedule& /*schedule*/ = {}) {
+  detail::expect_contiguous_vectors(grad_positions, grad_atom_cells, shifts, grad_vectors);
+  const detail::PairGroups groups =
+      detail::vector_groups(grad_positions, grad_atom_cells, pairs, shifts, grad_vectors, true);
   using Kernel = detail::PairVectorsTranspose<Scalar, detail::uses_gpu_form<Space, Schedule>>;
   detail::launch_range<detail::SmallBlocks>(
       "kmlip::pair_vectors_transpose", space, detail::wide_product(groups.senders.n_segments, 3 / Kernel::width),
-      Kernel{groups, vectors.data(), shifts.data(), positions.data(), detail::data_or_null(atom_cells)});
+      Kernel{groups, grad_vectors.data(), shifts.data(), grad_positions.data(), detail::data_or_null(grad_atom_cells)});
 }
 
 }  // namespace kmlip

@@ -1,4 +1,4 @@
-// What a neighbour search is to find. Needs no Kokkos.
+// The options of a neighbour search. Needs no Kokkos.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,12 @@ namespace kmlip {
 
 struct SearchOptions {
   double cutoff;
-  /// Lists a pair only where first < second, or where they are equal and the first non-zero shift is positive.
+  /// Lists each pair in one direction only: first < second, or for an atom and its own image, the direction whose first
+  /// non-zero shift is positive.
   bool half = false;
   bool by_second = true;        ///< Also groups the pairs by `second`.
-  std::int64_t n_centers = -1;  ///< Only so many atoms are ever `first`. Negative for all.
-  /// A flag in the space's memory, or null. Where it is false, a search leaves all its outputs as they are.
+  std::int64_t n_centers = -1;  ///< Only atoms below this index are `first`. Negative means all atoms.
+  /// Null, or a flag in the execution space's memory. If the flag is false, the search leaves its outputs unchanged.
   const bool* only_if = nullptr;
 };
 

@@ -1,8 +1,9 @@
-// Grouping items by id, and the two linear maps that a grouping defines.
+// Groups items by id, copies rows from segments to their items, and sums rows from items to their segments.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/common/view_checks.hpp>
 #include <kmlip/detail/segments/gather_and_sum.hpp>
 #include <kmlip/detail/segments/radix_sort.hpp>
 #include <kmlip/detail/segments/reader.hpp>
@@ -11,13 +12,14 @@
 
 namespace kmlip {
 
+/// Returns the bytes of workspace that group_ids needs.
 inline std::int64_t group_ids_workspace(std::int64_t n_items) {
   return detail::bytes_of<detail::GroupingLayout>(n_items);
 }
 
-/// Groups ids (int32 or int64) in any order; each segment lists its items in ascending order. Items from
-/// `count` on are padding; pass a default-constructed view where there is none. An id out of range before
-/// `count` is a fault, and belongs to no segment.
+/// Groups items by their ids, which are int32 or int64 and may come in any order. Each segment lists its items in
+/// ascending order. Items from `count` on are padding; leave `count` out if there is none. An id out of range before
+/// `count` is a fault, and its item belongs to no segment.
 template <class Space, class Id, class Schedule = ScheduleFor<Space>>
 void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, const std::int64_t> count,
                const SegmentArrays<Space>& output, Workspace<Space> workspace, const Schedule& schedule = {}) {
@@ -33,7 +35,7 @@ void group_ids(const Space& space, View<Space, const Id*> ids, Argument<Space, c
                      schedule);
 }
 
-/// output[k] = values[ids[k]], and 0 for padding.
+/// Copies to each item the row of its segment: output[k] = values[ids[k]]. Padding gets zeros.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void gather_rows(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
                  View<Space, Scalar**> output, const Schedule& /*schedule*/ = {}) {
@@ -42,17 +44,20 @@ void gather_rows(const Space& space, Argument<Space, const Scalar**> values, con
   detail::expect_size("the number of columns", n_columns);
   detail::expect_shape("values", values, groups.n_segments, n_columns);
   detail::expect_shape("the output", output, groups.n_items, n_columns);
+  detail::expect_contiguous("values", values);
+  detail::expect_contiguous("the output", output);
   const detail::RowArguments<Scalar> rows{groups, values.data(), output.data(), {}, int(n_columns)};
   detail::launch_rows<detail::GatherRows, Schedule>("kmlip::gather_rows", space, groups.n_items, rows);
 }
 
+/// Returns the bytes of workspace that segment_sum needs.
 template <class Scalar>
 std::int64_t segment_sum_workspace(std::int64_t n_items, std::int64_t n_columns) {
   const int n_chunks = detail::chunks_in(int(n_items));
   return (n_chunks + detail::chunks_in(n_chunks)) * n_columns * std::int64_t{sizeof(Scalar)};
 }
 
-/// output[s] = the sum of values[k] over the items k of segment s: the transpose of gather_rows.
+/// Sets output[s] to the sum of values[k] over the items k of segment s. This is the transpose of gather_rows.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void segment_sum(const Space& space, Argument<Space, const Scalar**> values, const Segments<Space>& segments,
                  View<Space, Scalar**> output, Workspace<Space> workspace, const Schedule& /*schedule*/ = {}) {
@@ -61,12 +66,14 @@ void segment_sum(const Space& space, Argument<Space, const Scalar**> values, con
   detail::expect_size("the number of columns", n_columns);
   detail::expect_shape("values", values, groups.n_items, n_columns);
   detail::expect_shape("the output", output, groups.n_segments, n_columns);
+  detail::expect_contiguous("values", values);
+  detail::expect_contiguous("the output", output);
   detail::expect_workspace(workspace, segment_sum_workspace<Scalar>(groups.n_items, n_columns));
   const int n_chunks = detail::chunks_in(groups.n_items);
   auto* const sums = reinterpret_cast<Scalar*>(workspace.data());
   const detail::RowArguments<Scalar> rows{
       groups, values.data(), output.data(), {sums, sums + n_chunks * n_columns}, int(n_columns)};
-  // Without bounds the compiler saves registers by keeping few loads in flight.
+  // The launch bounds tell the compiler how many registers it may use. Without them it keeps too few loads in flight.
   detail::launch_rows<detail::SumChunks, Schedule, detail::RegisterCap<Schedule::thread_limit, 4>>(
       "kmlip::segment_sum::chunks", space, n_chunks, rows);
   detail::launch_rows<detail::SumChunksAgain, Schedule, detail::RegisterCap<Schedule::thread_limit, 2>>(

@@ -1,4 +1,4 @@
-// A ragged batch of atomic systems. Needs no Kokkos.
+// A batch of atomic systems, which may differ in size. Needs no Kokkos.
 #pragma once
 
 #include <array>
@@ -11,12 +11,12 @@ namespace kmlip {
 template <class Space, class Scalar>
 struct Systems {
   Array<Space, const Scalar**> positions;      ///< (atoms, 3)
-  Array<Space, const Scalar***> cells{};       ///< (systems or 1, 3, 3), or empty.
-  Array<Space, const bool**> pbc{};            ///< (systems or 1, 3), or empty for periodic where there are cells.
-  Array<Space, const std::int64_t*> batch{};   ///< The system of each atom, ascending, or empty for one system.
-  Array<Space, const bool*> mask{};            ///< False for padding, whose position is never read. May be empty.
-  std::int64_t n_systems = -1;                 ///< Negative to take it from cells, pbc or the end of batch.
-  std::array<bool, 3> axes{true, true, true};  ///< False opens an axis in every system.
+  Array<Space, const Scalar***> cells{};       ///< (systems or 1, 3, 3), or left out for open boundaries.
+  Array<Space, const bool**> pbc{};            ///< (systems or 1, 3). If left out, systems with cells are periodic.
+  Array<Space, const std::int64_t*> batch{};   ///< (atoms): each atom's system, ascending. Left out for one system.
+  Array<Space, const bool*> mask{};            ///< (atoms): false for padding, whose position is not read. Optional.
+  std::int64_t n_systems = -1;                 ///< If negative, it is taken from cells, pbc or the end of batch.
+  std::array<bool, 3> axes{true, true, true};  ///< False makes that axis open in every system.
 };
 
 }  // namespace kmlip

@@ -1,4 +1,4 @@
-// The table of <kmlip/aev.hpp>.
+// A backend's entry points for <kmlip/aev.hpp>.
 #pragma once
 
 #include <kmlip/aev_arrays.hpp>
@@ -11,7 +11,7 @@ struct AevCall {
   Derivative derivative;
   Precision precision;
   Aev<void> arrays;
-  std::optional<SizedPairs> pairs;  // Empty for molecules.
+  std::optional<SizedPairs> pairs;  // Selects aev_of_pairs if it is set, and aev_of_molecules if not.
   bool half;
   std::int64_t molecule_size;
   Bytes workspace;

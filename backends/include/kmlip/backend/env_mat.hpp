@@ -1,4 +1,4 @@
-// The table of <kmlip/env_mat.hpp>.
+// A backend's entry points for <kmlip/env_mat.hpp>.
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
@@ -8,7 +8,7 @@ namespace kmlip::backend {
 
 enum class EnvMap : std::uint8_t { vectors, vectors_transpose, outer_sums, spread };
 
-/// The arrays are in the order of the function's arguments.
+/// A call of the env_* function that `map` names. The arrays are in the order of that function's arguments.
 struct EnvMapCall {
   EnvMap map;
   Precision precision;
@@ -23,7 +23,7 @@ struct ArrayCopy {
   std::int64_t size;
 };
 
-/// The inputs that a matrix keeps for its forces. The first two hold 64-bit integers.
+/// The inputs that an environment matrix copies, to compute forces later. `types` and `nlist` hold 64-bit integers.
 struct EnvCopies {
   ArrayCopy types, nlist, dstd;
 };
@@ -39,8 +39,8 @@ struct EnvMatTable {
   void (*rows_of_table)(const Launch&, Precision, const EnvTable&, const void* positions, const void* cells,
                         std::int64_t n_types, void* rij, const EnvRows<void>&);
   std::int64_t (*gradient_workspace)(Precision, const EnvTable&);
-  void (*gradient)(const Launch&, Precision, const EnvTable&, const EnvRows<void>&, void* by_positions, void* by_cells,
-                   Bytes);
+  void (*gradient)(const Launch&, Precision, const EnvTable&, const EnvRows<void>&, void* grad_positions,
+                   void* grad_cells, Bytes);
   void (*copy)(const Launch&, Precision, const EnvCopies&);
 };
 

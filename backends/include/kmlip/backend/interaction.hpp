@@ -1,4 +1,4 @@
-// The table of <kmlip/interaction.hpp>.
+// A backend's entry points for <kmlip/interaction.hpp>.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@ namespace kmlip::backend {
 
 enum class Pointwise : std::uint8_t { pair_geometry, tensor_norms, tensor_invariants };
 
-/// The arrays are in the order of the function's own struct.
+/// A call of `function`. The inputs and outputs are in the order of the members of that function's argument struct.
 struct PointwiseCall {
   Pointwise function;
   Derivative derivative;

@@ -1,4 +1,4 @@
-// The table of <kmlip/message_passing.hpp> and <kmlip/segment_products.hpp>.
+// A backend's entry points for <kmlip/message_passing.hpp> and <kmlip/segment_products.hpp>.
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
@@ -25,7 +25,7 @@ struct MessagePassingTable {
 
   std::int64_t (*workspace)(const SumCall&);
   void (*sum)(const Launch&, const SumCall&);
-  /// For a row of features per pair. It uses only `by_first`, and no workspace.
+  /// Runs a segment product, where `features` has a row per pair. It uses only `by_first`, and needs no workspace.
   void (*segment_product)(const Launch&, const SumCall&);
 };
 

@@ -1,4 +1,4 @@
-// The table of <kmlip/neighbors.hpp>.
+// A backend's entry points for <kmlip/neighbors.hpp>.
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
@@ -19,7 +19,7 @@ struct SizedSystems {
 
 struct SearchCall {
   SizedSystems systems;
-  SearchOptions options;  // With n_centers given.
+  SearchOptions options;  // Its n_centers must not be negative.
   SearchSummary* summary;
   Bytes workspace;
 };

@@ -1,4 +1,4 @@
-// The table of <kmlip/segments.hpp>.
+// A backend's entry points for <kmlip/segments.hpp>.
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
