@@ -1,4 +1,4 @@
-// Times a call, and measures the two ceilings of the hardware.
+// Times a call, and measures the hardware's peak bandwidth and arithmetic rate.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -14,15 +14,14 @@
 namespace kmlip::perf {
 
 using namespace oracle;
-
-inline constexpr bool on_cpu = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+using oracle::Array;  // Hides kmlip::Array, which would make the name ambiguous.
 
 struct Timing {
   double median_ms;
-  double spread_ms;  // Between the quartiles.
+  double spread_ms;  // The interquartile range.
 };
 
-/// Wall time to the end of the work, after warm-up. Slow calls are repeated less often.
+/// Measures the wall time until the work has finished, after a warm-up. Slow calls are repeated less often.
 template <class Call>
 Timing time_of(const Call& call) {
   std::vector<double> times;

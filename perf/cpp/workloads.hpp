@@ -14,6 +14,7 @@
 namespace kmlip::perf {
 
 using namespace oracle;
+using oracle::Array;  // Hides kmlip::Array, which would make the name ambiguous.
 
 struct Case {
   const char* name;

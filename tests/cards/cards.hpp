@@ -11,7 +11,7 @@ namespace kmlip::testing {
 struct Launch {
   std::string label;
   int most_threads, second_bound;  // The launch bounds, 0 where there is none.
-  int n_threads;                   // Of a team; 0 for a range, whose blocks Kokkos sizes.
+  int n_threads;                   // The team size, or 0 for a range, whose blocks Kokkos sizes.
   int scratch_bytes;
 };
 
@@ -22,19 +22,19 @@ struct Card {
 
   bool is_amd() const { return name.rfind("gfx", 0) == 0; }
 
-  /// With what Kokkos takes for a team's reductions.
+  /// Returns a team's scratch, including what Kokkos adds for its reductions.
   static int bytes_for(const Launch& launch, int n_threads) {
     return launch.n_threads > 0 ? launch.scratch_bytes + 8 * (n_threads + 2) + 8 : 0;
   }
 
-  /// How many teams its scratch and its counts of blocks and threads leave room for.
+  /// Returns how many teams fit within the card's limits on scratch, blocks and threads.
   int room_for(const Launch& launch, int n_threads) const {
     const int bytes = bytes_for(launch, n_threads);
     if (bytes > (is_amd() ? 64 : 48) * 1024) return 0;
     return std::min({scratch_kib * 1024 / std::max(bytes, 1), most_blocks, most_threads / n_threads});
   }
 
-  /// Why the launch fails, or nothing. A kernel is taken to use all the registers that its bounds allow.
+  /// Returns why the launch would fail, or "". It assumes that a kernel uses all the registers that its bounds allow.
   std::string refusal(const Launch& launch) const {
     const int n_threads = std::max(launch.n_threads, is_amd() ? 64 : 32);
     const int by_registers = is_amd() ? 1024 : 256;  // Without bounds, a CUDA thread may take 255 of the 65,536.

@@ -1,5 +1,5 @@
-// Calls every family of kernels in its GPU form, and notes each launch in place of running it. No array is read, so the
-// calls can have any size.
+// Calls every family of kernels in its GPU form, and records each launch instead of running it. No array is read, so
+// the calls can have any size.
 #pragma once
 
 #include <kmlip/detail/common/launch.hpp>
@@ -44,23 +44,24 @@ struct Sizes {
   std::int64_t n_pairs() const { return n_atoms * pairs_per_atom; }
 };
 
-template <class Scalar, class Schedule>
+/// Its functions take one schedule, or none to use the default.
+template <class Scalar>
 struct DryRun : Sizes {
-  Schedule schedule;
   Space space{};
 
-  void every_family() const {
-    segments_and_sums();
-    interaction();
+  template <class... Schedule>
+  void every_family(const Schedule&... schedule) const {
+    segments_and_sums(schedule...);
+    interaction(schedule...);
     for (const bool half : {false, true}) {
-      for (const std::int64_t n_centers : {n_atoms, n_atoms / 2 + 1}) search({1.0, half, true, n_centers});
+      for (const std::int64_t n_centers : {n_atoms, n_atoms / 2 + 1}) search({1.0, half, true, n_centers}, schedule...);
     }
     for (const Derivative derivative : {Derivative::none, Derivative::first, Derivative::second})
-      descriptors(derivative);
+      descriptors(derivative, schedule...);
   }
 
  private:
-  /// An aligned address, for an array that no kernel will touch.
+  /// Returns an aligned address, for an array that no kernel will touch.
   template <class Element>
   static Element* unread() {
     alignas(64) static std::byte place[64];
@@ -80,34 +81,37 @@ struct DryRun : Sizes {
   }
   Pairs<Space> pairs() const { return {grouped().segments(), grouped().segments()}; }
 
-  void segments_and_sums() const {
+  template <class... Schedule>
+  void segments_and_sums(const Schedule&... schedule) const {
     const auto env = array<Scalar***>(n_atoms, n_sensitivities, n_features);
     const auto sense = array<Scalar**>(n_pairs(), n_sensitivities);
     const auto features = array<Scalar**>(n_atoms, n_features);
     const auto rows = array<Scalar**>(n_pairs(), n_features);
     const Segments<Space> segments = grouped().segments();
-    group_ids(space, segments.ids, {}, grouped(), workspace(), schedule);
-    gather_rows(space, features, segments, rows, schedule);
-    segment_sum(space, rows, segments, features, workspace(), schedule);
-    envsum(space, sense, features, pairs(), env, schedule);
-    sensesum(space, env, features, pairs(), sense, schedule);
-    featsum(space, env, sense, pairs(), features, workspace(), schedule);
-    segment_outer(space, sense, rows, segments, env, schedule);
-    segment_dot(space, env, rows, segments, sense, schedule);
-    segment_mix(space, env, sense, segments, rows, schedule);
+    group_ids(space, segments.ids, {}, grouped(), workspace(), schedule...);
+    gather_rows(space, features, segments, rows, schedule...);
+    segment_sum(space, rows, segments, features, workspace(), schedule...);
+    envsum(space, sense, features, pairs(), env, schedule...);
+    sensesum(space, env, features, pairs(), sense, schedule...);
+    featsum(space, env, sense, pairs(), features, workspace(), schedule...);
+    segment_outer(space, sense, rows, segments, env, schedule...);
+    segment_dot(space, env, rows, segments, sense, schedule...);
+    segment_mix(space, env, sense, segments, rows, schedule...);
   }
 
-  void interaction() const {
+  template <class... Schedule>
+  void interaction(const Schedule&... schedule) const {
     const PairGeometry<Scalar> geometry{
         {}, input(), input(), input(), output(), output(), unread<Scalar>(), n_pairs(), n_sensitivities, 1.0, 2};
-    pair_geometry(space, geometry, Derivative::second, workspace(), schedule);
+    pair_geometry(space, geometry, Derivative::second, workspace(), schedule...);
     const TensorNorms<Scalar> norms{input(), input(), input(), output(), n_atoms, n_features, 1.0, 2};
-    tensor_norms(space, norms, Derivative::second, workspace(), schedule);
+    tensor_norms(space, norms, Derivative::second, workspace(), schedule...);
     tensor_invariants(space, TensorInvariants<Scalar>{input(), output(), n_atoms, n_features, 3, 4},
                       Derivative::second);
   }
 
-  void search(const SearchOptions& options) const {
+  template <class... Schedule>
+  void search(const SearchOptions& options, const Schedule&... schedule) const {
     const Systems<Space, Scalar> systems{array<const Scalar**>(n_atoms, 3), {}, {}, {}, {}};
     const auto summary = array<SearchSummary>();
     const auto word = array<std::int32_t>();
@@ -129,12 +133,13 @@ struct DryRun : Sizes {
                                              array<std::int32_t*>(n_rows),
                                              word,
                                              word};
-    count_neighbors(space, systems, options, summary, workspace(), schedule);
-    write_neighbors(space, systems, options, summary, list, workspace(), workspace(), schedule);
-    write_nearest(space, systems, options, summary, {}, table, workspace(), workspace(), schedule);
+    count_neighbors(space, systems, options, summary, workspace(), schedule...);
+    write_neighbors(space, systems, options, summary, list, workspace(), workspace(), schedule...);
+    write_nearest(space, systems, options, summary, {}, table, workspace(), workspace(), schedule...);
   }
 
-  void descriptors(Derivative derivative) const {
+  template <class... Schedule>
+  void descriptors(Derivative derivative, const Schedule&... schedule) const {
     auto* const values = unread<Scalar>();
     auto* const indices = unread<std::int64_t>();
     const Aev<Scalar> aev{{7, 16, 8, 4, 5.1, 3.5, CutoffFunction::cosine},
@@ -149,15 +154,15 @@ struct DryRun : Sizes {
                           input(),
                           output(),
                           nullptr};
-    aev_of_pairs(space, aev, pairs(), false, derivative, workspace(), schedule);
-    aev_of_molecules(space, aev, 1, derivative, workspace(), schedule);
+    aev_of_pairs(space, aev, pairs(), false, derivative, workspace(), schedule...);
+    aev_of_molecules(space, aev, 1, derivative, workspace(), schedule...);
 
     const EnvTable table{1, n_atoms, n_atoms, pairs_per_atom, indices, unread<std::int32_t>(), unread<std::int32_t>()};
     const EnvRows<Scalar> rows{n_atoms, pairs_per_atom, 1,      6,       1,        0,  indices,
                                indices, values,         values, input(), output(), {}, values};
-    env_rows(space, rows, derivative, schedule);
-    env_gradient(space, table, rows, values, values, workspace(), schedule);
-    env_outer_sums(space, table, values, values, values, values, workspace(), schedule);
+    env_rows(space, rows, derivative, schedule...);
+    env_gradient(space, table, rows, values, values, workspace(), schedule...);
+    env_outer_sums(space, table, values, values, values, values, workspace(), schedule...);
   }
 };
 

@@ -1,24 +1,37 @@
-// Puts the shape and the bounds of every launch through the limits of each card, with no GPU. CMake builds this once
+// Checks the shape and the bounds of every launch against the limits of each card, with no GPU. CMake builds this once
 // with the CUDA library's schedule and once with the HIP library's.
 #include <catch2/catch_test_macros.hpp>
 #include <map>
 #include <random>
 #include <set>
+#include <tuple>
+#include <type_traits>
 
 #include "dry_run.hpp"
 #include "tile_table.hpp"
 
 namespace kmlip::testing {
-namespace {
-
-constexpr bool is_hip = std::string_view(KMLIP_CARDS_LIBRARY) == "hip";
 
 template <class Base>
 struct OnGpu : Base {
   static constexpr bool tiles_on_host = true;
 };
 
-/// From the smallest calls to some far larger than any tile, by way of those that people train.
+}  // namespace kmlip::testing
+
+/// The dry run's execution space stands in for the GPU, so it gets that GPU's default schedule.
+template <>
+struct kmlip::detail::ScheduleOf<kmlip::testing::Space> {
+  using type = testing::OnGpu<backend::Schedule>;
+};
+
+namespace kmlip::testing {
+namespace {
+
+constexpr bool is_hip = std::string_view(KMLIP_CARDS_LIBRARY) == "hip";
+static_assert(std::is_same_v<backend::Schedule, std::conditional_t<is_hip, HipSchedule, CudaSchedule>>);
+
+/// Returns the launches of many calls: the smallest, the sizes of real models, and some far larger than any tile.
 template <class Schedule>
 std::vector<Launch> launches_with(const Schedule& sizes) {
   launches.clear();
@@ -27,8 +40,8 @@ std::vector<Launch> launches_with(const Schedule& sizes) {
       for (const int n_sensitivities : {1, 18, 20, 100, 1000}) {
         for (const int n_features : {1, 20, 50, 128, 1000}) {
           const Sizes call{n_atoms, pairs_per_atom, n_sensitivities, n_features};
-          DryRun<float, OnGpu<Schedule>>{call, {sizes}}.every_family();
-          DryRun<double, OnGpu<Schedule>>{call, {sizes}}.every_family();
+          DryRun<float>{call}.every_family(OnGpu<Schedule>{sizes});
+          DryRun<double>{call}.every_family(OnGpu<Schedule>{sizes});
         }
       }
     }
@@ -73,7 +86,7 @@ TEST_CASE("The dry run reaches every team kernel") {
                                         "sensesum::tiles", "tensor_norms::sums"});
 }
 
-TEST_CASE("Every card takes every launch of the library, and of the default schedule") {
+TEST_CASE("Every card takes every launch of the library, and of the portable schedule") {
   CHECK(refusals(launches_with(backend::built_schedule()), own_cards()) == std::set<std::string>{});
   CHECK(refusals(launches_with(DefaultSchedule{}), own_cards()) == std::set<std::string>{});
 }
@@ -108,6 +121,37 @@ TEST_CASE("By default, teams are whole wavefronts and two of them fit in an AMD 
       misfits.insert(launch.label);
   }
   CHECK(misfits == std::set<std::string>{});
+}
+
+TEST_CASE("A call without a schedule launches what the tuned schedule does") {
+  const auto shapes_with = [](const auto&... schedule) {
+    launches.clear();
+    DryRun<float>{{20000, 45, 100, 1000}}.every_family(schedule...);
+    std::vector<std::tuple<std::string, int, int, int>> shapes;
+    shapes.reserve(launches.size());
+    for (const Launch& launch : launches)
+      shapes.emplace_back(launch.label, launch.most_threads, launch.n_threads, launch.scratch_bytes);
+    return shapes;
+  };
+  CHECK((shapes_with() == shapes_with(OnGpu<backend::Schedule>{})));
+  CHECK((shapes_with() != shapes_with(OnGpu<DefaultSchedule>{})));
+}
+
+TEST_CASE("The tuned and the portable schedule need the same workspaces, so a program may mix them") {
+  using Portable = OnGpu<DefaultSchedule>;
+  const int threshold = Portable().search_atoms_by_row;
+  const std::int64_t sel = 20;
+  const float unread = 0;
+  for (const int n_atoms : {1, threshold, threshold + 1, 1 << 20}) {
+    const Systems<Space, float> systems{View<Space, const float**>(&unread, n_atoms, 3)};
+    CHECK(search_workspace(systems, {1.0}) == search_workspace(systems, {1.0}, Portable()));
+    EnvSearch<float> search{};
+    search.n_frames = search.n_types = search.n_blocks = 1;
+    search.n_atoms = n_atoms;
+    search.sel = &sel;
+    CHECK(env_neighbors_workspace<Space>(search) == env_neighbors_workspace<Space>(search, Portable()));
+    CHECK(featsum_workspace<Space, float>(n_atoms, 8) == featsum_workspace<Space, float, Portable>(n_atoms, 8));
+  }
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace kmlip::testing {
 using Values = std::vector<double>;
 using Lists = std::vector<Values>;
 
-/// The arrays of one call. A derivative may read what the call before it left in `known`.
+/// The arrays of one call. For a derivative, `known` holds the values of the first output.
 struct Call {
   std::vector<Input<double>> inputs;
   std::vector<Output<double>> outputs;
@@ -65,7 +65,7 @@ class Function {
     return results;
   }
 
-  /// For a kernel with no second derivative.
+  /// Checks only the first derivative, for a kernel that has no second one.
   void check_gradients() const {
     const auto total = [&](double moved) { return dot(at(moved, Derivative::none).outputs, weights_); };
     const double slope = (total(step) - total(-step)) / (2 * step);

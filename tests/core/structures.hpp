@@ -1,4 +1,4 @@
-// Ragged batches, their pairs by brute force, and their search through the core's interface.
+// Makes batches of systems, and finds their pairs both by brute force and with kmlip's search.
 #pragma once
 
 #include <algorithm>
@@ -52,7 +52,8 @@ struct Structure {
   }
 };
 
-/// Sheared cells, up to several times the cutoff of 3, with atoms outside them. The thinnest are under half of it.
+/// Returns sheared cells with some atoms outside them. Their widths are from under half of the cutoff of 3 to several
+/// times it.
 inline Structure random_batch(std::mt19937& random, int n_systems, double thinnest = 1.4) {
   Structure structure;
   for (int system = 0; system < n_systems; ++system) {

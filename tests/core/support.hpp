@@ -4,6 +4,7 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <kmlip/derivatives.hpp>
 #include <kmlip/schedule.hpp>
 #include <limits>
 #include <random>
@@ -17,9 +18,10 @@
 namespace kmlip::testing {
 
 using namespace oracle;
+using oracle::Array;  // Hides kmlip::Array, which would make the name ambiguous.
 using Indices = std::vector<std::int64_t>;
 
-/// The backend's own schedule.
+/// Runs the kernels with the schedule that this build's library uses.
 struct Tuned {
   static Space space() { return {}; }
   static backend::Schedule schedule() { return backend::built_schedule(); }
@@ -27,7 +29,7 @@ struct Tuned {
 
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
 
-/// The GPU kernels without intrinsics, on an instance of their own.
+/// Runs the GPU kernels without intrinsics, on an instance other than the default one.
 struct Portable {
   static Space space() { return Kokkos::Experimental::partition_space(Space(), 1)[0]; }
   static DefaultSchedule schedule() { return {}; }
@@ -37,7 +39,7 @@ using Wide = Portable;
 
 #else
 
-/// The GPU kernels on a host, with teams and scratch so small that every loop of theirs repeats.
+/// Runs the GPU kernels on a CPU, with teams and scratch so small that each of their loops takes several rounds.
 struct Portable {
   struct Schedule : DefaultSchedule {
     static constexpr bool tiles_on_host = true;
@@ -65,8 +67,8 @@ struct Portable {
 };
 
 #ifdef KOKKOS_ENABLE_OPENMP
-/// The same with teams of 64: a wavefront, two warps, and the most that OpenMP allows. Their barriers are slow on few
-/// cores, so its cases are small.
+/// Like Portable, but with teams of 64 threads: one wavefront, two warps, and the most that OpenMP allows. Barriers
+/// among so many threads are slow on a few cores, so keep these cases small.
 struct Wide {
   static Space space() { return Space(64); }
   static Portable::Schedule schedule() {
@@ -91,6 +93,23 @@ struct With : Configuration {
 using Configurations =
     std::tuple<With<Tuned, float>, With<Tuned, double>, With<Portable, float>, With<Portable, double>>;
 
+/// Returns a view of `data` with these extents, or one that is left out if `data` is null.
+template <class Element, class... Sizes>
+auto shaped(Element* data, Sizes... sizes) {
+  using Result = detail::ArrayOfRank<Space, Element, sizeof...(Sizes)>;
+  return data != nullptr ? Result(data, sizes...) : Result();
+}
+
+template <class Scalar, class... Sizes>
+Input<Scalar, Space, sizeof...(Sizes)> shaped(const Input<Scalar>& input, Sizes... sizes) {
+  return {shaped(input.value, sizes...), shaped(input.tangent, sizes...), shaped(input.gradient, sizes...)};
+}
+
+template <class Scalar, class... Sizes>
+Output<Scalar, Space, sizeof...(Sizes)> shaped(const Output<Scalar>& output, Sizes... sizes) {
+  return {shaped(output.value, sizes...), shaped(output.gradient, sizes...)};
+}
+
 inline Indices random_indices(std::mt19937& random, int size, int bound) {
   Indices indices(size);
   for (auto& index : indices) index = std::int64_t(random() % bound);
@@ -105,7 +124,7 @@ std::vector<Scalar> random_values(std::mt19937& random, std::int64_t size) {
   return values;
 }
 
-/// Sums in double, with the bound on rounding that their terms allow.
+/// Reference sums in double. The magnitudes of their terms bound the rounding error that a kernel may have.
 struct Expected {
   std::vector<double> values, magnitudes;
 
@@ -127,7 +146,8 @@ struct Expected {
   }
 };
 
-/// Once warm, `action` launches labelled kernels on `space` alone, and neither allocates nor fences.
+/// Runs `action` twice and returns the number of launches of the second run. It checks that this run launches only
+/// labelled kernels, on a GPU only on `space`, and neither allocates nor fences.
 template <class Action>
 std::size_t checked_launch_count(const Space& space, const Action& action) {
   action();
@@ -137,7 +157,9 @@ std::size_t checked_launch_count(const Space& space, const Action& action) {
   CHECK(events.fences == 0);
   CHECK(!events.kernels.empty());
   for (const auto& label : events.kernels) CHECK(label.rfind("kmlip::", 0) == 0);
-  for (const auto instance : events.instances) CHECK(instance == Kokkos::Tools::Experimental::device_id(space));
+  if constexpr (!on_cpu) {  // Kokkos gives all instances of a CPU space the same id.
+    for (const auto instance : events.instances) CHECK(instance == Kokkos::Tools::Experimental::device_id(space));
+  }
   return events.kernels.size();
 }
 

@@ -3,6 +3,7 @@
 #include <kmlip/aev.hpp>
 
 #include "derivatives.hpp"
+#include "shapes.hpp"
 
 namespace kmlip::testing {
 namespace {
@@ -84,7 +85,8 @@ struct Molecules {
 
   /// Calls run(arrays), with the constants and species on the device.
   template <class Scalar, class Run>
-  std::int32_t with_arrays(const Input<Scalar>& geometry, const Output<Scalar>& features, const Run& run) const {
+  std::int32_t with_arrays(const Input<Scalar, Space, 2>& geometry, const Output<Scalar>& features,
+                           const Run& run) const {
     const auto uploaded = [](const Values& values) {
       return upload(std::vector<Scalar>(values.begin(), values.end()));
     };
@@ -92,8 +94,9 @@ struct Molecules {
     const std::array lists{uploaded(radial_shifts), uploaded(angular_shifts), uploaded(sections)};
     const auto kinds = upload(species);
     const auto status = poisoned<std::int32_t>(1);
-    run(Aev<Scalar>{form, singles.data(), lists[0].data(), singles.data() + 1, singles.data() + 2, lists[1].data(),
-                    lists[2].data(), kinds.data(), 2 * size, geometry, features, status.data()});
+    run(Aev<Scalar, Space>{form, shaped(singles.data()), lists[0], shaped(singles.data() + 1),
+                           shaped(singles.data() + 2), lists[1], lists[2], kinds, 2 * size, geometry,
+                           shaped(features, 2 * size, form.n_features()), shaped(status.data())});
     return download(status)[0];
   }
 };
@@ -101,7 +104,7 @@ struct Molecules {
 template <class Configuration, class Scalar>
 std::int32_t run_on_positions(const Molecules& given, const Input<Scalar>& geometry, const Output<Scalar>& features,
                               Derivative derivative) {
-  return given.with_arrays(geometry, features, [&](const Aev<Scalar>& arrays) {
+  return given.with_arrays(shaped(geometry, 2 * given.size, 3), features, [&](const Aev<Scalar, Space>& arrays) {
     const auto workspace = poisoned<std::byte>(aev_of_molecules_workspace(arrays, given.size));
     const Space space = Configuration::space();
     CHECK(checked_launch_count(space, [&] {
@@ -110,7 +113,8 @@ std::int32_t run_on_positions(const Molecules& given, const Input<Scalar>& geome
   });
 }
 
-// From a few neighbours to more than a tile holds of arms, and then of candidates.
+// The first two have few neighbours. The third has more angular neighbours than a tile holds, and the fourth more
+// candidates.
 Molecules molecules_of(int index) {
   const std::array<Molecules, 4> all{{{{3, 16, 8, 4, 3.0, 2.0, CutoffFunction::cosine}, 17},
                                       {{2, 19, 5, 9, 2.5, 2.5, CutoffFunction::smooth}, 9},
@@ -158,7 +162,7 @@ TEMPLATE_TEST_CASE("The AEV of a full or half list is that of its molecules", ""
 
   const Values expected = given.plain_features();
   const Function aev({vectors}, {int(expected.size())}, [&](const Call& call) {
-    given.with_arrays(call.inputs[0], call.outputs[0], [&](const Aev<double>& arrays) {
+    given.with_arrays(shaped(call.inputs[0], count + 1, 3), call.outputs[0], [&](const Aev<double, Space>& arrays) {
       const auto workspace = poisoned<std::byte>(aev_of_pairs_workspace(arrays, count + 1, half));
       const Space space = TestType::space();
       aev_of_pairs(space, arrays, list.pairs(), half, call.derivative, workspace, TestType::schedule());
@@ -194,6 +198,62 @@ TEMPLATE_TEST_CASE("The gradient reports a position that is not finite", "", Tun
   CHECK(run_on_positions<TestType, double>(given, {positions.data(), nullptr, gradient.data()},
                                            {nullptr, weights.data()}, Derivative::first) == position_not_finite);
   CHECK(std::isnan(download(gradient)[0]));
+}
+
+TEST_CASE("Screening masks padding, and gives an unknown species a position of NaN") {
+  const auto species = upload(Indices{1, -1, 2});
+  const auto positions = upload(Values{1, 2, 3, 4, 5, 6, 7, 8, 9});
+  Zeros zeros;
+  auto given = shaped(positions.data(), 3, 3);
+  auto is_real = zeros.array<bool>(3);
+  auto screened = zeros.array(3, 3);
+  const Refusals refusals([&] { screen_aev_atoms(Space(), species, 2, given, is_real, screened); });
+  const Values found = download(screened);
+  CHECK(Values(found.begin(), found.begin() + 6) == Values{1, 2, 3, 4, 5, 6});
+  CHECK(std::isnan(found[6]));
+  CHECK(download(shaped(reinterpret_cast<std::uint8_t*>(is_real.data()), 3)) == std::vector<std::uint8_t>{1, 0, 1});
+  refusals.required("positions", given);
+  refusals.required("is_real", is_real);
+  refusals.required("screened", screened);
+}
+
+static_assert(takes_rows_only<decltype(Aev<double, Space>::geometry.value)>);
+static_assert(takes_rows_only<decltype(Aev<double, Space>::features.value)>);
+static_assert(std::is_same_v<decltype(Aev<float>::geometry), Input<float>>);
+static_assert(std::is_same_v<decltype(Aev<float>::zeta), const float*>);
+
+TEST_CASE("The AEV refuses each wrong or missing view by name") {
+  const bool of_pairs = GENERATE(false, true);
+  const AevForm form{2, 3, 4, 5, 3.0, 2.0, CutoffFunction::cosine};
+  const GroupedPairs list(Indices{0, 1, 2, 3, 3}, Indices{1, 0, 5, 4, 2}, 4, 6, 5);
+  Zeros zeros;
+  Aev<double, Space> arrays{form,
+                            zeros.array(),
+                            zeros.array(3),
+                            zeros.array(),
+                            zeros.array(),
+                            zeros.array(4),
+                            zeros.array(5),
+                            zeros.array<std::int64_t>(6),
+                            6,
+                            zeros.input(of_pairs ? 5 : 6, 3),
+                            zeros.output(of_pairs ? 4 : 6, form.n_features()),
+                            zeros.array<std::int32_t>()};
+  const auto workspace = zeros.workspace();
+  const Refusals refusals([&] {
+    of_pairs ? aev_of_pairs(Space(), arrays, list.pairs(), false, Derivative::second, workspace)
+             : aev_of_molecules(Space(), arrays, 3, Derivative::second, workspace);
+  });
+  refusals.required("radial_eta", arrays.radial_eta);
+  refusals.required("radial_shifts", arrays.radial_shifts);
+  refusals.required("angular_eta", arrays.angular_eta);
+  refusals.required("zeta", arrays.zeta);
+  refusals.required("angular_shifts", arrays.angular_shifts);
+  refusals.required("sections", arrays.sections);
+  refusals.required("species", arrays.species);
+  refusals.required("geometry", arrays.geometry);
+  refusals.optional("features", arrays.features);
+  refusals.optional("status", arrays.status);
 }
 
 }  // namespace

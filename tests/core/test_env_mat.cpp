@@ -2,6 +2,7 @@
 #include <kmlip/env_mat.hpp>
 
 #include "derivatives.hpp"
+#include "shapes.hpp"
 #include "structures.hpp"
 
 namespace kmlip::testing {
@@ -43,6 +44,20 @@ struct Frames : Structure {
   int n_slots() const { return int(std::accumulate(sel.begin(), sel.end(), std::int64_t{0})); }
   int n_entries() const { return n_frames * size * n_slots(); }
 
+  /// These give flat arrays the leading axes (frames, atoms), (frames, atoms, slots) and (rows, slots).
+  template <class Flat, class... Sizes>
+  auto per_atom(const Flat& flat, Sizes... sizes) const {
+    return shaped(flat, n_frames, size, sizes...);
+  }
+  template <class Flat, class... Sizes>
+  auto per_slot(const Flat& flat, Sizes... sizes) const {
+    return per_atom(flat, n_slots(), sizes...);
+  }
+  template <class Flat, class... Sizes>
+  auto in_rows(const Flat& flat, Sizes... sizes) const {
+    return shaped(flat, n_frames * size, n_slots(), sizes...);
+  }
+
   PlainTable plain_table() const {
     const auto n = std::size_t(n_entries());
     PlainTable table{Indices(n, -1), std::vector<std::int32_t>(3 * n), std::vector<std::int32_t>(n_frames),
@@ -71,7 +86,7 @@ struct Frames : Structure {
   }
 };
 
-// From rows with room to spare, to a cell so small that its rows are too long to rank.
+// The first has rows with spare slots. The last has so small a cell that its rows are too long to rank in scratch.
 Frames frames_at(int index, Truncation rule = Truncation::per_type) {
   const std::array<Frames, 4> all{
       {{40, 7.0, {20, 23}, rule}, {40, 5.0, {9, 19}, rule}, {9, 2.8, {31}, rule}, {17, 1.3, {150, 3}, rule}}};
@@ -81,13 +96,19 @@ Frames frames_at(int index, Truncation rule = Truncation::per_type) {
 struct UploadedTable {
   Array<std::int64_t*> nlist, types;
   Array<std::int32_t*> shifts, status = upload(std::vector<std::int32_t>{0});
-  EnvTable table;
+  EnvTableOf<Space> table;
 
   UploadedTable(const Frames& frames, const PlainTable& plain)
       : nlist(upload(plain.nlist)),
         types(upload(frames.types)),
         shifts(upload(plain.shifts)),
-        table{n_frames, frames.size, frames.size, frames.n_slots(), nlist.data(), shifts.data(), status.data()} {}
+        table{n_frames,
+              frames.size,
+              frames.size,
+              frames.n_slots(),
+              frames.per_slot(nlist.data()),
+              frames.per_slot(shifts.data(), 3),
+              shaped(status.data())} {}
 };
 
 TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort", "", Tuned, Portable) {
@@ -101,25 +122,25 @@ TEMPLATE_TEST_CASE("The table of an environment matrix is that of a plain sort",
   const auto dropped = poisoned<std::int32_t>(n_frames);
   const auto status = poisoned<std::int32_t>(1);
   const auto outcome = poisoned<std::int32_t>(1);
-  const EnvSearch<double> search{n_frames,
-                                 frames.size,
-                                 positions.data(),
-                                 cells.data(),
-                                 nullptr,
-                                 {true, true, true},
-                                 types.data(),
-                                 n_types,
-                                 rcut,
-                                 frames.sel.data(),
-                                 std::int64_t(frames.sel.size()),
-                                 frames.truncation,
-                                 nlist.data(),
-                                 shifts.data(),
-                                 rij.data(),
-                                 dropped.data(),
-                                 status.data(),
-                                 outcome.data()};
-  const auto workspace = poisoned<std::byte>(env_neighbors_workspace<Space>(search, TestType::schedule()));
+  const EnvSearch<double, Space> search{n_frames,
+                                        frames.size,
+                                        frames.per_atom(positions.data(), 3),
+                                        shaped(cells.data(), n_frames, 3, 3),
+                                        {},
+                                        {true, true, true},
+                                        frames.per_atom(types.data()),
+                                        n_types,
+                                        rcut,
+                                        HostArray<Space, const std::int64_t*>(frames.sel.data(), frames.sel.size()),
+                                        std::int64_t(frames.sel.size()),
+                                        frames.truncation,
+                                        frames.per_slot(nlist.data()),
+                                        frames.per_slot(shifts.data(), 3),
+                                        frames.per_slot(rij.data(), 3),
+                                        dropped,
+                                        shaped(status.data()),
+                                        shaped(outcome.data())};
+  const auto workspace = poisoned<std::byte>(env_neighbors_workspace(search, TestType::schedule()));
   const Space space = TestType::space();
   checked_launch_count(space, [&] { env_neighbors(space, search, workspace, TestType::schedule()); });
 
@@ -138,22 +159,22 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   std::mt19937 random(1);
   const Values weights = random_values<double>(random, 3 * frames.n_entries());
   const Values matrices = random_values<double>(random, 9 * n_frames * frames.size);
-  Expected by_positions(3 * n_frames * frames.size);
-  Expected by_cells(9 * n_frames);
-  Expected by_atom(9 * n_frames * frames.size);
-  Expected by_frame(9 * n_frames);
+  Expected grad_positions(3 * n_frames * frames.size);
+  Expected grad_cells(9 * n_frames);
+  Expected atom_sums(9 * n_frames * frames.size);
+  Expected frame_sums(9 * n_frames);
   Expected spread(3 * frames.n_entries());
   for (int entry = 0; entry < frames.n_entries(); ++entry) {
     const int center = entry / frames.n_slots();
     const int frame = center / frames.size;
     const std::int64_t neighbor = frame * frames.size + plain.nlist[entry];
     for (int a = 0; a < 3 && plain.nlist[entry] >= 0; ++a) {
-      by_positions.add(3 * neighbor + a, weights[3 * entry + a]);
-      by_positions.add(3 * center + a, -weights[3 * entry + a]);
+      grad_positions.add(3 * neighbor + a, weights[3 * entry + a]);
+      grad_positions.add(3 * center + a, -weights[3 * entry + a]);
       for (int b = 0; b < 3; ++b) {
-        by_cells.add(9 * frame + 3 * a + b, plain.shifts[3 * entry + a] * weights[3 * entry + b]);
-        by_atom.add(9 * neighbor + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
-        by_frame.add(9 * frame + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
+        grad_cells.add(9 * frame + 3 * a + b, plain.shifts[3 * entry + a] * weights[3 * entry + b]);
+        atom_sums.add(9 * neighbor + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
+        frame_sums.add(9 * frame + 3 * a + b, weights[3 * entry + a] * plain.rij[3 * entry + b]);
         spread.add(3 * entry + a, matrices[9 * neighbor + 3 * a + b] * weights[3 * entry + b]);
       }
     }
@@ -165,23 +186,27 @@ TEMPLATE_TEST_CASE("The maps of a table equal plain loops", "", Tuned, Portable)
   const auto result_like = [](const Expected& expected) {
     return poisoned<double>(std::int64_t(expected.values.size()));
   };
-  const std::array results{result_like(spread),  result_like(by_positions), result_like(by_cells),
-                           result_like(by_atom), result_like(by_frame),     result_like(spread)};
+  const std::array results{result_like(spread),    result_like(grad_positions), result_like(grad_cells),
+                           result_like(atom_sums), result_like(frame_sums),     result_like(spread)};
   const std::array workspaces{poisoned<std::byte>(env_vectors_transpose_workspace<double>(uploaded.table)),
                               poisoned<std::byte>(env_outer_sums_workspace<double>(uploaded.table))};
+  const auto rij = frames.per_slot(results[0].data(), 3);
+  const auto grad_rij = frames.per_slot(given[2].data(), 3);
   checked_launch_count(space, [&] {
-    env_vectors(space, uploaded.table, given[0].data(), given[1].data(), results[0].data());
-    env_vectors_transpose(space, uploaded.table, given[2].data(), results[1].data(), results[2].data(), workspaces[0],
-                          TestType::schedule());
-    env_outer_sums(space, uploaded.table, given[2].data(), results[0].data(), results[3].data(), results[4].data(),
-                   workspaces[1], TestType::schedule());
-    env_spread(space, uploaded.table, given[3].data(), given[2].data(), results[5].data());
+    env_vectors(space, uploaded.table, frames.per_atom(given[0].data(), 3), shaped(given[1].data(), n_frames, 3, 3),
+                rij);
+    env_vectors_transpose(space, uploaded.table, grad_rij, frames.per_atom(results[1].data(), 3),
+                          shaped(results[2].data(), n_frames, 3, 3), workspaces[0], TestType::schedule());
+    env_outer_sums(space, uploaded.table, grad_rij, rij, frames.per_atom(results[3].data(), 3, 3),
+                   shaped(results[4].data(), n_frames, 3, 3), workspaces[1], TestType::schedule());
+    env_spread(space, uploaded.table, frames.per_atom(given[3].data(), 3, 3), grad_rij,
+               frames.per_slot(results[5].data(), 3));
   });
   CHECK(Function::mismatches(download(results[0]), plain.rij) == 0);
-  CHECK(by_positions.mismatches(download(results[1])) == 0);
-  CHECK(by_cells.mismatches(download(results[2])) == 0);
-  CHECK(Function::mismatches(download(results[3]), by_atom.values) == 0);
-  CHECK(Function::mismatches(download(results[4]), by_frame.values) == 0);
+  CHECK(grad_positions.mismatches(download(results[1])) == 0);
+  CHECK(grad_cells.mismatches(download(results[2])) == 0);
+  CHECK(Function::mismatches(download(results[3]), atom_sums.values) == 0);
+  CHECK(Function::mismatches(download(results[4]), frame_sums.values) == 0);
   CHECK(spread.mismatches(download(results[5])) == 0);
 }
 
@@ -192,8 +217,10 @@ TEMPLATE_LIST_TEST_CASE("An atom that every slot names gets their whole sum, and
   const int n_slots = GENERATE(1, 7, 1000);
   const auto nlist = upload(Indices(std::size_t{n_centers} * n_slots, n_centers));
   const auto status = upload(std::vector<std::int32_t>{0});
-  const EnvTable table{1, n_centers + 2, n_centers, n_slots, nlist.data(), nullptr, status.data()};
-  // The first two columns wrap a float64 sum, upwards and downwards. The third wraps it to and fro.
+  const EnvTableOf<Space> table{
+      1, n_centers + 2, n_centers, n_slots, shaped(nlist.data(), 1, n_centers, n_slots), {}, shaped(status.data())};
+  // The terms are added as integers. In float64 the first column overflows its sum upwards, the second downwards, and
+  // the third in both directions by turns.
   std::vector<Scalar> terms;
   std::vector<Scalar> expected(3 * std::size_t{n_centers + 2});
   for (int center = 0; center < n_centers; ++center) {
@@ -204,12 +231,12 @@ TEMPLATE_LIST_TEST_CASE("An atom that every slot names gets their whole sum, and
       expected[3 * n_centers + a] += term[a] * Scalar(n_slots);
     }
   }
-  const auto by_rij = upload(terms);
+  const auto grad_rij = upload(terms);
   const auto sums = poisoned<Scalar>(std::int64_t(expected.size()));
   const auto workspace = poisoned<std::byte>(env_vectors_transpose_workspace<Scalar>(table));
   const Space space = TestType::space();
-  env_vectors_transpose(space, table, by_rij.data(), sums.data(), static_cast<Scalar*>(nullptr), workspace,
-                        TestType::schedule());
+  env_vectors_transpose(space, table, shaped(grad_rij.data(), 1, n_centers, n_slots, 3),
+                        shaped(sums.data(), 1, n_centers + 2, 3), {}, workspace, TestType::schedule());
   space.fence();
   CHECK(download(sums) == expected);
 }
@@ -224,27 +251,28 @@ TEMPLATE_TEST_CASE("The matrix of a given table has the gradient of its position
   const auto rij = poisoned<double>(3 * frames.n_entries());
   const auto workspace = poisoned<std::byte>(env_gradient_workspace<double>(uploaded.table));
   const Function matrix({frames.positions, frames.cells}, {4 * frames.n_entries()}, [&](const Call& call) {
-    const EnvRows<double> rows{n_frames * frames.size,
-                               frames.n_slots(),
-                               n_types,
-                               rcut,
-                               rcut_smth,
-                               0,
-                               uploaded.nlist.data(),
-                               uploaded.types.data(),
-                               nullptr,
-                               nullptr,
-                               {rij.data(), nullptr, nullptr},
-                               call.outputs[0],
-                               {},
-                               nullptr};
+    const EnvRows<double, Space> rows{n_frames * frames.size,
+                                      frames.n_slots(),
+                                      n_types,
+                                      rcut,
+                                      rcut_smth,
+                                      0,
+                                      frames.in_rows(uploaded.nlist.data()),
+                                      uploaded.types,
+                                      {},
+                                      {},
+                                      {frames.in_rows(rij.data(), 3)},
+                                      frames.in_rows(call.outputs[0], 4),
+                                      {},
+                                      {}};
     const Space space = TestType::space();
     checked_launch_count(space, [&] {
-      env_rows_of_table(space, uploaded.table, call.inputs[0].value, call.inputs[1].value, n_types, rij.data(), rows,
+      env_rows_of_table(space, uploaded.table, frames.per_atom(call.inputs[0].value, 3),
+                        shaped(call.inputs[1].value, n_frames, 3, 3), n_types, frames.per_slot(rij.data(), 3), rows,
                         TestType::schedule());
       if (call.derivative == Derivative::first)
-        env_gradient(space, uploaded.table, rows, call.inputs[0].gradient, call.inputs[1].gradient, workspace,
-                     TestType::schedule());
+        env_gradient(space, uploaded.table, rows, frames.per_atom(call.inputs[0].gradient, 3),
+                     shaped(call.inputs[1].gradient, n_frames, 3, 3), workspace, TestType::schedule());
     });
   });
   const Lists gradients = matrix.at(0, Derivative::first).gradients;
@@ -285,20 +313,20 @@ TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "[wide]", Tune
   const auto em_deriv = poisoned<double>(12 * frames.n_entries());
   const Space space = TestType::space();
   const Function matrix({plain.rij}, {4 * frames.n_entries(), frames.n_entries()}, [&](const Call& call) {
-    const EnvRows<double> rows{n_frames * frames.size,
-                               frames.n_slots(),
-                               n_types,
-                               rcut,
-                               rcut_smth,
-                               protection,
-                               indices[0].data(),
-                               indices[1].data(),
-                               statistics[0].data(),
-                               statistics[1].data(),
-                               call.inputs[0],
-                               call.outputs[0],
-                               call.outputs[1],
-                               em_deriv.data()};
+    const EnvRows<double, Space> rows{n_frames * frames.size,
+                                      frames.n_slots(),
+                                      n_types,
+                                      rcut,
+                                      rcut_smth,
+                                      protection,
+                                      frames.in_rows(indices[0].data()),
+                                      indices[1],
+                                      shaped(statistics[0].data(), n_types, frames.n_slots(), 4),
+                                      shaped(statistics[1].data(), n_types, frames.n_slots(), 4),
+                                      frames.in_rows(call.inputs[0], 3),
+                                      frames.in_rows(call.outputs[0], 4),
+                                      frames.in_rows(call.outputs[1]),
+                                      frames.in_rows(em_deriv.data(), 4, 3)};
     CHECK(checked_launch_count(space, [&] { env_rows(space, rows, call.derivative, TestType::schedule()); }) <= 2);
   });
   const Lists found = matrix.at(0, Derivative::none).outputs;
@@ -312,6 +340,123 @@ TEMPLATE_TEST_CASE("The environment matrix follows its formulas", "[wide]", Tune
   for (std::size_t k = 0; k < stored.size(); ++k)
     applied[k / 3] -= stored[k] * matrix.tangents()[0][k / 12 * 3 + k % 3];
   CHECK(Function::mismatches(applied, slopes) == 0);
+}
+
+static_assert(takes_rows_only<decltype(EnvSearch<double, Space>::positions)>);
+static_assert(takes_rows_only<decltype(EnvTableOf<Space>::nlist)>);
+static_assert(takes_rows_only<decltype(EnvRows<double, Space>::switches.value)>);
+static_assert(std::is_same_v<decltype(EnvTable::nlist), const std::int64_t*>);
+
+TEST_CASE("env_neighbors refuses each wrong or missing view by name") {
+  const Indices sel{3, 4};
+  Zeros zeros;
+  EnvSearch<double, Space> search{2,
+                                  5,
+                                  zeros.array(2, 5, 3),
+                                  zeros.array(2, 3, 3),
+                                  zeros.array<bool>(2, 3),
+                                  {true, true, true},
+                                  zeros.array<std::int64_t>(2, 5),
+                                  2,
+                                  rcut,
+                                  HostArray<Space, const std::int64_t*>(sel.data(), 2),
+                                  2,
+                                  Truncation::per_type,
+                                  zeros.array<std::int64_t>(2, 5, 7),
+                                  zeros.array<std::int32_t>(2, 5, 7, 3),
+                                  zeros.array(2, 5, 7, 3),
+                                  zeros.array<std::int32_t>(2),
+                                  zeros.array<std::int32_t>(),
+                                  zeros.array<std::int32_t>()};
+  const auto workspace = zeros.workspace();
+  const Refusals refusals([&] { env_neighbors(Space(), search, workspace); });
+  refusals.required("positions", search.positions);
+  refusals.optional("cells", search.cells);
+  refusals.optional("pbc", search.pbc);
+  refusals.required("types", search.types);
+  refusals.required("sel", search.sel);
+  refusals.required("nlist", search.nlist);
+  refusals.optional("shifts", search.shifts);
+  refusals.required("rij", search.rij);
+  refusals.required("dropped", search.dropped);
+  refusals.required("status", search.status);
+  refusals.required("outcome", search.outcome);
+}
+
+TEST_CASE("The functions of a table refuse each wrong or missing view by name") {
+  const Space space;
+  Zeros zeros;
+  // 2 frames of 6 atoms, of which 5 are centres with 7 slots.
+  EnvTableOf<Space> table{2,
+                          6,
+                          5,
+                          7,
+                          zeros.array<std::int64_t>(2, 5, 7),
+                          zeros.array<std::int32_t>(2, 5, 7, 3),
+                          zeros.array<std::int32_t>()};
+  EnvRows<double, Space> rows{10,
+                              7,
+                              2,
+                              rcut,
+                              rcut_smth,
+                              0,
+                              zeros.array<std::int64_t>(10, 7),
+                              zeros.array<std::int64_t>(10),
+                              zeros.array(2, 7, 4),
+                              zeros.array(2, 7, 4),
+                              zeros.input(10, 7, 3),
+                              zeros.output(10, 7, 4),
+                              zeros.output(10, 7),
+                              zeros.array(10, 7, 4, 3)};
+  auto atoms = zeros.array(2, 6, 3);
+  auto cells = zeros.array(2, 3, 3);
+  auto slots = zeros.array(2, 5, 7, 3);
+  auto other_slots = zeros.array(2, 5, 7, 3);
+  auto matrices = zeros.array(2, 6, 3, 3);
+  const auto workspace = zeros.workspace();
+
+  const Refusals matrix([&] { env_rows(space, rows, Derivative::second); });
+  matrix.required("nlist", rows.nlist);
+  matrix.required("types", rows.types);
+  matrix.optional("davg", rows.davg);
+  matrix.optional("dstd", rows.dstd);
+  matrix.required("rij", rows.rij);
+  matrix.optional("em", rows.em);
+  matrix.optional("switches", rows.switches);
+  matrix.optional("em_deriv", rows.em_deriv);
+
+  const Refusals spread([&] { env_spread(space, table, matrices, slots, other_slots); });
+  spread.required("nlist", table.nlist);
+  spread.optional("shifts", table.shifts);
+  spread.required("status", table.status);
+  spread.required("matrices", matrices);
+  spread.required("vectors", slots);
+  spread.required("products", other_slots);
+
+  const Refusals vectors([&] { env_vectors(space, table, atoms, cells, slots); });
+  const Refusals of_table([&] { env_rows_of_table(space, table, atoms, cells, 2, slots, rows); });
+  for (const Refusals& refusals : {vectors, of_table}) {
+    refusals.required("positions", atoms);
+    refusals.wrong_shapes("cells", cells);
+    refusals.required("rij", slots);
+    CHECK(refusals.message_with(cells, {}) == "kmlip: cells and shifts must be given together");
+  }
+  of_table.optional("rij.value", rows.rij.value);
+
+  const Refusals transpose([&] { env_vectors_transpose(space, table, slots, atoms, cells, workspace); });
+  const Refusals gradient([&] { env_gradient(space, table, rows, atoms, cells, workspace); });
+  for (const Refusals& refusals : {transpose, gradient}) {
+    refusals.required("grad_positions", atoms);
+    refusals.optional("grad_cells", cells);
+  }
+  transpose.required("grad_rij", slots);
+  gradient.required("rij.value", rows.rij.value);
+
+  const Refusals outer([&] { env_outer_sums(space, table, slots, other_slots, matrices, cells, workspace); });
+  outer.required("left", slots);
+  outer.required("right", other_slots);
+  outer.required("atom_sums", matrices);
+  outer.required("frame_sums", cells);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <kmlip/interaction.hpp>
 
 #include "derivatives.hpp"
+#include "shapes.hpp"
 
 namespace kmlip::testing {
 namespace {
@@ -20,17 +21,17 @@ TEMPLATE_TEST_CASE("The geometry of pairs follows its formulas", "", Tuned, Port
   const Values mu = shifted(random_values<double>(random, n_columns), 2);
   const Values sigma = shifted(random_values<double>(random, n_columns), 3);
   const Function geometry({vectors, mu, sigma}, {n_pairs * n_columns, n_pairs * 9}, [&](const Call& call) {
-    const PairGeometry<double> arrays{{},
-                                      call.inputs[0],
-                                      call.inputs[1],
-                                      call.inputs[2],
-                                      call.outputs[0],
-                                      call.outputs[1],
-                                      call.known,
-                                      n_pairs,
-                                      n_columns,
-                                      cutoff,
-                                      2};
+    const PairGeometry<double, Space> arrays{{},
+                                             shaped(call.inputs[0], n_pairs, 3),
+                                             shaped(call.inputs[1], n_columns),
+                                             shaped(call.inputs[2], n_columns),
+                                             shaped(call.outputs[0], n_pairs, n_columns),
+                                             shaped(call.outputs[1], n_pairs, 9),
+                                             shaped(call.known, n_pairs, n_columns),
+                                             n_pairs,
+                                             n_columns,
+                                             cutoff,
+                                             2};
     const auto workspace = poisoned<std::byte>(pair_geometry_workspace(arrays));
     const Space space = TestType::space();
     CHECK(checked_launch_count(
@@ -61,8 +62,14 @@ TEMPLATE_TEST_CASE("The norms of tensors follow their formula", "[wide]", Tuned,
   const Values tensors = random_values<double>(random, n_rows * 9 * width);
   const Lists scales{{0.5, -1, 2}, {3, 0.25, -2}};
   const Function norms({tensors, scales[0], scales[1]}, {n_rows * width}, [&](const Call& call) {
-    const TensorNorms<double> arrays{call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0],
-                                     n_rows,         width,          0.01,           2};
+    const TensorNorms<double, Space> arrays{shaped(call.inputs[0], n_rows, 9, width),
+                                            shaped(call.inputs[1], width),
+                                            shaped(call.inputs[2], width),
+                                            shaped(call.outputs[0], n_rows, width),
+                                            n_rows,
+                                            width,
+                                            0.01,
+                                            2};
     const auto workspace = poisoned<std::byte>(tensor_norms_workspace(arrays));
     const Space space = TestType::space();
     CHECK(checked_launch_count(
@@ -83,7 +90,13 @@ TEMPLATE_TEST_CASE("The norms of tensors follow their formula", "[wide]", Tuned,
 
 Function invariants_of(const Values& tensors, int n_rows, int width, int order, int degree) {
   return {{tensors}, {n_rows * invariant_count(order, degree) * width}, [=](const Call& call) {
-            const TensorInvariants<double> arrays{call.inputs[0], call.outputs[0], n_rows, width, order, degree};
+            const TensorInvariants<double, Space> arrays{
+                shaped(call.inputs[0], n_rows, (order + 1) * (order + 1), width),
+                shaped(call.outputs[0], n_rows, invariant_count(order, degree), width),
+                n_rows,
+                width,
+                order,
+                degree};
             CHECK(checked_launch_count(Space(), [&] { tensor_invariants(Space(), arrays, call.derivative); }) <= 2);
           }};
 }
@@ -108,6 +121,82 @@ TEST_CASE("The invariants have two derivatives") {
   std::mt19937 random(3);
   invariants_of(random_values<double>(random, 5 * (order + 1) * (order + 1) * 3), 5, 3, order, degree)
       .check_derivatives();
+}
+
+static_assert(takes_rows_only<decltype(PairGeometry<double, Space>::vectors.value)>);
+static_assert(takes_rows_only<decltype(TensorNorms<double, Space>::tensors.gradient)>);
+static_assert(takes_rows_only<decltype(TensorInvariants<double, Space>::invariants.value)>);
+static_assert(std::is_same_v<decltype(PairGeometry<float>::mu), decltype(TensorNorms<float>::tensors)>);
+
+TEST_CASE("pair_geometry refuses each wrong or missing view by name") {
+  Zeros zeros;
+  PairGeometry<double, Space> arrays{zeros.input(5),
+                                     zeros.input(5, 3),
+                                     zeros.input(2),
+                                     zeros.input(2),
+                                     zeros.output(5, 2),
+                                     zeros.output(5, 4),
+                                     zeros.array(5, 2),
+                                     5,
+                                     2,
+                                     1.0,
+                                     1};
+  const auto workspace = zeros.workspace();
+  Derivative derivative = Derivative::second;
+  const Refusals refusals([&] { pair_geometry(Space(), arrays, derivative, workspace); });
+  refusals.optional("lengths.value", arrays.lengths.value);
+  refusals.optional("lengths.tangent", arrays.lengths.tangent);
+  refusals.optional("lengths.gradient", arrays.lengths.gradient);
+  refusals.required("vectors", arrays.vectors);
+  refusals.required("mu", arrays.mu);
+  refusals.required("sigma", arrays.sigma);
+  refusals.optional("sensitivities", arrays.sensitivities);
+  refusals.optional("harmonics", arrays.harmonics);
+  refusals.required("known_sensitivities", arrays.known_sensitivities);
+  CHECK(refusals.message_with(arrays.order, 3) == "kmlip: order must be from 0 to 2; got 3");
+
+  derivative = Derivative::none;
+  arrays.harmonics = {};
+  refusals.optional("known_sensitivities", arrays.known_sensitivities);
+  refusals.optional("vectors.value", arrays.vectors.value);
+  arrays.lengths = {};
+  refusals.required("vectors.value", arrays.vectors.value);
+}
+
+TEST_CASE("With no pairs, only the arrays that have no elements may be left out") {
+  Zeros zeros;
+  PairGeometry<double, Space> arrays{{}, {}, zeros.input(2), zeros.input(2), {}, {}, {}, 0, 2, 1.0, 1};
+  const Refusals refusals([&] { pair_geometry(Space(), arrays, Derivative::first, zeros.workspace()); });
+  refusals.required("mu.value", arrays.mu.value);
+  CHECK(refusals.message_with(arrays.vectors.value, View<Space, const double**>(arrays.mu.value.data(), 0, 3)).empty());
+  CHECK(refusals.message_with(arrays.vectors.value, View<Space, const double**>(arrays.mu.value.data(), 3, 0)) ==
+        "kmlip: vectors.value must have shape (0, 3); got (3, 0)");
+}
+
+TEST_CASE("tensor_norms refuses each wrong or missing view by name") {
+  Zeros zeros;
+  TensorNorms<double, Space> arrays{
+      zeros.input(5, 9, 2), zeros.input(2), zeros.input(2), zeros.output(5, 2), 5, 2, 0.1, 2};
+  const auto workspace = zeros.workspace();
+  const Refusals refusals([&] { tensor_norms(Space(), arrays, Derivative::second, workspace); });
+  refusals.required("tensors", arrays.tensors);
+  refusals.required("vector_scales", arrays.vector_scales);
+  refusals.required("quad_scales", arrays.quad_scales);
+  refusals.optional("norms", arrays.norms);
+  CHECK(refusals.message_with(arrays.order, 0) == "kmlip: order must be from 1 to 2; got 0");
+
+  arrays.order = 1;
+  arrays.tensors = zeros.input(5, 4, 2);
+  refusals.optional("quad_scales.value", arrays.quad_scales.value);
+}
+
+TEST_CASE("tensor_invariants refuses each wrong or missing view by name") {
+  Zeros zeros;
+  TensorInvariants<double, Space> arrays{zeros.input(5, 16, 2), zeros.output(5, 13, 2), 5, 2, 3, 4};
+  const Refusals refusals([&] { tensor_invariants(Space(), arrays, Derivative::second); });
+  refusals.required("tensors", arrays.tensors);
+  refusals.optional("invariants", arrays.invariants);
+  CHECK(refusals.message_with(arrays.degree, 0) == "kmlip: degree must be from 1 to 4; got 0");
 }
 
 }  // namespace

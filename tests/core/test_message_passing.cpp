@@ -6,7 +6,7 @@
 #include <kmlip/segment_products.hpp>
 
 #include "kokkos_kernels_envsum.hpp"
-#include "support.hpp"
+#include "shapes.hpp"
 
 #ifdef KOKKOS_ENABLE_OPENMP
 #include <omp.h>
@@ -258,6 +258,29 @@ TEMPLATE_LIST_TEST_CASE("The products of segments equal plain loops", "", Config
     segment_mix(space, blocks(given), weights(given), segments, rows(results), TestType::schedule());
   });
   for (int a = 0; a < 3; ++a) CHECK(expected[a].mismatches(download(results[a])) == 0);
+}
+
+static_assert(takes_rows_only<View<Space, const float**>>);
+
+TEST_CASE("The sums and the segment products refuse gaps, and too few rows of features") {
+  const GroupedPairs list(Indices{0, 1, 2, 2, 1}, Indices{1, 0, 3, 1, 2}, 3, 4, 5);
+  Zeros zeros;
+  auto env = zeros.array(3, 2, 6);
+  auto sense = zeros.array(5, 2);
+  auto features = zeros.array(4, 6);
+  const Refusals sum([&] { envsum(Space(), sense, features, list.pairs(), env); });
+  sum.wrong_shapes("env", env);
+  sum.gaps("sense", sense);
+  sum.gaps("features", features);
+  CHECK(sum.message_with(features, zeros.array(3, 6)) ==
+        "kmlip: features must have a row for each of the list's 4 atoms; got 3");
+
+  auto rows = zeros.array(5, 6);
+  const Refusals product([&] { segment_outer(Space(), sense, rows, list.pairs().by_first, env); });
+  product.wrong_shapes("blocks", env);
+  product.gaps("weights", sense);
+  product.gaps("rows", rows);
+  CHECK(product.message_with(sense, zeros.array(4, 2)) == "kmlip: weights must have shape (5, 2); got (4, 2)");
 }
 
 }  // namespace

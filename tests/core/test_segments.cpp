@@ -3,7 +3,7 @@
 #include <kmlip/segments.hpp>
 #include <numeric>
 
-#include "support.hpp"
+#include "shapes.hpp"
 
 namespace kmlip::testing {
 namespace {
@@ -110,6 +110,20 @@ TEMPLATE_LIST_TEST_CASE("Rows are gathered and summed", "", Configurations) {
   }
   CHECK(download(rows) == expected_rows);
   CHECK(expected_sums.mismatches(download(sums)) == 0);
+}
+
+TEST_CASE("Rows with gaps between them are refused") {
+  const Grouped grouped = group<Tuned>(Indices{2, 0, 1, 0}, 3, 4);
+  const Segments<Space> segments = grouped.arrays().segments();
+  Zeros zeros;
+  auto per_item = zeros.array(4, 5);
+  auto per_segment = zeros.array(3, 5);
+  const Refusals gather([&] { gather_rows(Space(), per_segment, segments, per_item); });
+  gather.wrong_shapes("values", per_segment);
+  gather.gaps("the output", per_item);
+  const Refusals sum([&] { segment_sum(Space(), per_item, segments, per_segment, zeros.workspace()); });
+  sum.wrong_shapes("values", per_item);
+  sum.gaps("the output", per_segment);
 }
 
 }  // namespace

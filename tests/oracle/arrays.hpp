@@ -11,10 +11,12 @@ namespace kmlip::oracle {
 
 using Space = Kokkos::DefaultExecutionSpace;
 
+inline constexpr bool on_cpu = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+
 template <class Data>
 using Array = Kokkos::View<Data, Kokkos::LayoutRight, Space>;
 
-/// Every bit set: NaN for floats and -1 for integers, so that an element that a kernel skips is noticed.
+/// Returns an array with every bit set: NaN for floats and -1 for integers. An element that a kernel skips then shows.
 template <class Element>
 Array<Element*> poisoned(std::int64_t size) {
   Array<Element*> array(Kokkos::view_alloc(Kokkos::WithoutInitializing, "poisoned"), size);
@@ -39,7 +41,7 @@ auto download(const AnyView& view) {
   return values;
 }
 
-/// The owner of a Segments.
+/// Owns the arrays of a Segments.
 struct Grouped {
   Array<std::int64_t*> ids;
   Array<std::int32_t*> offsets, order;
@@ -55,19 +57,21 @@ struct Grouped {
   SegmentArrays<Space> arrays() const { return {ids, offsets, order, status}; }
 };
 
-/// The owner of a Pairs. Entries from `count` on are padding.
+/// Owns the arrays of a Pairs. Entries from `count` on are padding.
 struct GroupedPairs {
   Grouped by_first, by_second;
 
-  GroupedPairs(const std::vector<std::int64_t>& first, const std::vector<std::int64_t>& second, int n_centers,
-               int n_atoms, std::int64_t count)
+  /// A template, so that only the files that group pairs compile the kernels of the sort.
+  template <class Id = std::int64_t>
+  GroupedPairs(const std::vector<Id>& first, const std::vector<Id>& second, int n_centers, int n_atoms,
+               std::int64_t count)
       : by_first(std::int64_t(first.size()), n_centers),
         by_second(std::int64_t(first.size()), n_atoms, by_first.status) {
     const Array<std::int64_t> n_real("count");
     Kokkos::deep_copy(n_real, count);
     const auto workspace = poisoned<std::byte>(group_ids_workspace(std::int64_t(first.size())));
-    group_ids(Space(), View<Space, const std::int64_t*>(upload(first)), n_real, by_first.arrays(), workspace);
-    group_ids(Space(), View<Space, const std::int64_t*>(upload(second)), n_real, by_second.arrays(), workspace);
+    group_ids(Space(), View<Space, const Id*>(upload(first)), n_real, by_first.arrays(), workspace);
+    group_ids(Space(), View<Space, const Id*>(upload(second)), n_real, by_second.arrays(), workspace);
     Kokkos::fence();
   }
 

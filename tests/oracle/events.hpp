@@ -1,4 +1,4 @@
-// Watches a piece of code through the Kokkos Tools interface.
+// Records the launches, allocations and fences of a piece of code, through the Kokkos Tools interface.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -32,7 +32,7 @@ Events watch(const Action& action) {
   tools::set_begin_parallel_reduce_callback(on_kernel);
   tools::set_begin_parallel_scan_callback(on_kernel);
   tools::set_begin_fence_callback([](const char* label, std::uint32_t /*instance*/, std::uint64_t* /*id*/) {
-    // Kokkos itself fences round every kernel while a tool listens.
+    // Kokkos itself fences around every kernel while a tool is attached.
     if (std::string(label).find("Profile Tool Fence") == std::string::npos) ++watched.fences;
   });
   tools::set_allocate_data_callback(

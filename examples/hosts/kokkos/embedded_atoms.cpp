@@ -96,7 +96,7 @@ double evaluate(const Array<double**>& positions, const Array<double**>& weights
       });
   kmlip::envsum<Space, double>(space, sense, weights, pairs, density);
 
-  // The density is also the energy's gradient for itself. Each array now becomes its own gradient.
+  // The energy's gradient for the density equals the density. From here on, each array is overwritten by its gradient.
   kmlip::sensesum<Space, double>(space, density, weights, pairs, sense);
   Kokkos::parallel_for(
       each_pair, KOKKOS_LAMBDA(std::int64_t p) {
