@@ -24,9 +24,12 @@ struct Frames : Structure {
   int size;
   Indices sel, types;
   Truncation truncation;
+  /// The largest shift that a pair can have. Two atoms are at most 1.2 widths apart on any axis, and a shift of n
+  /// sheared cells moves an atom by at least 0.8 n widths along some axis.
+  int reach;
 
   Frames(int n_atoms, double width, Indices blocks, Truncation rule)
-      : Structure{}, size(n_atoms), sel(std::move(blocks)), truncation(rule) {
+      : Structure{}, size(n_atoms), sel(std::move(blocks)), truncation(rule), reach(int((1.2 + rcut / width) / 0.8)) {
     std::mt19937 random(n_atoms);
     positions = random_values<double>(random, 3 * n_frames * size);
     for (double& value : positions) value *= 0.6 * width;
@@ -63,7 +66,7 @@ struct Frames : Structure {
     PlainTable table{Indices(n, -1), std::vector<std::int32_t>(3 * n), std::vector<std::int32_t>(n_frames),
                      Values(3 * n)};
     std::vector<std::vector<Pair>> rows(types.size());
-    for (const Pair& pair : by_brute_force({rcut, false, false}, 5)) rows[pair[0]].push_back(pair);
+    for (const Pair& pair : by_brute_force({rcut, false, false}, reach)) rows[pair[0]].push_back(pair);
     for (auto& row : rows) {
       std::stable_sort(row.begin(), row.end(), [&](const Pair& a, const Pair& b) { return length(a) < length(b); });
       Indices used(sel.size());
