@@ -10,6 +10,7 @@ TOTAL = "three sums"
 
 class Time(NamedTuple):
     ms: float
+    spread_ms: float
     floor_ms: float
 
     @property
@@ -30,9 +31,11 @@ def times_of(run: Run) -> Times:
     times: Times = {}
     for (implementation, workload), results in groups.items():
         rows = times.setdefault(implementation, {})
-        rows |= {(workload, one.kernel): Time(one.median_ms, one.floor_ms) for one in results if one.kernel != "all"}
+        for one in results:
+            if one.kernel != "all":
+                rows[workload, one.kernel] = Time(one.median_ms, one.spread_ms, one.floor_ms)
         if (total := total_ms(results)) and (floor := total_ms(results, "floor_ms")):
-            rows[workload, TOTAL] = Time(total, floor)
+            rows[workload, TOTAL] = Time(total, total_ms(results, "spread_ms") or 0.0, floor)
     return times
 
 

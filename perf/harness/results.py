@@ -37,6 +37,8 @@ class Result:
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise TypeError(f"{name} must be a positive number; got {value!r}")
+        if not isinstance(self.spread_ms, int | float) or not 0 <= self.spread_ms < math.inf:
+            raise TypeError(f"spread_ms must be a number that is not negative; got {self.spread_ms!r}")
 
     @property
     def over_floor(self) -> float:

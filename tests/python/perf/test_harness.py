@@ -260,7 +260,7 @@ def test_comparison_of_format_1(stored, tmp_path, capsys):
     (tmp_path / "new.json").write_bytes(stored.read_text().encode("utf-16"))
     compare.main([str(stored), str(tmp_path / "new.json"), f"--plot={tmp_path / 'plot.png'}"])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "| large | three sums" + " | 4.000 | 23.0 | 1.500 | 2.667" * 2 + " |" in lines
+    assert "| large | three sums" + " | 4.000 | 0.300 | 23.0 | 0.300 | 1.500 | 2.667" * 2 + " |" in lines
     assert any(r"old: a\|$peer$" in line for line in lines)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
@@ -272,9 +272,10 @@ def test_comparison_of_format_1(stored, tmp_path, capsys):
         ("[]", "is not a kmlip benchmark result"),
         (json.dumps(FORMAT_1 | {"version": 2}), "has format 2"),
         (json.dumps(FORMAT_1 | {"results": [{}]}), "has a missing or malformed field"),
+        (json.dumps(FORMAT_1).replace('"spread_ms": 0.1', '"spread_ms": "wide"'), "has a missing or malformed field"),
         (json.dumps(FORMAT_1 | {"results": []}), "holds no results"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_result_file_is_named(stored, capsys, content, cause):
     stored.write_text(content)
