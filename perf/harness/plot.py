@@ -4,6 +4,7 @@ import io
 import itertools
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from PIL import Image
 from harness.comparison import Row, Times, rows_of, times_of
 from harness.results import Run
 
+STYLE: dict[Any, Any] = {"font.size": 7.5, "text.parse_math": False}
 _ROW_INCHES, _PANEL_INCHES, _LETTER_INCHES = 0.135, 2.5, 0.07
 _DPI, _N_COLOURS = 110, 64
 
@@ -49,7 +51,7 @@ def _draw_run(panel: Axes, times: Times, rows: list[Row], peers: list[str]) -> N
 
     panel.set(xscale="log", xlabel="ms", yticks=[])
     low, high = panel.get_xlim()
-    panel.set_xlim(low, max(high, 10 * low))  # Holds a labelled tick.
+    panel.set_xlim(low, max(high, 10 * low))  # A whole decade, so that the axis has a labelled tick.
     panel.xaxis.set(major_locator=LogLocator(numticks=7), minor_locator=NullLocator(), major_formatter="{x:g}")
     panel.grid(axis="x", color="0.8", linewidth=0.5)
 
@@ -75,12 +77,15 @@ def _figure_of(runs: dict[str, Run]) -> Figure:
     return figure
 
 
-def plot(runs: dict[str, Run], path: Path) -> None:
-    with matplotlib.rc_context({"font.size": 7.5, "text.parse_math": False}):
-        figure = _figure_of(runs)
-        if path.suffix != ".png":
-            figure.savefig(path)
-            return
-        figure.savefig(full_colour := io.BytesIO(), dpi=_DPI, format="png")
+def save(figure: Figure, path: Path) -> None:
+    if path.suffix != ".png":
+        figure.savefig(path)
+        return
+    figure.savefig(full_colour := io.BytesIO(), dpi=_DPI, format="png")
     # A palette makes the file much smaller.
     Image.open(full_colour).convert("RGB").quantize(_N_COLOURS, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+
+
+def plot(runs: dict[str, Run], path: Path) -> None:
+    with matplotlib.rc_context(STYLE):
+        save(_figure_of(runs), path)
