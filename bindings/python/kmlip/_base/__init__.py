@@ -1,1 +1,1 @@
-"""What the whole package shares: the compiled library, records, stored files and the self-check."""
+"""Shared by the whole package: the compiled library, the base class of Pairs, stored files and the self-check."""

@@ -19,7 +19,8 @@ def _load() -> str:
         raise ImportError(
             f"kmlip was built for torch {built_for}, but this is torch {torch.__version__}. Build it again: {_REBUILD}"
         )
-    # The GPU library shares torch's runtime. A torch for the CPU alone never opens it.
+    # The GPU library uses torch's CUDA or HIP runtime, so their major versions must match. A CPU-only torch never
+    # loads that library, and needs no check.
     kind, version = ("hip", torch.version.hip) if torch.version.hip else ("cuda", torch.version.cuda)
     if library != "none" and version and (kind, version.split(".")[0]) != (library, runtime.split(".")[0]):
         raise ImportError(
@@ -32,7 +33,7 @@ def _load() -> str:
 
 _TORCH_VERSION = _load()
 ops = torch.ops.kmlip
-torch.fx.has_side_effect(ops.check_status.default)  # Or a compiler drops a check whose result is not used.
+torch.fx.has_side_effect(ops.check_status.default)  # Otherwise a compiler drops the check, as its result is unused.
 
 
 def has_kernels(values: torch.Tensor) -> bool:
@@ -41,7 +42,7 @@ def has_kernels(values: torch.Tensor) -> bool:
 
 
 def is_traced() -> bool:
-    """Whether torch.compile, torch.export or a tracer is recording, and would make a constant of what is read."""
+    """Whether torch.compile, torch.export or a tracer is recording. A value read in Python then becomes a constant."""
     return (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack() > 0

@@ -1,6 +1,7 @@
-"""A VerletList with `max_pairs` overwrites its tensors. This keeps a backward pass from using the wrong list.
+"""Keeps a backward pass from using a list that a VerletList with `max_pairs` has since overwritten in place.
 
-Autograd sees such a write itself, except where checkpointing or a saved-tensor hook has taken over the saving.
+Autograd normally detects such a write by itself. It cannot under activation checkpointing or a saved-tensor hook,
+because those save the tensors in its place.
 """
 
 from typing import cast
@@ -12,19 +13,21 @@ _MARK = "_kmlip_turn"
 
 
 class Turn:
-    """The time from one call of a VerletList to the next."""
+    """The period from one call of a VerletList to the next, during which the list that it returned is valid."""
 
     def __init__(self) -> None:
         self.is_over = False
-        self.is_held = False  # Whether compiled code has run under a hook, which may still hold the list's tensors.
+        # True once compiled code has used the list under a saved-tensor hook. The hook may still hold the list's
+        # tensors, so the VerletList must write its next list to new memory.
+        self.is_held = False
 
     def mark(self, status: Tensor) -> None:
-        """On the list's memory, where a record that is put together from the same tensors finds it."""
+        """Attaches this object to the storage of `status`, so that a Pairs rebuilt from the same tensors finds it."""
         setattr(status.untyped_storage(), _MARK, self)
 
 
 def turn_of(status: object) -> Turn | None:
-    """Takes any leaf of a pytree."""
+    """What `mark` attached to `status`, or None. `status` may be any leaf of a pytree, not only a tensor."""
     if torch.compiler.is_compiling() or type(status) is not Tensor or not torch._C._has_storage(status):
         return None
     return getattr(status.untyped_storage(), _MARK, None)
@@ -35,7 +38,10 @@ def hooks_save_tensors() -> bool:
 
 
 def refuse_backward_pass() -> None:
-    """Code that runs in a backward pass is a checkpoint's repeat of an earlier step, and needs that step's list."""
+    """Raises if an overwritten list is used during a backward pass.
+
+    Such a use is activation checkpointing repeating an earlier step, which needs the list of that step.
+    """
     if torch._C._current_graph_task_id() >= 0:
         raise RuntimeError(
             "A later call of the VerletList has overwritten the pairs that this backward pass needs. Use the Pairs "
@@ -44,9 +50,9 @@ def refuse_backward_pass() -> None:
 
 
 def watched(status: Tensor, turn: Turn) -> Tensor:
-    """For compiled code, which runs no Python but that of an operator."""
+    """Returns `status` through an operator that makes the checks, since compiled code runs no other Python."""
     if not (turn.is_over or status.is_cpu):
-        return status  # On a GPU save_on_cpu makes real copies.
+        return status  # No check is needed: save_on_cpu copies a GPU tensor, and so keeps its values.
     return cast(Tensor, torch.ops.kmlip_turns.watch.default(status, turn.is_over))
 
 
@@ -58,7 +64,7 @@ def _watch(status: Tensor, is_over: bool) -> Tensor:
     return status.clone()
 
 
-# Not among kmlip's operators, since no exported program holds it.
+# This operator has a namespace of its own, since it is private and never appears in an exported program.
 _library = torch.library.Library("kmlip_turns", "DEF")
 _library.define("watch(Tensor status, bool is_over) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
 _library.impl("watch", _watch, "CompositeExplicitAutograd")

@@ -1,4 +1,4 @@
-"""What Segments, Pairs and EnvMat share: they are tensors and plain values, which move, pickle and flatten alike."""
+"""The base class of Segments, Pairs and EnvMat, which moves, pickles and flattens their tensors and plain values."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -21,11 +21,17 @@ def expect_type(name: str, value: object, kind: type) -> None:
 
 
 class Record:
-    """Its tensors must stay consistent with each other, so its fields are copies, which no write gets past."""
+    """A read-only set of tensors and plain values.
+
+    The tensors must stay consistent with each other, so a public field returns a copy. A write to that copy cannot
+    reach the record, and makes the record's next use raise, so that the caller learns that the write had no effect.
+    """
 
     _tensors: dict[str, Tensor]
     _facts: dict[str, Any]
-    _witnesses: dict[str, tuple[Tensor, int]]  # Each shares the version counter of a field's copies.
+    # For each field that was read: a tensor that shares one version counter with all copies of the field, and the
+    # counter's first value. A write to any copy advances the counter.
+    _witnesses: dict[str, tuple[Tensor, int]]
     _turn: Turn | None = None
 
     def __init_subclass__(cls) -> None:
@@ -54,15 +60,15 @@ class Record:
         self._witnesses = {}
 
     def _field(self, name: str) -> Tensor:
-        """For the caller. A tensor in autograd's graph is handed out itself, so that gradients can be taken for it."""
+        """A copy of a field, for the user. One that requires grad is not copied, so that autograd.grad accepts it."""
         if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
-            with torch.inference_mode(False):  # The tensors of inference mode count no writes.
+            with torch.inference_mode(False):  # A tensor made in inference mode has no version counter.
                 return self._field(name)
-        self._expect_current()
+        self._expect_not_overwritten()
         own = self._tensors[name]
         field = own if own.requires_grad else own.clone()
         if torch.compiler.is_compiling() and (status := self._operands()["status"]) is not self.status:
-            return field + status.clamp(max=0)  # That is zero, and keeps the compiler from dropping the watch.
+            return field + status.clamp(max=0)  # Adds zero, so that the compiler keeps the overwrite check.
         if is_traced() or torch._C._functorch.is_functorch_wrapped_tensor(field):
             return field
         if name not in self._witnesses:
@@ -75,19 +81,19 @@ class Record:
         return counted
 
     def _operands(self) -> dict[str, Tensor]:
-        """The tensors, for an operator."""
+        """The tensors to pass to an operator, after checking that none was edited or overwritten."""
         if torch.compiler.is_compiling():
             return self._tensors | {"status": watched(self.status, self._turn)} if self._turn else self._tensors
         if not (self._witnesses or self._turn):
             return self._tensors
-        self._expect_sound()
-        # Hooks such as save_on_cpu keep a saved tensor without autograd's check that it was not overwritten.
+        self._expect_unmodified()
+        # Hooks such as save_on_cpu bypass autograd's check for overwritten tensors, so they are given copies.
         if self._turn and hooks_save_tensors():
             return {name: tensor.clone() for name, tensor in self._tensors.items()}
         return self._tensors
 
-    def _expect_sound(self) -> None:
-        self._expect_current()
+    def _expect_unmodified(self) -> None:
+        self._expect_not_overwritten()
         for name, (witness, version) in self._witnesses.items():
             # Without this an edit would have no effect, and the caller would not know.
             if witness._version != version:
@@ -96,12 +102,12 @@ class Record:
                     "a clone of the field, and make a new one from that."
                 )
 
-    def _expect_current(self) -> None:
+    def _expect_not_overwritten(self) -> None:
         if self._turn and self._turn.is_over and not torch.compiler.is_compiling():
             refuse_backward_pass()
 
     def _with_guards_of(self, source: "Record") -> Self:
-        """For a record that shares the tensors of another."""
+        """Shares the checks for edits and overwrites with `source`, whose tensors this record also holds."""
         self._witnesses, self._turn = source._witnesses, source._turn
         return self
 
@@ -123,11 +129,11 @@ class Record:
 
     def _flatten(self) -> tuple[list[Tensor], list[Any]]:
         if not torch.compiler.is_compiling():
-            self._expect_sound()
+            self._expect_unmodified()
         return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
 
     def _flatten_with_keys(self) -> tuple[list[tuple[pytree.KeyEntry, Any]], list[Any]]:
-        # Not attribute keys: torch.export rewrites them as text, and takes `first` for a part of `first_offsets`.
+        # Attribute keys would fail: torch.export rewrites them as text, and matches `first` inside `first_offsets`.
         return [(pytree.MappingKey(name), tensor) for name, tensor in self._tensors.items()], self._flatten()[1]
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Each family of kernels on a cluster, with two derivatives, against its formula in plain torch.
+"""Checks each family of kernels and two of its derivatives against plain torch, on a cluster of 64 atoms.
 
 The numbers of neighbours, sensitivities and features are those of real models, since they set the size of each launch.
 """
@@ -20,18 +20,18 @@ _N_ATOMS, _N_SENSITIVITIES, _N_FEATURES = 64, 20, 128
 Function = Callable[[Tensor], Tensor]
 
 
-def _waves(*shape: int, like: Tensor) -> Tensor:
-    """Numbers with no pattern that matters, which are the same in either precision."""
+def _pseudo_random(*shape: int, like: Tensor) -> Tensor:
+    """Arbitrary numbers from -1 to 1, which are the same on every device and in either precision."""
     steps = torch.arange(math.prod(shape), dtype=torch.float64, device="cpu")
     return (steps * steps).sin().float().view(shape).to(like)
 
 
 def _results_of(function: Function, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
     sites = torch.cartesian_prod(*[torch.arange(4.0, dtype=torch.float32, device="cpu")] * 3)
-    positions = (1.5 * sites + 0.2 * _waves(_N_ATOMS, 3, like=sites)).to(device, dtype).requires_grad_()
+    positions = (1.5 * sites + 0.2 * _pseudo_random(_N_ATOMS, 3, like=sites)).to(device, dtype).requires_grad_()
     values = function(positions)
     (gradient,) = torch.autograd.grad(values.square().sum(), positions, create_graph=True)
-    (second,) = torch.autograd.grad(gradient, positions, _waves(3, _N_ATOMS, like=positions).T)
+    (second,) = torch.autograd.grad(gradient, positions, _pseudo_random(3, _N_ATOMS, like=positions).T)
     return [part.detach().cpu().double() for part in (values, gradient, second)]
 
 
@@ -53,7 +53,7 @@ class Check(NamedTuple):
 
 
 def _all_pairs(positions: Tensor, cutoff: float = _CUTOFF) -> tuple[Tensor, Tensor]:
-    """The (atoms, atoms, 3) vectors within the cutoff, zero otherwise, and their lengths, the cutoff otherwise."""
+    """All (atoms, atoms, 3) vectors and their lengths. Where there is no pair, they are zero and the cutoff."""
     vectors = positions - positions.unsqueeze(1)
     squares = vectors.square().sum(2, keepdim=True)
     is_near = (squares > 0) & (squares < cutoff**2)
@@ -64,20 +64,20 @@ def _envelope(lengths: Tensor, cutoff: float = _CUTOFF) -> Tensor:
     return (1 + torch.cos(math.pi * lengths / cutoff)) / 2
 
 
-def _widened(vectors: Tensor, width: int) -> Tensor:
-    """Not by a matrix product, which a GPU may do in a lower precision."""
-    return (vectors.unsqueeze(-1) * _waves(3, width, like=vectors)).sum(-2)
+def _projected(vectors: Tensor, width: int) -> Tensor:
+    """Maps 3 columns linearly to `width`. It avoids a matrix product, which a GPU may do in a lower precision."""
+    return (vectors.unsqueeze(-1) * _pseudo_random(3, width, like=vectors)).sum(-2)
 
 
 def _sums(positions: Tensor) -> Tensor:
-    """The gradient of envsum is sensesum and featsum."""
+    """Checks all three sums, since the gradient of envsum calls sensesum and featsum."""
     pairs = kmlip.neighbor_list(positions, _CUTOFF)
-    sense = _widened(kmlip.pair_vectors(positions, pairs), _N_SENSITIVITIES)
-    return kmlip.envsum(sense, _widened(positions, _N_FEATURES), pairs.first, pairs.second)
+    sense = _projected(kmlip.pair_vectors(positions, pairs), _N_SENSITIVITIES)
+    return kmlip.envsum(sense, _projected(positions, _N_FEATURES), pairs.first, pairs.second)
 
 
 def _plain_sums(positions: Tensor) -> Tensor:
-    return _widened(_all_pairs(positions)[0], _N_SENSITIVITIES).mT @ _widened(positions, _N_FEATURES)
+    return _projected(_all_pairs(positions)[0], _N_SENSITIVITIES).mT @ _projected(positions, _N_FEATURES)
 
 
 def _nearest(positions: Tensor) -> Tensor:
@@ -90,9 +90,9 @@ def _plain_nearest(positions: Tensor) -> Tensor:
 
 def _interaction_terms(positions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The peaks and widths of the sensitivities, the weighted features, and the scales of the norms."""
-    peaks = 3 + 2 * _waves(1, _N_SENSITIVITIES, like=positions)
-    weighted = _widened(positions, _N_SENSITIVITIES * _N_FEATURES).unflatten(1, (_N_SENSITIVITIES, _N_FEATURES))
-    return peaks, torch.full_like(peaks, 8), weighted, _waves(_N_FEATURES, like=positions)
+    peaks = 3 + 2 * _pseudo_random(1, _N_SENSITIVITIES, like=positions)
+    weighted = _projected(positions, _N_SENSITIVITIES * _N_FEATURES).unflatten(1, (_N_SENSITIVITIES, _N_FEATURES))
+    return peaks, torch.full_like(peaks, 8), weighted, _pseudo_random(_N_FEATURES, like=positions)
 
 
 def _interaction(positions: Tensor) -> Tensor:
@@ -120,15 +120,17 @@ def _plain_aev(positions: Tensor) -> Tensor:
     ani2x = dict(kmlip.nn.AEV.ani2x(1).to(positions).named_buffers())
     lengths = _all_pairs(positions)[1]
     radial = torch.exp(-ani2x["radial_eta"] * (lengths - ani2x["radial_shifts"]) ** 2) * _envelope(lengths) / 4
-    reach = 3.5
-    vectors, lengths = _all_pairs(positions, reach)
-    is_near = lengths < reach
+    angular_cutoff = 3.5
+    vectors, lengths = _all_pairs(positions, angular_cutoff)
+    is_near = lengths < angular_cutoff
     center, one, other = (is_near & is_near.mT).triu(1).nonzero().T
     u, v, r, s = vectors[center, one], vectors[center, other], lengths[center, one], lengths[center, other]
     angles = torch.acos(0.95 * (u * v).sum(1, keepdim=True) / (r * s))
     shells = torch.exp(-ani2x["angular_eta"] * ((r + s) / 2 - ani2x["angular_shifts"]) ** 2)
     peaks = 2 * ((1 + torch.cos(angles - ani2x["sections"])) / 2) ** ani2x["zeta"]
-    terms = (shells.unsqueeze(2) * (peaks * _envelope(r, reach) * _envelope(s, reach)).unsqueeze(1)).flatten(1)
+    terms = (
+        shells.unsqueeze(2) * (peaks * _envelope(r, angular_cutoff) * _envelope(s, angular_cutoff)).unsqueeze(1)
+    ).flatten(1)
     return torch.cat([radial.sum(1), terms.new_zeros(_N_ATOMS, terms.shape[1]).index_add(0, center, terms)], 1)
 
 

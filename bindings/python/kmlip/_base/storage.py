@@ -1,4 +1,4 @@
-"""Files that are replaced whole or not at all, and files of tensors that carry their format, version and checksums."""
+"""Writes files atomically, and saves and loads tensors together with their format, version and checksums."""
 
 import io
 import os
@@ -17,7 +17,7 @@ _FOLDER_ATTRIBUTE = 0x10
 
 
 def write_whole(path: AnyPath, contents: bytes | memoryview) -> None:
-    """An older file keeps its mode, and stays as it was after a failure. A link is followed."""
+    """Replaces the file atomically, so a failure leaves the old one intact. Keeps its mode, and follows a symlink."""
     target = Path(os.path.realpath(path))
     try:
         if Path(path).exists() and not target.is_file():
@@ -36,14 +36,14 @@ def _write_and_rename(target: Path, contents: bytes | memoryview) -> None:
                 shutil.copymode(target, partial)
             file.write(contents)
             file.flush()
-            os.fsync(file.fileno())  # Or a node that fails could keep the new name and lose the bytes.
+            os.fsync(file.fileno())  # Otherwise a crash could keep the rename and lose the contents.
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def save_stored(path: AnyPath, kind: str, version: int, contents: dict[str, Any]) -> None:
-    # By way of memory, because torch turns the error of a full disk into one about its archive.
+    # Save to memory first, because torch.save reports a full disk as an obscure error about its archive.
     buffer = io.BytesIO()
     with serialization.patch({"save.compute_crc32": True}):  # type: ignore[attr-defined]
         torch.save({"format": kind, "version": version, **contents}, buffer)
@@ -51,13 +51,13 @@ def save_stored(path: AnyPath, kind: str, version: int, contents: dict[str, Any]
 
 
 def load_stored(path: AnyPath, kind: str, version: int) -> dict[str, Any]:
-    """Onto the CPU. Raises ValueError for a damaged, foreign or newer file."""
+    """Loads onto the CPU. Raises ValueError if the file is damaged, of another kind, or of another version."""
     with Path(path).open("rb") as file:
         try:
             damaged = _damaged_part(file)
             file.seek(0)
             stored = None if damaged else torch.load(file, map_location="cpu", weights_only=True, mmap=False)
-        except Exception as error:  # Both readers raise every kind for a broken archive.
+        except Exception as error:  # zipfile and torch.load raise many kinds of error for a broken archive.
             raise ValueError(f"{path} is not a saved {kind}, or it is damaged") from error
     if damaged:
         raise ValueError(f"{path} is damaged: its part {damaged} does not match its checksum")
@@ -71,10 +71,11 @@ def load_stored(path: AnyPath, kind: str, version: int) -> dict[str, Any]:
 
 
 def _damaged_part(file: io.BufferedReader) -> str | None:
-    """torch.save writes a ZIP archive with a checksum for each part, which torch.load does not look at."""
+    """The name of a damaged part of the ZIP archive that torch.save wrote, if any. torch.load ignores its checksums."""
     with zipfile.ZipFile(file) as archive:
         for part in archive.infolist():
-            if part.external_attr & _FOLDER_ATTRIBUTE:  # torch.load would leave such a tensor's memory unwritten.
+            # If damage has marked a tensor's part as a folder, torch.load leaves that tensor uninitialised.
+            if part.external_attr & _FOLDER_ATTRIBUTE:
                 return part.filename
         # An archive has no checksums where torch.serialization.set_crc32_options turned them off.
         return archive.testzip() if any(part.CRC for part in archive.infolist()) else None

@@ -18,8 +18,8 @@ class _Entry(NamedTuple):
 
 
 def _context_of(device: torch.device, n_atoms: int) -> tuple[object, ...]:
-    # The allocator guards memory only on the stream that asked for it, and autograd cannot save what
-    # inference mode made.
+    # A Pairs is reused only in the context that made it. Torch's allocator protects memory only on the stream that
+    # allocated it, and autograd cannot save a tensor that was made in inference mode.
     stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
     return device, n_atoms, stream, torch.is_inference_mode_enabled()
 
@@ -34,7 +34,7 @@ def _result_if_same(compute: Compute, pairs: Pairs, first: Tensor, second: Tenso
         return None
     if not first.is_cuda:
         return compute(pairs) if torch.equal(first, own_first) and torch.equal(second, own_second) else None
-    # The work is enqueued before the answer is read, so that the GPU is not idle while the host waits for it.
+    # Enqueue the work before reading the comparison's result, so that the GPU stays busy while the host waits.
     differs = ((first != own_first) | (second != own_second)).any().to("cpu", non_blocking=True)
     answered = torch.cuda.current_stream(first.device).record_event()
     result = compute(pairs)
@@ -46,20 +46,20 @@ class PairsCache:
     """Holds the last list, which is all that the layers of one step need.
 
     The indices are compared with the list's own copies at every call. That costs far less than grouping them, and
-    holds however they were written.
+    detects every change, also a write through `.data` that a version counter would miss.
     """
 
     def __init__(self) -> None:
         self._entry: _Entry | None = None
 
     def remember(self, pairs: Pairs) -> None:
-        """Takes a list whose indices are about to come back."""
+        """Caches a list from kmlip's search, since hippynn is about to pass its indices to the layers."""
         if not is_traced():
             self._entry = _Entry(_context_of(pairs.device, pairs.n_atoms), pairs)
 
     def apply(self, compute: Compute, first: Tensor, second: Tensor, n_atoms: int) -> Tensor:
-        """What `compute` gives for the Pairs of these indices. It must have no side effect, since it may run twice."""
-        # A trace and a graph run again on other indices, so both must hold the grouping itself.
+        """Calls `compute` on the Pairs of these indices. `compute` may run twice, so it must have no side effects."""
+        # A trace or a GPU graph is replayed on other indices, so it must build the Pairs itself and not use the cache.
         if is_traced():
             return compute(Pairs(first, second, n_atoms))
         if first.is_cuda and torch.cuda.is_current_stream_capturing():

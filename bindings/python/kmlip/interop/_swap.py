@@ -1,4 +1,4 @@
-"""The base of the peers' objects that are accelerated in place."""
+"""Base classes for the objects of other packages that an adapter accelerates by changing their class."""
 
 import copy
 import copyreg
@@ -8,7 +8,10 @@ from torch import nn
 
 
 class StoredAsPlain:
-    """One base of a class that an instance of its other base takes on in place. It is stored as that other base."""
+    """A mixin that pickles an object as its original class, so that the pickle loads without kmlip.
+
+    An accelerated class has two bases: this one and the other package's class. A copy stays accelerated.
+    """
 
     def __reduce_ex__(self: Any, protocol: SupportsIndex) -> tuple[Any, ...]:
         (plain,) = (base for base in type(self).__bases__ if not issubclass(base, StoredAsPlain))
@@ -26,4 +29,4 @@ class StoredAsPlain:
 
 
 class Swapped(StoredAsPlain, nn.Module):
-    """The same, for a module."""
+    """StoredAsPlain for a torch module."""

@@ -1,4 +1,4 @@
-"""The adapters replace private parts of their packages, so they say when a package is not the release they know."""
+"""Warns when a package is not the tested release, since the adapters depend on its private parts."""
 
 import contextlib
 import importlib
@@ -10,7 +10,7 @@ TESTED = {"deepmd": "3.2.0", "hippynn": "0.1.3", "torchani": "2.9.0"}
 
 @contextlib.contextmanager
 def adapting(package: str) -> Iterator[None]:
-    """For the code that reaches into a package. Under another release it warns, or names both if that code fails."""
+    """Wraps code that patches a package. With an untested release it warns, or raises ImportError if the code fails."""
     found = getattr(importlib.import_module(package), "__version__", "of an unknown version")
     if found == TESTED[package]:
         yield

@@ -15,14 +15,14 @@ from kmlip.nn._surroundings import Snapshot, Surroundings
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
 
 
-class _Gradients(NamedTuple):
-    """What one pass through the loss leaves. A graph's replay fills the same tensors again."""
+class _StepResults(NamedTuple):
+    """The results of one search, loss and backward pass. Replaying a graph writes to the same tensors again."""
 
     pairs: Pairs
     outputs: list[Tensor]
-    by_parameter: list[Tensor | None]
-    is_unusable: Tensor  # 1.0 where the optimiser must not take them.
-    outcome: Tensor  # That flag, the list's status and its count, for the host to read at once.
+    parameter_grads: list[Tensor | None]
+    is_unusable: Tensor  # 1.0 if the optimiser must skip this step, and otherwise 0.0.
+    outcome: Tensor  # is_unusable and the list's status and count, stacked so that the host reads only once.
     state_before: Snapshot
 
 
@@ -41,7 +41,7 @@ class CapturedStep:
             called only to record the graph, so it must read nothing from the device. The graph is recorded again when
             a module or tensor that it uses is replaced.
         optimizer: Adam or AdamW with `fused=True`.
-        cutoff: Of the search.
+        cutoff: The cutoff of the neighbour search.
     """
 
     def __init__(self, loss_of: Loss, optimizer: torch.optim.Adam, cutoff: float) -> None:
@@ -53,42 +53,42 @@ class CapturedStep:
         self._device = self._parameters()[0].device
         self._surroundings: Surroundings | None = None
         self._recorded_for: list[object] = []
-        self._start_afresh()
+        self._reset()
 
     def __call__(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> list[Tensor]:
         """Returns what `loss_of` does, detached. A loss that is not finite takes no step, and changes no buffer.
 
         Args:
             per_atom: `numbers`, `positions`, `batch` and any labels, on any device.
-            per_system: Any labels, and `cell` and `pbc` where systems are periodic. At least one tensor.
+            per_system: Any labels, and `cell` and `pbc` where systems are periodic. It must not be empty.
         """
         try:
             if self._batch.fill(per_atom, per_system):
-                self._make_room(self._search(None)._length)
+                self._grow_capacity(self._search(None)._length)
             while True:
-                gradients = self._replay() if self._device.type == "cuda" else self._compute(self._watch())
-                self._optimize(gradients)
-                is_unusable, status, count = gradients.outcome.tolist()
+                results = self._replay() if self._device.type == "cuda" else self._compute(self._current_surroundings())
+                self._optimize(results)
+                is_unusable, status, count = results.outcome.tolist()
                 if is_unusable:
-                    gradients.state_before.restore()
+                    results.state_before.restore()
                 if count <= self._max_pairs:
                     break
-                self._make_room(count)
+                self._grow_capacity(count)
         except BaseException:
             # The graph may point into buffers that were replaced, and the new capacities may not fit in memory.
-            self._start_afresh()
+            self._reset()
             raise
         if status:
-            self._search(None)  # It meets the same fault, and names the culprit.
-            gradients.pairs.check()
-        return [output.clone() for output in gradients.outputs]
+            self._search(None)  # Without a capacity, the search raises an error that names the bad input.
+            results.pairs.check()
+        return [output.clone() for output in results.outputs]
 
-    def _start_afresh(self) -> None:
-        self._recording: tuple[torch.cuda.CUDAGraph, _Gradients] | None = None
+    def _reset(self) -> None:
+        self._recording: tuple[torch.cuda.CUDAGraph, _StepResults] | None = None
         self._batch = PaddedBatch(self._device)
         self._max_pairs = 0
 
-    def _make_room(self, n_pairs: int) -> None:
+    def _grow_capacity(self, n_pairs: int) -> None:
         self._max_pairs = max(self._max_pairs, math.ceil(HEADROOM * n_pairs), 1)
         self._recording = None
 
@@ -100,12 +100,12 @@ class CapturedStep:
         where = (batch["positions"], self._cutoff, batch.get("cell"), batch.get("pbc"), batch["batch"])
         return neighbor_list(*where, species=batch["numbers"], n_systems=self._batch.max_systems, max_pairs=max_pairs)
 
-    def _watch(self) -> Surroundings:
+    def _current_surroundings(self) -> Surroundings:
         if self._surroundings is None or self._surroundings.has_changed():
             self._surroundings = Surroundings(self._loss_of)
         return self._surroundings
 
-    def _compute(self, surroundings: Surroundings) -> _Gradients:
+    def _compute(self, surroundings: Surroundings) -> _StepResults:
         state_before = surroundings.snapshot(self._device)
         self._optimizer.zero_grad()
         pairs = self._search(self._max_pairs)
@@ -115,7 +115,7 @@ class CapturedStep:
             outputs[0].backward()
         surroundings.find_constants(state_before)
         is_unusable = (pairs.status != 0) | ~outputs[0].isfinite().reshape(())
-        return _Gradients(
+        return _StepResults(
             pairs,
             [output.detach() for output in outputs],
             [parameter.grad for parameter in self._parameters()],
@@ -124,47 +124,51 @@ class CapturedStep:
             state_before,
         )
 
-    def _optimize(self, gradients: _Gradients) -> None:
-        for parameter, gradient in zip(self._parameters(), gradients.by_parameter, strict=True):
+    def _optimize(self, results: _StepResults) -> None:
+        for parameter, gradient in zip(self._parameters(), results.parameter_grads, strict=True):
             if parameter.grad is not gradient:  # The caller may have called zero_grad since the recording.
                 parameter.grad = gradient
-        # A fused optimiser reads this attribute, which GradScaler sets in the same way.
-        vars(self._optimizer)["found_inf"] = gradients.is_unusable
+        # A fused optimiser skips its step if `found_inf` is 1. GradScaler uses the same attribute.
+        vars(self._optimizer)["found_inf"] = results.is_unusable
         try:
             self._optimizer.step()
         finally:
             del vars(self._optimizer)["found_inf"]
 
-    def _replay(self) -> _Gradients:
+    def _replay(self) -> _StepResults:
         with torch.cuda.device(self._device):
             parameters: list[object] = [(item.data_ptr(), item.requires_grad) for item in self._parameters()]
             is_stale = self._surroundings is None or self._surroundings.has_changed()
             if self._recording is None or is_stale or parameters != self._recorded_for:
-                self._recording = None  # Frees its memory for the next.
+                self._recording = None  # Frees the old graph's memory before recording the new one.
                 self._recording, self._recorded_for = self._record(), parameters
-            graph, gradients = self._recording
+            graph, results = self._recording
             graph.replay()
-        return gradients
+        return results
 
-    def _record(self) -> tuple[torch.cuda.CUDAGraph, _Gradients]:
+    def _record(self) -> tuple[torch.cuda.CUDAGraph, _StepResults]:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         for parameter in self._parameters():
             _renew_accumulator(parameter)
         stream.wait_stream(torch.cuda.current_stream())
-        rehearsed = self._watch()
+        warm_up = self._current_surroundings()
         with torch.cuda.stream(stream):
-            self._compute(rehearsed).state_before.restore_for_capture()  # First uses cannot be captured.
+            # Run once outside the graph, since the setup that a first call does cannot be captured.
+            self._compute(warm_up).state_before.restore_for_capture()
         with torch.cuda.graph(graph, stream=stream):
-            gradients = self._compute(Surroundings(self._loss_of, rehearsed))
-            gradients.state_before.repeat_assignments_as_copies()
+            results = self._compute(Surroundings(self._loss_of, warm_up))
+            results.state_before.repeat_assignments_as_copies()
         torch.cuda.current_stream().wait_stream(stream)
-        self._surroundings = Surroundings(self._loss_of)  # With whatever loss_of itself has replaced.
-        return graph, gradients
+        self._surroundings = Surroundings(self._loss_of)  # Look again, as loss_of may have replaced tensors.
+        return graph, results
 
 
 def _renew_accumulator(parameter: Tensor) -> None:
-    """A tensor that the caller keeps, such as a validation loss, ties the parameter's AccumulateGrad node to its own
-    stream, which a capture may not touch. Torch forgets that node when the dtype changes."""
+    """Makes torch create a new AccumulateGrad node for the parameter, by changing its dtype and changing it back.
+
+    A tensor that the caller keeps, such as a validation loss, keeps the old node alive. That node runs on the stream
+    where it was made, which a capture may not use.
+    """
     values = parameter.data
     parameter.data = values.new_empty(0, dtype=torch.float32 if values.dtype == torch.float64 else torch.float64)
     parameter.data = values

@@ -1,4 +1,4 @@
-"""A batch in buffers of a fixed size, as a graph needs it."""
+"""Holds a batch in buffers of a fixed size and address, which a GPU graph needs."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kmlip._base.record import expect_type
 
-HEADROOM = 1.1
+HEADROOM = 1.1  # A capacity grows to this multiple of what is needed, so that few batches need a new graph.
 
 _COUNTS = ("n_atoms", "n_systems")
 
@@ -19,12 +19,12 @@ def _length_of(name: str, tensors: Mapping[str, Tensor]) -> int:
     lengths = {tensor.shape[:1] for tensor in tensors.values()}
     if len(lengths) != 1 or () in lengths:
         shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
-        raise ValueError(f"{name} must hold tensors of one length, at least one; got {shapes}")
+        raise ValueError(f"{name} must hold one or more tensors of one length; got {shapes}")
     return lengths.pop()[0]
 
 
 class PaddedBatch:
-    """Padding has the number −1, the last system and a unit cell, and is zero otherwise."""
+    """A padding atom has the number −1 and is in the last system. A padding system has a unit cell. The rest is 0."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -33,7 +33,7 @@ class PaddedBatch:
         self.max_atoms = self.max_systems = 0
 
     def fill(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> bool:
-        """Returns whether the buffers are new."""
+        """Copies a batch into the buffers, and returns whether they had to be allocated again."""
         names = [*per_atom, *per_system, *_COUNTS]
         if not {"numbers", "positions", "batch"} <= set(per_atom) or len(set(names)) < len(names):
             raise ValueError(
@@ -41,7 +41,7 @@ class PaddedBatch:
                 f"n_systems; got {list(per_atom)} and {list(per_system)}"
             )
         n_atoms, n_systems = _length_of("per_atom", per_atom), _length_of("per_system", per_system)
-        # The search checks the rest, but cannot tell a system past the last from padding.
+        # The search checks `batch` too, but would take an index past the last real system for a padding system.
         if n_atoms and (last := int(per_atom["batch"][-1])) >= n_systems:
             raise ValueError(f"batch must name only the {n_systems} systems of per_system; got {last}")
         given = {**per_atom, **per_system}

@@ -10,6 +10,7 @@ from kmlip._base.library import ops
 from kmlip._ops.pairs import Pairs
 from kmlip._ops.segments import segment_sum
 
+# The bits of `status` that a network sets, in addition to those of the operators.
 UNKNOWN_ELEMENT = 1 << 16
 OTHER_BATCH = 1 << 17
 
@@ -20,7 +21,7 @@ class Prediction(NamedTuple):
     energy: Tensor  #: (systems,)
     atom_energies: Tensor  #: (atoms,)
     forces: Tensor | None  #: (atoms, 3), −∂E/∂r
-    stress: Tensor | None  #: (systems, 3, 3), ∂E/∂strain over the volume; NaN where a cell has none
+    stress: Tensor | None  #: (systems, 3, 3), ∂E/∂strain over the volume; NaN where the volume is zero
     status: Tensor  #: An int32 scalar on the device: 0, or a fault that has turned results to NaN.
 
     def check(self) -> None:
@@ -45,7 +46,7 @@ def predict(
     stress: bool,
 ) -> Prediction:
     """Differentiates a function of the pair vectors. The results carry a graph only where grad mode is on."""
-    forces, stress = bool(forces), bool(stress)  # One of NumPy's cannot repeat a list.
+    forces, stress = bool(forces), bool(stress)  # They multiply lists below, which a NumPy bool cannot do.
     if stress and cell is None:
         raise ValueError("stress needs a cell; got None")
     if (forces or stress) and torch.is_inference_mode_enabled():
@@ -67,7 +68,7 @@ def predict(
         virial = segment_sum(segment_sum(vectors.unsqueeze(2) * gradients[-1].unsqueeze(1), pairs.by_first), by_system)
         volume = (torch.linalg.cross(cell[..., 0, :], cell[..., 1, :]) * cell[..., 2, :]).sum(-1).abs()
         volume = volume.reshape(-1, 1, 1)
-        # No division by zero, which would spoil the gradient of a loss that leaves such a system out.
+        # Avoid dividing by a zero volume, which would give NaN gradients even to a loss that leaves that system out.
         system_stress = (virial + virial.transpose(1, 2)) / (2 * volume.where(volume > 0, 1))
         system_stress = system_stress.where(volume > 0, torch.nan)
     if not keep_graph:

@@ -1,6 +1,7 @@
-"""Watches the tensors that a function uses besides its arguments, and undoes what it does to them.
+"""Tracks the tensors that a function uses besides its arguments, and can undo its changes to them.
 
-A GPU graph holds them by address, and repeats none of the function's assignments.
+A GPU graph refers to those tensors by address, so it must be recorded again when one is replaced. A replay also runs no
+Python, so the function's own assignments must be turned into copies.
 """
 
 from collections.abc import Callable
@@ -9,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kmlip.nn._reach import Place, Reach
+from kmlip.nn._reachable import Place, ReachableState
 
 
 class _Saved(NamedTuple):
     tensor: Tensor
-    memory: Tensor  # Its `data`, which the function may replace.
+    memory: Tensor  # The tensor's original `data`, which the function may replace.
     values: Tensor
     version: int
 
@@ -42,8 +43,11 @@ class Snapshot(NamedTuple):
                 place.assign(place.value)
 
     def restore_for_capture(self) -> None:
-        """After a rehearsal. A place that was assigned gets memory of its own, in the form that the function gives it,
-        since the old tensor may be the caller's or serve other places too."""
+        """Undoes the warm-up call that precedes a capture.
+
+        Each place that the function assigned gets a new tensor, of the shape and dtype that the function gives it. The
+        graph will write to that tensor, and the old one may belong to the caller or be shared with other places.
+        """
         self._restore_values()
         for place, new in self._assignments():
             old, own = place.value, new.detach().clone()
@@ -78,34 +82,37 @@ class Snapshot(NamedTuple):
 
 
 class Surroundings:
-    """What a function reaches, as of now. `earlier` hands on which tensors are constants."""
+    """The state that a function uses besides its arguments, at the time of construction.
+
+    With `earlier`, the tensors that it found to be constants are taken to be constants here too.
+    """
 
     def __init__(self, function: Callable[..., object], earlier: "Surroundings | None" = None) -> None:
-        self._reach = Reach(function)
+        self._reachable = ReachableState(function)
         self._layouts = self._current_layouts()
         self._constants: dict[int, Tensor] | None = None if earlier is None else earlier._constants
 
     def has_changed(self) -> bool:
         """Whether something was replaced, moved, frozen, or switched between training and evaluation."""
-        replaced = any(place.current() is not place.value for place in self._reach.places)
+        replaced = any(place.current() is not place.value for place in self._reachable.places)
         return replaced or self._current_layouts() != self._layouts
 
     def snapshot(self, device: torch.device) -> Snapshot:
-        """With a copy of each tensor that the function may write to, such as a running mean."""
+        """Saves the state, with a copy of each tensor that the function may write to, such as a running mean."""
         saved = [
             _Saved(tensor, tensor.data, tensor.detach().clone(), tensor._version)
-            for tensor in self._reach.tensors
+            for tensor in self._reachable.tensors
             if tensor.device == device and id(tensor) not in (self._constants or ()) and not tensor.is_inference()
             if not (isinstance(tensor, nn.Parameter) and tensor.requires_grad)
         ]
-        return Snapshot(self._reach.places, saved)
+        return Snapshot(self._reachable.places, saved)
 
     def find_constants(self, before: Snapshot) -> None:
-        """After the first call, leaves out of later snapshots what it only read. Buffers always stay."""
+        """Notes the tensors that the first call left unchanged, so that later snapshots skip them, except buffers."""
         if self._constants is None:
-            buffers = {id(buffer) for buffer in self._reach.buffers}
+            buffers = {id(buffer) for buffer in self._reachable.buffers}
             untouched = (item.tensor for item in before.saved if id(item.tensor) not in buffers and item.is_untouched())
             self._constants = {id(tensor): tensor for tensor in untouched}
 
     def _current_layouts(self) -> list[tuple[object, ...]]:
-        return [(tensor.data_ptr(), tensor.shape, tensor.requires_grad) for tensor in self._reach.tensors]
+        return [(tensor.data_ptr(), tensor.shape, tensor.requires_grad) for tensor in self._reachable.tensors]

@@ -37,7 +37,7 @@ class ModelCalculator(Calculator):
         # In float64 whatever the model's dtype, since unwrapped atoms may be far from the origin.
         positions = torch.tensor(atoms.positions, dtype=torch.float64, device=device)
         cell = positions.new_tensor(atoms.cell[:]) if atoms.pbc.any() else None
-        # Once asked for, the stress comes with every later step, which spares a barostat a second pass.
+        # After the first request, compute the stress at every step, so that a barostat needs no second evaluation.
         self._with_stress = has_stress and ("stress" in properties or self._with_stress)
         with torch.no_grad():
             pairs = self._verlet(positions, cell, atoms.pbc.tolist())

@@ -6,7 +6,7 @@ from kmlip.interop._versions import adapting
 
 __all__ = ["disable", "enable"]
 
-# Each module imports its function by name.
+# Each of these modules imports the function by name, so it must be replaced in each of them.
 _USERS = {
     "deepmd.pt.model.model.make_model": "extend_input_and_build_neighbor_list",
     "deepmd.pt.model.descriptor.se_a": "prod_env_mat",
@@ -17,7 +17,7 @@ _USERS = {
 def enable() -> None:
     """Takes over the search, and the matrix of se_e2_a and attention descriptors, for every model in this process.
 
-    Nothing of it is saved with a model, and a scripted or frozen model is DeePMD-kit's own.
+    A saved model does not depend on kmlip, and a scripted or frozen model is DeePMD-kit's own.
     """
     with adapting("deepmd"):
         _use(importlib.import_module("kmlip.interop.deepmd._functions").OURS)
@@ -31,6 +31,6 @@ def disable() -> None:
 def _use(functions: dict[str, object]) -> None:
     users = {importlib.import_module(module): name for module, name in _USERS.items()}
     for module, name in users.items():
-        getattr(module, name)  # All or none, and none where this release calls something else.
+        getattr(module, name)  # Raises before anything is replaced, if this release lacks one of the names.
     for module, name in users.items():
         setattr(module, name, functions[name])

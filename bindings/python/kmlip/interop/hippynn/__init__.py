@@ -21,7 +21,7 @@ _Model = TypeVar("_Model")
 
 
 def _summed(function: Callable[..., Tensor], left: Tensor, right: Tensor, *indices: Any) -> Tensor:
-    """hippynn's sums take mixed dtypes and half precision, which kmlip's take only under autocast."""
+    """Converts mixed dtypes and half precision, which hippynn's sums accept and kmlip's accept only under autocast."""
     if left.dtype == right.dtype and has_kernels(left):
         return cache.apply(lambda pairs: function(left, right, pairs), *indices)
     wide = torch.promote_types(torch.promote_types(left.dtype, right.dtype), torch.float32)
@@ -44,7 +44,7 @@ def _featsum(env: Tensor, sense: Tensor, first: Tensor, second: Tensor) -> Tenso
 def enable() -> None:
     """Selects kmlip's envsum, sensesum and featsum for every hippynn model in this process.
 
-    Nothing of it is saved with a model. `hippynn.custom_kernels.set_custom_kernels("auto")` undoes it.
+    A saved model does not depend on kmlip. `hippynn.custom_kernels.set_custom_kernels("auto")` undoes it.
     """
     with adapting("hippynn"):
         from hippynn import custom_kernels
@@ -87,7 +87,7 @@ def _graph_of(model: Any) -> nn.Module | None:
 
 
 def _swap_search(model: Any) -> list[str]:
-    """Returns the name of a calculator that it left alone."""
+    """Gives a HippynnCalculator kmlip's search. A subclass is left unchanged, and its name is returned."""
     if not _is_calculator(model):
         return []
     from kmlip.interop.hippynn._calculator import HippynnCalculator
@@ -98,7 +98,7 @@ def _swap_search(model: Any) -> list[str]:
 
 
 def _swap_modules(model: nn.Module) -> list[str]:
-    """Returns the names of those that it left alone."""
+    """Swaps the layers and pair finders, and returns the names of those that kmlip does not support."""
     from kmlip.interop.hippynn._finders import FINDERS, OTHER_FINDERS
     from kmlip.interop.hippynn._layers import LAYERS, ResNetWrapper
 

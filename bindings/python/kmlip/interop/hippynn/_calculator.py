@@ -14,7 +14,7 @@ _SEARCH = "_kmlip_search"
 
 
 class _Search:
-    """What the calculator uses of ASE's NeighborList."""
+    """A Verlet list with the part of the interface of ASE's NeighborList that the calculator uses."""
 
     def __init__(self, cutoff: float, skin: float, device: torch.device) -> None:
         self.settings = cutoff, skin, device
@@ -29,7 +29,7 @@ class _Search:
 
 # Python lets an instance change its class only if the first base, which sets the memory layout, is the old class.
 class HippynnCalculator(ase_interface.HippynnCalculator, StoredAsPlain):  # type: ignore[misc]
-    """ASE's list stays among the attributes, unused, so that the calculator is stored as a plain one."""
+    """ASE's list stays among the attributes, unused, so that the calculator pickles as hippynn's own."""
 
     @property
     def nl(self) -> _Search:

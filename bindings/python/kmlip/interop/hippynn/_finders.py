@@ -1,4 +1,4 @@
-"""hippynn's pair finders on kmlip's search. Its periodic vectors and shifts are minus ours."""
+"""hippynn's pair finders on kmlip's search. hippynn's periodic vectors and shifts have the opposite sign to kmlip's."""
 
 import math
 from typing import Any
@@ -27,7 +27,7 @@ def _search(
     pairs = neighbor_list(positions, cutoff, cells, batch=real_atoms // n_places, n_systems=n_systems)
     cache.remember(pairs)
     vectors = pair_vectors(positions, pairs, cells)
-    own = pairs._tensors  # Plain copies of these are hippynn's to change.
+    own = pairs._tensors  # hippynn gets ordinary clones, since it may change them and the public fields forbid that.
     found = (torch.linalg.vector_norm(vectors, dim=1), own["first"].clone(), own["second"].clone())
     return positions, pairs, (*found, vectors) if cells is None else (*found, -vectors, -own["shifts"].long())
 
@@ -41,7 +41,7 @@ def _image_indices(shifts: Tensor, bounds: Tensor) -> Tensor:
 def _periodic(coordinates: Tensor, real_atoms: Tensor, cutoff: float, cells: Tensor) -> Found:
     positions, pairs, found = _search(coordinates, real_atoms, cutoff, cells)
     systems, first, second = pairs._tensors["batch"], found[1], found[2]
-    # These finders number the images as they are between wrapped atoms.
+    # These finders number an image by its shift between wrapped positions, and kmlip's shifts are for unwrapped ones.
     inverses = torch.linalg.inv_ex(cells.detach()).inverse
     wraps = (positions.detach().unsqueeze(2) * inverses[systems]).sum(1).floor().long()
     bounds = (cutoff * torch.linalg.vector_norm(inverses, dim=1) + 1e-5).floor().amax(0).long() + 1
@@ -70,8 +70,8 @@ class PeriodicPairIndexerMemory(Swapped, periodic.PeriodicPairIndexerMemory):  #
         return _periodic(coordinates, real_atoms, self.hard_dist_cutoff, cells)[:-1]
 
 
-class _OneByOne(Swapped):
-    """For the finders that hippynn runs on one system at a time. Unlike theirs, its vectors depend on the cell."""
+class _SingleSystemFinder(Swapped):
+    """Replaces the finders that hippynn runs on one system at a time. Unlike them, it gives the cell a gradient."""
 
     def _cutoff(self: Any) -> float:
         return float(self.dist_hard_max)
@@ -87,26 +87,26 @@ class _OneByOne(Swapped):
     ) -> Found:
         found = _search(coordinates, real_atoms, self._cutoff(), cell)[2]
         bound = found[4].abs().max() if len(found[4]) else found[4].new_ones(())
-        # The pair cacher sizes its table by this.
+        # hippynn's pair cacher takes the size of its table of images from this bound.
         getattr(self, "_pair_indexer", self).set_combinator(bound)
         return *found, _image_indices(found[4], bound.expand(3))
 
 
-class NPNeighbors(_OneByOne, dispatch.NPNeighbors):  # type: ignore[misc]
+class NPNeighbors(_SingleSystemFinder, dispatch.NPNeighbors):  # type: ignore[misc]
     pass
 
 
-class TorchNeighbors(_OneByOne, dispatch.TorchNeighbors):  # type: ignore[misc]
+class TorchNeighbors(_SingleSystemFinder, dispatch.TorchNeighbors):  # type: ignore[misc]
     pass
 
 
-class KDTreeNeighbors(_OneByOne, dispatch.KDTreeNeighbors):  # type: ignore[misc]
+class KDTreeNeighbors(_SingleSystemFinder, dispatch.KDTreeNeighbors):  # type: ignore[misc]
     def _cutoff(self: Any) -> float:
         """This finder alone lists a pair at exactly the cutoff."""
         return math.nextafter(self.dist_hard_max, math.inf)
 
 
-class KDTreePairsMemory(_OneByOne, dispatch.KDTreePairsMemory):  # type: ignore[misc]
+class KDTreePairsMemory(_SingleSystemFinder, dispatch.KDTreePairsMemory):  # type: ignore[misc]
     pass
 
 

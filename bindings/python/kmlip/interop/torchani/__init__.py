@@ -30,7 +30,7 @@ def accelerate(model: _Model) -> _Model:
 
 
 def _swap_modules(model: nn.Module) -> list[str]:
-    """Returns the names of what it left alone."""
+    """Swaps the AEV computers and neighbour lists, and returns the names of the parts that kmlip does not support."""
     from kmlip.interop.torchani._modules import BASES, SWAPS, obstacles_of
 
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, BASES)]

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 _LONGEST_CONTAINER = 256  # A longer list or dict holds data or a log, not the parts of a model.
-_LIBRARIES = {"kmlip", "numpy", "torch", *sys.stdlib_module_names}  # Their code keeps nothing of the caller's.
+_LIBRARIES = {"kmlip", "numpy", "torch", *sys.stdlib_module_names}  # Not searched: they hold no state of the user's.
 
 
 class Place(NamedTuple):
-    """An attribute, or an entry of a dict or list, with what it held."""
+    """An attribute, or an entry of a dict or list, with the value that it held when it was found."""
 
     holder: Any
     key: Any
@@ -41,7 +41,7 @@ def _places_in(holder: Any, keys: Iterable[object], *, is_attribute: bool = Fals
 
 
 def _names_in(code: CodeType) -> Iterator[tuple[str, bool]]:
-    """Each name that the code holds, and whether it reads a global by it."""
+    """Yields each name in the code, nested functions included, and whether it is read as a global."""
     for instruction in dis.get_instructions(code):
         if instruction.opcode in dis.hasname:
             yield instruction.argval, instruction.opname == "LOAD_GLOBAL"
@@ -53,18 +53,22 @@ def _is_library(module_name: str) -> bool:
     return module_name.partition(".")[0] in _LIBRARIES
 
 
-class Reach:
-    """Follows a function's variables, the parts of modules, and those attributes of other objects that code names."""
+class ReachableState:
+    """The tensors and modules that a function can reach.
+
+    The search follows the function's globals, closure and defaults, and each module's parameters, buffers and
+    submodules. Of any other attributes, it follows only those whose names appear in the code that it has seen.
+    """
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._names, n_names = {"__call__", "forward"}, 0
-        # A method may name attributes of an object that was passed before the method was read.
+        # Repeat until no new name turns up, since a method found late may name attributes of an object seen earlier.
         while n_names < len(self._names):
             n_names = len(self._names)
             self.places: list[Place] = []
             self.buffers: list[Tensor | None] = []
             self.tensors: list[Tensor] = []
-            self._seen: dict[int, tuple[object, bool]] = {}  # Holds each item, so that its id is not used again.
+            self._seen: dict[int, tuple[object, bool]] = {}  # Keeps each item alive, so that its id stays unique.
             self._visit(function)
 
     def _visit(self, item: Any) -> bool:
@@ -123,7 +127,7 @@ class Reach:
         return self._follow_named(vars(item) if type(item).__dictoffset__ else {}) or found
 
     def _visit_module(self, module: nn.Module) -> None:
-        # Those of a scripted module are not dicts, and have only these few methods.
+        # In a scripted module these three are not dicts, so use only keys() and indexing.
         groups = [_places_in(group, group.keys()) for group in (module._parameters, module._buffers, module._modules)]
         parts = [place for group in groups for place in group]
         self.places += parts + _places_in(module, ["training"], is_attribute=True)
