@@ -39,7 +39,7 @@ def _crystal(symbols: str, lattice_constant: float) -> Atoms:
 
 
 def _relaxed(atoms: Atoms) -> Atoms:
-    """The forces keep the symmetry."""
+    """Relaxes with EMT. The forces are symmetric, so the structure keeps its symmetry."""
     atoms.calc = EMT()
     BFGS(atoms, logfile=None).run(1e-4)
     return atoms
@@ -59,7 +59,7 @@ STRUCTURES: dict[str, Callable[[], Atoms]] = {
 
 
 def rattled_frames(structure: Atoms) -> list[Frame]:
-    """Each is rattled by up to a twentieth of the shortest bond, and a crystal is strained too."""
+    """Copies with random displacements of width 2 to 5% of the shortest bond. A crystal is strained too."""
     generator, frames = np.random.default_rng(0), []
     distances = structure.get_all_distances(mic=bool(structure.pbc.any()))
     for _ in range(_N_FRAMES):
@@ -75,7 +75,7 @@ def rattled_frames(structure: Atoms) -> list[Frame]:
 
 
 def _internal_motions(structure: Atoms) -> NDArray[np.float64]:
-    """An orthonormal basis of the mass-weighted displacements that neither move nor turn the whole."""
+    """An orthonormal basis of the mass-weighted displacements that neither translate nor rotate the structure."""
     rigid = [np.tile(axis, (len(structure), 1)) for axis in np.eye(3)]
     rigid += [] if structure.pbc.any() else [np.cross(axis, structure.positions) for axis in np.eye(3)]
     weighted = (np.array(rigid) * np.sqrt(structure.get_masses())[:, None]).reshape(len(rigid), -1)
@@ -84,7 +84,10 @@ def _internal_motions(structure: Atoms) -> NDArray[np.float64]:
 
 
 def frequencies(structure: Atoms, calculator: Calculator, displacement: float) -> NDArray[np.float64]:
-    """By central differences, ascending, and negative where imaginary. For a crystal, those that fit its cell."""
+    """The frequencies by central differences, ascending, with imaginary ones as negative numbers.
+
+    For a crystal, these are the modes that have the period of its cell.
+    """
     rows = []
     for step in displacement * np.eye(3 * len(structure)).reshape(-1, len(structure), 3):
         ahead, behind = structure.copy(), structure.copy()
@@ -99,7 +102,7 @@ def frequencies(structure: Atoms, calculator: Calculator, displacement: float) -
 
 
 def frequency_error(structure: Atoms, frames: Sequence[Frame], arguments: Sequence[str]) -> float:
-    """Of a model that is trained with these options of train_hipnn.py."""
+    """Trains a model with these options of train_hipnn.py, and returns its frequency error in per cent."""
     soft_min = "2" if structure.numbers.min() > 10 else "0.75"
     options = train_hipnn.make_parser().parse_args([*_NETWORK.split(), "--soft-min", soft_min, *arguments])
     settings = settings_of(options)

@@ -32,7 +32,8 @@ def timed_run(
         return train_hipnn.predictor_of(model), adam_for(model.parameters())
 
     settings = settings._replace(captured_cutoff=None) if side == "hippynn" else settings
-    list(training_steps(*fresh(), frames[0], settings._replace(steps=_WARM_UP_STEPS)))  # Keeps compilation out.
+    # A few steps come first, so that compilation is not timed.
+    list(training_steps(*fresh(), frames[0], settings._replace(steps=_WARM_UP_STEPS)))
     predict, optimizer = fresh()
     start = time.perf_counter()
     *_, (loss, _) = training_steps(predict, optimizer, frames[0], settings)

@@ -18,7 +18,7 @@ from common.frames import DataError
 from common.options import device_of
 from kmlip._base.storage import write_whole
 
-# Tracing takes sizes that are equal for one size, so this is unlike any width.
+# Tracing assumes that equal sizes are always equal, so this number of atoms must differ from every layer's width.
 _TRACED_ATOMS = 211
 
 

@@ -1,4 +1,4 @@
-"""Runs NVE dynamics with a trained model, from the first frame of FILE, and reports how well the energy is kept."""
+"""Runs NVE dynamics with a trained model, from the first frame of FILE, and reports how well energy is conserved."""
 
 import argparse
 import math
@@ -25,7 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("file", type=Path, metavar="FILE", help="in any format that ASE reads")
     add("--steps", type=count, default=1000, metavar="N", help="default: %(default)s")
     add("--timestep", type=positive, default=0.5, metavar="FS", help="default: %(default)s")
-    add("--temperature", type=kelvin, default=300, metavar="K", help="of the first velocities (default: %(default)s)")
+    add("--temperature", type=kelvin, default=300, metavar="K", help="of the initial velocities (default: %(default)s)")
     add("--trajectory", type=Path, metavar="FILE", help="a new ASE trajectory, with a frame at each report")
     add("--float64", action="store_true", help="compute in double precision")
     add("--device", choices=["cpu", "cuda"], help="default: the GPU, where kmlip can use one")

@@ -21,7 +21,7 @@ _NEAREST_SHIFT = 0.8
 
 
 class Ani(Potential):
-    """With ANI-2x's constants, spread over the given cutoffs."""
+    """An ANI potential with ANI-2x's constants, and with its shifts spread evenly up to the given cutoffs."""
 
     def __init__(self, elements: list[int], cutoff: float, angular_cutoff: float, widths: list[int]) -> None:
         aev = kmlip.nn.AEV(

@@ -23,7 +23,7 @@ _FRAMES_FOR_STATISTICS = 20
 
 
 class DeepPot(Potential):
-    """With an embedding network for each element of the neighbours."""
+    """A DeepPot-SE potential, with one embedding network for each element that a neighbour can have."""
 
     davg: Tensor
     dstd: Tensor
@@ -39,7 +39,7 @@ class DeepPot(Potential):
         self.register_buffer("dstd", torch.ones(len(elements), sum(sel), 4))
 
     def matrix(self, species: Tensor, positions: Tensor, batch: Batch) -> Tensor:
-        """The (atoms, slots, 4) rows of a ragged batch, by way of frames that are padded to one size."""
+        """The (atoms, slots, 4) environment matrix of a ragged batch. env_mat needs the frames padded to one size."""
         is_real = torch.arange(int(batch.sizes.max()), device=species.device) < batch.sizes.unsqueeze(1)
         env = kmlip.env_mat(
             positions.new_zeros(*is_real.shape, 3).masked_scatter(is_real.unsqueeze(2), positions),
@@ -60,7 +60,7 @@ class DeepPot(Potential):
         return (moments.mT @ moments[..., :_AXES]).flatten(1)
 
     def normalise(self, batch: Batch) -> None:
-        """Gives the radial column zero mean, and it and the others unit spread, for each element of the centres."""
+        """Sets davg and dstd by central element, so that the radial column has zero mean and all have unit spread."""
         species = torch.searchsorted(self.elements, batch.numbers)
         matrix = self.matrix(species, batch.positions, batch)
         for kind in species.unique():
@@ -71,7 +71,7 @@ class DeepPot(Potential):
 
 
 def sel_for(frames: Sequence[Frame], elements: list[int], cutoff: float) -> list[int]:
-    """Room for the most neighbours of each element that any atom has, and some to spare."""
+    """The slots for each element: the most neighbours of that element that any atom has, plus a margin."""
     most = torch.ones(len(elements), dtype=torch.int64)
     for frame in frames:
         pairs = kmlip.neighbor_list(frame.positions, cutoff, frame.cell, frame.pbc, by_second=False)

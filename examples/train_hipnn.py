@@ -21,7 +21,7 @@ def make_parser(description: str | None = __doc__, *, saves: bool = True) -> arg
     add = parser.add_argument_group("the network").add_argument
     depth = number(int, "a whole number from 0", lambda value: value >= 0)
     add("--cutoff", type=positive, default=5.0, metavar="Å", help="default: %(default)s")
-    add("--soft-min", type=positive, default=0.75, metavar="Å", help="the nearest sensitivity (default: %(default)s)")
+    add("--soft-min", type=positive, default=0.75, metavar="Å", help="first sensitivity's peak (default: %(default)s)")
     add("--features", type=count, default=64, metavar="N", help="default: %(default)s")
     add("--sensitivities", type=count, default=20, metavar="N", help="default: %(default)s")
     add("--tensor-order", type=int, choices=[0, 1, 2], default=0, help="above 0 for HIP-NN-TS (default: %(default)s)")

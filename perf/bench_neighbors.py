@@ -56,7 +56,7 @@ ROW_CASES = ("1C17-rows", "one-segment")
 class Form(NamedTuple):
     call: Callable[[], object]
     check: Callable[[], float]
-    n_bytes: int  # Written.
+    n_bytes: int  # The size of the result.
 
 
 def _rows_in(pairs: kmlip.Pairs, keep: Tensor | None = None) -> Callable[[int], Tensor]:

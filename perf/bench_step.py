@@ -34,7 +34,7 @@ def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             check=potential.error,
         )
         kernel, call = ("inference", potential.infer) if name in _INFERRED else ("eager", potential.train)
-        call()  # A peer tunes itself on its first input, which must not be the small one of the check.
+        call()  # A peer autotunes on its first input, so that must be the timed one and not the check's small one.
         yield trial(kernel=kernel, call=call)
         if on_gpu and name in _TRAINED and network != "hop":
             yield trial(kernel="captured", call=potential.replay)

@@ -36,7 +36,7 @@ def exchange(device: torch.device, name: str, size: int | None = None) -> int:
 
 
 def best_of(current: int, choices: Sequence[int], time_with: Callable[[int], float]) -> tuple[int, float]:
-    """The size to keep, and its gain. The sizes take turns, so that a drifting machine favours none."""
+    """Returns the size to keep and its speed-up. Each round times every size, so that drift favours none of them."""
     rounds = [{size: time_with(size) for size in choices} for _ in range(_N_ROUNDS)]
     gains = {size: [times[current] / times[size] for times in rounds] for size in choices}
     best = max(choices, key=lambda size: min(gains[size]))
@@ -62,7 +62,7 @@ def tune(device: torch.device, name: str, choices: Sequence[int], calls: Sequenc
 
 
 def table_in(path: Path) -> dict[str, Any]:
-    """An earlier table keeps its other libraries."""
+    """Loads the table if it exists, so that its entries for other libraries are kept, or starts an empty one."""
     if not path.exists():
         return {"format": _FORMAT, "version": _VERSION, "libraries": {}}
     table = json.loads(path.read_bytes())

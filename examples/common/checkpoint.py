@@ -1,4 +1,4 @@
-"""What a run needs to go on from its last report as if it had never stopped."""
+"""Saves and restores a run, so that it resumes from its last report as if it had never stopped."""
 
 import argparse
 import hashlib
@@ -16,11 +16,12 @@ from kmlip._base.storage import load_stored, save_stored
 _FORMAT, _VERSION = "checkpoint", 1
 _FILE = "checkpoint.pt"
 MODEL_FILE = "model.pt"
-# These may change between the parts of a run. The frames that some of them lead to may not.
-_FREE_OPTIONS = {"files", "test", "hold_out", "energy_key", "force_key", "output", "resume", "device", "eager"}
-_FREE_OPTIONS |= {"overwrite"}
-# What a run had whose checkpoint is older than the option. Its weights hold that value too, so none need be given.
-_BEFORE_THE_OPTION = {"smoothing": 1e-6}
+# These options may differ when a run resumes. Some of them select the frames, which are checked by their digests.
+_CHANGEABLE_OPTIONS = {"files", "test", "hold_out", "energy_key", "force_key", "output", "resume", "device", "eager"}
+_CHANGEABLE_OPTIONS |= {"overwrite"}
+# The values that runs used before these options existed. Such a run resumes with that value or without the option,
+# since its weights store the value too.
+_OLD_CHECKPOINT_DEFAULTS = {"smoothing": 1e-6}
 
 
 def _digest_of(frames: Sequence[Frame]) -> str:
@@ -39,7 +40,7 @@ class Checkpoint:
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
     ) -> None:
-        self._options = {name: value for name, value in vars(options).items() if name not in _FREE_OPTIONS}
+        self._options = {name: value for name, value in vars(options).items() if name not in _CHANGEABLE_OPTIONS}
         self._frames = [_digest_of(part) for part in frames]
         self._model, self._optimizer = model, optimizer
 
@@ -55,14 +56,14 @@ class Checkpoint:
         save_stored(folder / _FILE, _FORMAT, _VERSION, contents)
 
     def restore(self, folder: Path) -> list[Report]:
-        """Returns the reports so far: none where the folder has no checkpoint."""
+        """Loads the weights and the optimiser's state, and returns the reports so far, or [] without a checkpoint."""
         if not (folder / _FILE).exists():
             return []
         stored = _read(folder)
         if stored["model"] != type(self._model).__name__:
             raise DataError(f"the run in {folder} trains another kind of model, {stored['model']}")
         for name, given in self._options.items():
-            if name not in stored["options"] and given == _BEFORE_THE_OPTION.get(name):
+            if name not in stored["options"] and given == _OLD_CHECKPOINT_DEFAULTS.get(name):
                 continue
             if (value := stored["options"].get(name)) != given:
                 flag = "--" + name.replace("_", "-")
@@ -75,7 +76,7 @@ class Checkpoint:
         return [Report(step, Errors(*train), Errors(*test)) for step, train, test in stored["reports"]]
 
 
-def expect_nothing_to_lose(folder: Path, resumes: bool) -> None:
+def refuse_existing_run(folder: Path, resumes: bool) -> None:
     """Refuses a folder whose model or checkpoint a new run would replace."""
     if (folder / _FILE).exists():
         if resumes:
@@ -85,8 +86,8 @@ def expect_nothing_to_lose(folder: Path, resumes: bool) -> None:
             raise DataError(f"{folder} holds an unfinished run; add --resume or --overwrite, or name another --output")
     elif not (folder / MODEL_FILE).exists():
         return
-    cure = "give --overwrite in place of --resume" if resumes else "add --overwrite to replace it"
-    raise DataError(f"{folder} holds a finished run; {cure}, or name another --output")
+    advice = "give --overwrite in place of --resume" if resumes else "add --overwrite to replace it"
+    raise DataError(f"{folder} holds a finished run; {advice}, or name another --output")
 
 
 def _read(folder: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Labelled frames, their batches, and what is fitted to them before training."""
+"""Labelled frames, their batches, and the reference energies that are fitted before training."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     sizes: Tensor
     energy: Tensor  # Always float64.
     forces: Tensor
-    pairs: kmlip.Pairs | None = None  # Where the search has been done. The batch may then be padded.
+    pairs: kmlip.Pairs | None = None  # Set if the caller has already searched. The batch may then be padded.
 
 
 Predict = Callable[[Batch], tuple[Tensor, Tensor]]  # Energies and forces.
@@ -58,7 +58,7 @@ def collate(frames: Sequence[Frame], dtype: torch.dtype, device: torch.device, w
 
 
 def shuffled_batches(frames: Sequence[Frame], size: int, seed: int) -> Iterator[list[Frame]]:
-    """Batches without end. Every frame comes once before any comes again."""
+    """Yields batches forever. Every frame is used once before any is used again."""
     generator = random.Random(seed)
     size = min(size, len(frames))
     waiting: list[Frame] = []

@@ -13,7 +13,10 @@ from common.frames import Batch, Predict
 
 
 def hippynn_twin(model: kmlip.nn.Hipnn, options: argparse.Namespace) -> tuple[Predict, list[Tensor]]:
-    """Takes the options that made the model. The frames of a batch must have one size and full or no periodicity."""
+    """Returns hippynn's version of the model and its parameters. `options` must be those that made the model.
+
+    The frames of a batch must have one size, and be all open or all fully periodic.
+    """
     weight = next(model.parameters())
     sizes = (options.features, options.sensitivities, options.soft_min, 0.85 * options.cutoff, options.cutoff)
     kind = (Hipnn, HipnnVec, HipnnQuad)[options.tensor_order]

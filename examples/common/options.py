@@ -53,7 +53,7 @@ def parser_for(description: str | None, *, capturable: bool = True, saves: bool 
     if saves:
         add("--output", type=Path, metavar="FOLDER", help="default: a new folder in runs/")
         either = parser.add_mutually_exclusive_group().add_argument
-        either("--resume", action="store_true", help="go on from the checkpoint in --output, if it holds one")
+        either("--resume", action="store_true", help="continue from the checkpoint in --output, if it holds one")
         either("--overwrite", action="store_true", help="replace the run that --output holds")
     add("--steps", type=count, metavar="N", help=f"default: {_STEPS}, or {_DEMO_STEPS} without a file")
     add("--batch-size", type=count, default=20, metavar="FRAMES", help="over all ranks (default: %(default)s)")
@@ -119,7 +119,7 @@ def frames_of(options: argparse.Namespace) -> tuple[list[Frame], list[Frame]]:
 
 
 def output_folder(options: argparse.Namespace, name: str) -> Path:
-    """Makes the folder and tries it, so that a bad one is refused before training."""
+    """Creates the folder and checks that it is writable, so that a bad one is refused before training."""
     numbered = (Path("runs", f"{name}-{index}") for index in itertools.count(1))
     folder: Path = options.output or next(path for path in numbered if not path.exists())
     try:

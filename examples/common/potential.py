@@ -21,7 +21,7 @@ def network_of(widths: Sequence[int]) -> nn.Sequential:
 
 
 class Potential(nn.Module):
-    """`arguments` are those of the subclass, which it is saved with."""
+    """`arguments` are those of the subclass's constructor. They are saved with the weights, so `load` can call it."""
 
     elements: Tensor
 
@@ -30,15 +30,15 @@ class Potential(nn.Module):
         self._arguments = arguments
         self.register_buffer("elements", torch.tensor(arguments["elements"]))
         self.networks = nn.ModuleList(network_of([*widths, 1]) for _ in self.elements)
-        # Not a buffer, which `to(dtype)` would round.
+        # This is not a buffer, because `to(dtype)` would round a buffer to float32.
         self.reference_energies = torch.zeros(len(self.elements), dtype=torch.float64)
 
     def describe(self, species: Tensor, positions: Tensor, batch: Batch) -> Tensor:
-        """A row for each atom, in the model's dtype. Padding has the species −1."""
+        """Returns each atom's descriptor as a row, in the model's dtype. Padding has the species −1."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Energies and forces. An element that the model lacks gets a species that the descriptor refuses."""
+        """Returns energies and forces. An unknown element gets a species out of range, which the descriptor refuses."""
         one_hot = batch.numbers.unsqueeze(1) == self.elements
         species = one_hot.int().argmax(1).where(one_hot.any(1), len(self.elements)).where(batch.numbers >= 0, -1)
         self.reference_energies = self.reference_energies.to(species.device)

@@ -1,4 +1,4 @@
-"""What a training example does between its command line and its saved model."""
+"""The main program that the training examples share, from the command line to the saved model."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from ase.data import chemical_symbols
 
-from common.checkpoint import MODEL_FILE, Checkpoint, expect_nothing_to_lose
+from common.checkpoint import MODEL_FILE, Checkpoint, refuse_existing_run
 from common.frames import DataError, Frame, Predict
 from common.options import frames_of, output_folder, settings_of
-from common.ranks import is_shared, joined, n_ranks, own_rank
+from common.ranks import joined, n_ranks, own_rank, ranks_agree
 from common.training import Report, Settings, adam_for, plot_learning_curve, train
 
 
 class Recipe(NamedTuple):
-    """A model has `elements`, `reference_energies` and `save(path)`."""
+    """The parts in which the examples differ. A model must have `elements`, `reference_energies` and `save(path)`."""
 
     name: str
     make_parser: Callable[[], argparse.ArgumentParser]
@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
         if options.resume and options.output is None:
             raise DataError("--resume needs --output, the folder of the run")
         if options.output and not options.overwrite:
-            expect_nothing_to_lose(options.output, options.resume)
+            refuse_existing_run(options.output, options.resume)
         settings = settings_of(options)
         options.steps = settings.steps
         with joined(settings.device):
@@ -50,7 +50,7 @@ class Recipe(NamedTuple):
         checkpoint = Checkpoint(options, frames, model, optimizer)
         reports = checkpoint.restore(options.output) if options.resume else []
         n_done = reports[-1].step if reports else 0
-        if not is_shared(n_done, settings.device):
+        if not ranks_agree(n_done, settings.device):
             raise DataError(f"the ranks see different checkpoints; {options.output} must be a folder that they share")
         folder = output_folder(options, self.name) if own_rank() == 0 else None
 
@@ -70,8 +70,11 @@ class Recipe(NamedTuple):
 
 
 def _save(folder: Path, model: Any, checkpoint: Checkpoint, reports: Sequence[Report], is_last: bool) -> None:
-    """In an order that --resume can take up after a kill: a folder never has a model but no checkpoint to go on from,
-    nor a finished checkpoint beside an earlier model."""
+    """Saves the checkpoint and the model, in an order that lets --resume recover from a kill between the two.
+
+    The checkpoint normally goes first, so that an unfinished run never has a model without one. At the last step it
+    goes second, so that a checkpoint never says that the run is finished while the model is an earlier one.
+    """
     if not is_last:
         checkpoint.save(folder, reports)
     model.save(folder / MODEL_FILE)

@@ -1,4 +1,4 @@
-"""The processes of a run under torchrun. Alone, a process is rank 0 of 1."""
+"""Coordinates the processes of a run under torchrun. Without torchrun, the one process is rank 0 of 1."""
 
 import contextlib
 import io
@@ -39,7 +39,7 @@ def joined(device: torch.device) -> Iterator[None]:
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     with contextlib.redirect_stdout(io.StringIO()) if own_rank() else contextlib.nullcontext():
         yield
-    # Not after an error, when it would wait for ranks that are waiting for this one.
+    # An error skips this on purpose: the other ranks may be waiting for this one elsewhere, so a barrier would hang.
     distributed.barrier()
     distributed.destroy_process_group()
 
@@ -57,7 +57,7 @@ def summed(values: Tensor) -> Tensor:
     return total + n_ranks() * (values - values.detach())
 
 
-def is_shared(value: int, device: torch.device) -> bool:
+def ranks_agree(value: int, device: torch.device) -> bool:
     """Whether every rank has the same value."""
     extremes = torch.tensor([value, -value], device=device)
     if distributed.is_initialized():
@@ -68,7 +68,8 @@ def is_shared(value: int, device: torch.device) -> bool:
 class _Predictor(nn.Module):
     def __init__(self, predict: Predict, parameters: Sequence[Tensor]) -> None:
         super().__init__()
-        self.predict = partial(predict)  # Not a submodule, whose buffers would be sent round at every step.
+        # partial keeps a model from becoming a submodule, whose buffers would be broadcast at every step.
+        self.predict = partial(predict)
         self.weights = nn.ParameterList(parameters)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:

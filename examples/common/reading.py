@@ -22,10 +22,13 @@ _Read = TypeVar("_Read")
 
 
 def _header_of(line: str) -> dict[str, Any]:
-    """ASE knows its keywords in one spelling, and would take a crystal with `lattice=` for a cluster. GPUMD and KLIFF
-    write them in others."""
+    """Parses an XYZ comment line, and accepts its keywords in any letter case.
+
+    ASE accepts one spelling only, and would read a crystal with `lattice=` as a cluster. GPUMD and KLIFF write other
+    spellings.
+    """
     header: dict[str, Any] = key_val_str_to_dict(line)
-    # Without one, a lone "PBC" is a word of a plain comment.
+    # Without a lattice, a lone "PBC" is just a word in a comment.
     has_lattice = any(key.lower() == "lattice" and np.size(value) > 1 for key, value in header.items())
     for key, value in list(header.items()):
         if key.lower() == "lattice" and "Lattice" not in header and np.size(value) > 1:
@@ -42,7 +45,7 @@ def _header_of(line: str) -> dict[str, Any]:
 
 
 def _columns_of(properties: str) -> str:
-    """Spells the names that ASE needs, and the types, as it does."""
+    """Rewrites a Properties value with the letter case that ASE expects for column names and types."""
     fields = properties.split(":")
     needed = {"species": "species", "pos": "pos"} | ({} if "species" in properties.lower() else {"z": "Z"})
     fields[::3] = [needed.get(name.lower(), name) for name in fields[::3]]
@@ -51,10 +54,10 @@ def _columns_of(properties: str) -> str:
 
 
 def _xyz_frames(path: Path) -> Iterator[Atoms]:
-    """ASE takes a blank line for the end of an XYZ file and drops the rest, so it gets one frame at a time."""
+    """Passes ASE one frame at a time, since ASE stops at a blank line in an XYZ file and drops the rest."""
     with open_with_compression(str(path), "rb") as file:
         data = file.read()
-    # Like JSON, an XYZ file starts with ASCII, which tells UTF-8, 16 and 32 apart.
+    # An XYZ file starts with ASCII, as JSON does, so json.detect_encoding can tell UTF-8, UTF-16 and UTF-32 apart.
     lines = io.StringIO(data.decode(json.detect_encoding(data), errors="replace"), newline=None).readlines()
     start = 0
     while start < len(lines):
@@ -84,7 +87,7 @@ def _atoms_in(path: Path) -> Iterator[Atoms]:
 
 
 def _label(atoms: Atoms, key: str, meaning: str, shape: tuple[int, ...]) -> torch.Tensor:
-    # Not get_forces(), which would zero the forces of constrained atoms.
+    # Read the stored labels, since get_forces() would zero the forces of constrained atoms.
     stored: dict[str, Any] = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
     spellings = [name for name in stored if name.lower() == key.lower()]
     if key not in stored and len(spellings) == 1:
@@ -135,7 +138,7 @@ def read_atoms(path: Path, convert: Callable[[Atoms], _Read], limit: int | None 
         if path.is_dir() or path.stat().st_size:
             for atoms in itertools.islice(_atoms_in(path), limit):
                 frames.append(convert(atoms))
-    except Exception as error:  # ASE's readers raise every kind.
+    except Exception as error:  # ASE's readers raise many kinds of error.
         cause = str(error) if type(error) is ValueError else f"ASE cannot read it ({type(error).__name__}: {error})"
         raise DataError(f"{path}, frame {len(frames)}: {cause}") from error
     if not frames:

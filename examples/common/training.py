@@ -49,7 +49,7 @@ class Report(NamedTuple):
 
 
 def squared_errors(predict: Predict, batch: Batch) -> Tensor:
-    """The sums of squares for the energy per atom and for the forces, and below them their numbers of terms."""
+    """A 2 × 2 tensor: the summed squared errors of the energy per atom and of the forces, then their term counts."""
     energy, forces = predict(batch)
     per_atom = (energy - batch.energy) / batch.sizes.clamp(min=1)
     sums = torch.stack([per_atom.square().sum(), (forces - batch.forces).square().sum()])
@@ -73,7 +73,7 @@ def _stepper(
 ) -> Callable[[Sequence[Frame]], list[Tensor]]:
     def loss_of(batch: Batch) -> tuple[Tensor, Tensor]:
         squares = summed(squared_errors(predict, batch))
-        # The root has no derivative at 0, which is the force error of isolated atoms.
+        # Add 1e-12, because the square root has no derivative at 0 and isolated atoms have a force error of exactly 0.
         energy_error, force_error = (squares[0] / squares[1] + 1e-12).sqrt()
         return settings.energy_weight * energy_error + force_error, squares
 

@@ -7,7 +7,7 @@ from harness.results import Result, Run, Verdict, at_least
 
 PASSES = ("forward", "backward", "double backward")
 
-# How many times faster than TorchANI's faster route the three passes are, added.
+# The target speed-up over TorchANI's fastest strategy, for the total time of the three passes.
 _GPU_SPEEDUPS = {"conformers-13": 3, "conformers-28": 3, "conformers-50": 3, "1C17": 3, "water-box": 5}
 _EACH_PASS, _CAPTURED, _CPU_SPEEDUP = 2, 10, 15
 
@@ -33,7 +33,7 @@ def _compared(name: str, ours: _Side, peers: list[_Side], on_gpu: bool) -> Itera
     if name == "one-molecule":
         yield at_least(name, f"captured forward and backward, {over}", _CAPTURED, speedup("forward and backward"))
     elif name != "water-box":
-        yield at_least(name, "the weakest pass, over the fastest route", _EACH_PASS, min(map(speedup, PASSES)))
+        yield at_least(name, "the pass that gains least, over the fastest peer", _EACH_PASS, min(map(speedup, PASSES)))
     peaks = [max(result.peak_mib or 0 for result in side.values()) for side in (theirs, ours)]
     yield at_least(name, f"peak memory saved, {over}", 1, peaks[0] / peaks[1])
 

@@ -37,15 +37,17 @@ class Molecules(NamedTuple):
         return self.species.shape[1] > 1000
 
     def counts(self) -> tuple[int, int]:
-        """Of the pairs, both ways, and of the triples."""
-        pairs, arms = (kmlip.neighbor_list(self.positions, reach, *self.box) for reach in (CUTOFF, ANGULAR_CUTOFF))
-        sizes = arms.by_first.offsets.diff().long()
+        """The number of pairs, counted in both directions, and the number of triples."""
+        pairs, angular_pairs = (
+            kmlip.neighbor_list(self.positions, reach, *self.box) for reach in (CUTOFF, ANGULAR_CUTOFF)
+        )
+        sizes = angular_pairs.by_first.offsets.diff().long()
         return len(pairs.first), int((sizes * (sizes - 1)).sum()) // 2
 
 
 @functools.cache
 def molecules_for(name: str, data: Path, device: torch.device) -> Molecules:
-    """A CPU gets a smaller box."""
+    """Loads a workload. The water box is smaller on a CPU."""
     frames = list(ase.io.iread(data / FILES[name], slice(None if name.startswith("conformers") else 1)))
     box: tuple[Tensor, ...] = ()
     if name == "water-box":
@@ -57,32 +59,35 @@ def molecules_for(name: str, data: Path, device: torch.device) -> Molecules:
 
 
 class Passes:
-    """The double backward is the term that force training needs."""
+    """The forward, backward and double backward of an AEV. The last is the one that training on forces needs."""
 
-    def __init__(self, computer: nn.Module, work: Molecules, incoming: tuple[Tensor, Tensor] | None = None) -> None:
+    def __init__(self, computer: nn.Module, work: Molecules, output_grads: tuple[Tensor, Tensor] | None = None) -> None:
         self._computer, self._work = computer, work
         self._positions = work.positions.clone().requires_grad_()
         self.features = self.forward()
-        by_features, self._tangent = incoming or (torch.randn_like(self.features), torch.randn_like(work.positions))
-        self._by_features = by_features.requires_grad_()
-        (self._gradient,) = torch.autograd.grad(self.features, self._positions, self._by_features, create_graph=True)
+        grad_features, self._tangent = output_grads or (
+            torch.randn_like(self.features),
+            torch.randn_like(work.positions),
+        )
+        self._grad_features = grad_features.requires_grad_()
+        (self._gradient,) = torch.autograd.grad(self.features, self._positions, self._grad_features, create_graph=True)
 
     def forward(self) -> Tensor:
         features: Tensor = self._computer(self._work.species, self._positions, *self._work.box)
         return features
 
     def backward(self) -> Tensor:
-        return torch.autograd.grad(self.features, self._positions, self._by_features, retain_graph=True)[0]
+        return torch.autograd.grad(self.features, self._positions, self._grad_features, retain_graph=True)[0]
 
     def double_backward(self) -> Tensor:
-        return torch.autograd.grad(self._gradient, self._by_features, self._tangent, retain_graph=True)[0]
+        return torch.autograd.grad(self._gradient, self._grad_features, self._tangent, retain_graph=True)[0]
 
     def forward_and_backward(self) -> Tensor:
-        return torch.autograd.grad(self.forward(), self._positions, self._by_features)[0]
+        return torch.autograd.grad(self.forward(), self._positions, self._grad_features)[0]
 
     def all_three(self) -> Tensor:
-        (gradient,) = torch.autograd.grad(self.forward(), self._positions, self._by_features, create_graph=True)
-        return torch.autograd.grad(gradient, self._by_features, self._tangent)[0]
+        (gradient,) = torch.autograd.grad(self.forward(), self._positions, self._grad_features, create_graph=True)
+        return torch.autograd.grad(gradient, self._grad_features, self._tangent)[0]
 
     def captured(self, max_pairs: int) -> Callable[[], Tensor]:
         """kmlip's forward and backward, as a graph."""
@@ -90,7 +95,7 @@ class Passes:
         def both() -> Tensor:
             positions = self._work.positions.detach().requires_grad_()
             features = self._computer(self._work.species, positions, *self._work.box, max_pairs=max_pairs)
-            return torch.autograd.grad(features, positions, self._by_features)[0]
+            return torch.autograd.grad(features, positions, self._grad_features)[0]
 
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
@@ -103,14 +108,18 @@ class Passes:
         return replay
 
     def error_of(self, call: Callable[[], Tensor], like: str) -> float:
-        """On a part of the input, against the pass `like` of TorchANI's plain torch in float64."""
+        """The relative error on part of the input, against TorchANI's Python path in float64 for the pass `like`."""
         reference, part, core = self._reference
         expected = getattr(reference, like)().detach()[:, core]
         return checked_error(f"the {like} pass", call().detach()[part][:, core], expected, _TOLERANCE)
 
     @functools.cached_property
     def _reference(self) -> tuple["Passes", tuple[slice, Tensor], Tensor]:
-        """Of a large system it takes a ball, whose core is two cutoffs away from all that is left out."""
+        """The reference passes, the part of the input that they cover, and the atoms of that part to compare.
+
+        For a large system, the part is a ball. Only the atoms at least two cutoffs inside its surface are compared,
+        since the missing atoms cannot affect their results.
+        """
         species, positions, box = self._work
         offsets = positions.double() - positions[:, species.shape[1] // 2, None]
         if box:
@@ -118,8 +127,8 @@ class Passes:
         distances = offsets[0].norm(dim=1) * self._work.is_large
         part = (slice(_CHECKED_MOLECULES), distances < _CHECKED_RADIUS + 2 * CUTOFF)
         computer = torchani.AEVComputer.like_2x().to(positions.device, torch.float64)
-        incoming = (self._by_features.detach()[part].double(), self._tangent[part].double())
-        reference = Passes(computer, Molecules(species[part], offsets[part], ()), incoming)
+        output_grads = (self._grad_features.detach()[part].double(), self._tangent[part].double())
+        reference = Passes(computer, Molecules(species[part], offsets[part], ()), output_grads)
         return reference, part, distances[part[1]] < _CHECKED_RADIUS
 
 
@@ -139,7 +148,7 @@ class Training:
         self._optimizer.step()
 
     def error(self) -> float:
-        """That of the forces on a few molecules, against plain torch in float64."""
+        """The relative error of the forces on a few molecules, against plain torch in float64."""
         reference = self._new_model(self._work, "pyaev").double()
         reference.load_state_dict(self._model.state_dict())
         species, positions = self._work.species[:_CHECKED_MOLECULES], self._work.positions[:_CHECKED_MOLECULES]

@@ -8,7 +8,7 @@ WITH_SEARCH, GIVEN_TABLE, WITH_DERIV = "search, matrix and gradient", "matrix an
 FEWEST_FRAMES = 16
 
 _SPEEDUPS = {(WITH_SEARCH, True): 10, (GIVEN_TABLE, True): 3, (WITH_SEARCH, False): 20, (GIVEN_TABLE, False): 3}
-_MOST_FLOORS = 4
+_MAX_TIME_OVER_FLOOR = 4
 
 
 def _judged(ours: Result, results: list[Result], on_gpu: bool) -> Iterator[Verdict]:
@@ -20,7 +20,7 @@ def _judged(ours: Result, results: list[Result], on_gpu: bool) -> Iterator[Verdi
         yield at_least(ours.workload, measure, _SPEEDUPS[ours.kernel, on_gpu], theirs.median_ms / ours.median_ms)
     if ours.kernel != WITH_DERIV or not on_gpu or ours.workload.startswith(f"water-{FEWEST_FRAMES}"):
         return
-    yield at_most(ours.workload, "over the time to write", _MOST_FLOORS, ours.over_floor)
+    yield at_most(ours.workload, "over the time to write", _MAX_TIME_OVER_FLOOR, ours.over_floor)
     for few in alike:
         if few.workload.startswith(f"water-{FEWEST_FRAMES}") and few.launches and ours.launches:
             yield at_most(ours.workload, "launches", few.launches, ours.launches, unit="")

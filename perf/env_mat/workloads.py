@@ -49,13 +49,13 @@ def water_for(n_frames: int, data: Path, dtype: torch.dtype, device: torch.devic
 
 
 class Matrix:
-    """Each call gives the gradient for the positions: of the atoms, or of the atoms and their images."""
+    """The timed calls. A gradient is for the atoms' positions, and also their images' on DeePMD-kit's table."""
 
     def __init__(self, work: Water, weights: Tensor | None = None) -> None:
         self._work = work
         self._mean = work.positions.new_zeros(2, sum(SEL), 4)
         self._deviation = self._mean + 1
-        # The same in every slot of a row, so that the check does not depend on how near ties are ordered.
+        # Every slot of a row has the same weights, so that the order of almost equally distant neighbours is harmless.
         self._weights = torch.randn(*work.types.shape, 1, 4).to(self._mean) if weights is None else weights
 
     @functools.cached_property
@@ -84,19 +84,22 @@ class Matrix:
     def gradient_from_deriv(self) -> Tensor:
         env = self.with_deriv()
         assert env.em_deriv is not None
-        pulls = (self._weights[:_CHECKED_FRAMES, ..., None] * env.em_deriv[:_CHECKED_FRAMES]).sum(3)
-        owners = env.nlist[:_CHECKED_FRAMES].clamp(min=0).flatten(1)[..., None].expand(-1, -1, 3)
-        return pulls.sum(2).scatter_add(1, owners, -pulls.flatten(1, 2))
+        grad_slots = (self._weights[:_CHECKED_FRAMES, ..., None] * env.em_deriv[:_CHECKED_FRAMES]).sum(3)
+        neighbors = env.nlist[:_CHECKED_FRAMES].clamp(min=0).flatten(1)[..., None].expand(-1, -1, 3)
+        return grad_slots.sum(2).scatter_add(1, neighbors, -grad_slots.flatten(1, 2))
 
     def error_of(self, call: Callable[[], Tensor]) -> float:
-        """On a few frames, against DeePMD-kit's plain torch in float64."""
+        """The relative error on a few frames, against DeePMD-kit without Triton in float64."""
 
-        def by_atom(gradient: Tensor) -> Tensor:
+        def summed_over_images(gradient: Tensor) -> Tensor:
             return torch.unflatten(gradient[:_CHECKED_FRAMES], 1, (-1, self._work.types.shape[1])).sum(1)
 
         reference = Matrix(self._work.checked_part(), self._weights[:_CHECKED_FRAMES].double())
         return checked_error(
-            "the gradient", by_atom(call()), by_atom(reference.theirs(searches=True, triton=False)), 1e-3
+            "the gradient",
+            summed_over_images(call()),
+            summed_over_images(reference.theirs(searches=True, triton=False)),
+            1e-3,
         )
 
     def _env(self, positions: Tensor, cell: Tensor | None, **options: Any) -> kmlip.EnvMat:
@@ -105,7 +108,7 @@ class Matrix:
 
     @staticmethod
     def _their_search(work: Water) -> tuple[Tensor, Tensor]:
-        deepmd_settings.GLOBAL_PT_FLOAT_PRECISION = work.positions.dtype  # As DP_INTERFACE_PREC sets it at import.
+        deepmd_settings.GLOBAL_PT_FLOAT_PRECISION = work.positions.dtype  # What DP_INTERFACE_PREC sets at import.
         try:
             extended, _, _, nlist = extend_input_and_build_neighbor_list(*work[:2], RCUT, SEL, box=work.cell)
         finally:
@@ -118,8 +121,8 @@ class Training:
 
     def __init__(self, work: Water, enabled: bool) -> None:
         if deepmd_settings.DEVICE.type != work.positions.device.type:  # DeePMD-kit chose it when it was imported.
-            cure = "Set DEVICE=cpu" if work.positions.is_cpu else "Unset DEVICE"
-            raise RuntimeError(f"DeePMD-kit would train on {deepmd_settings.DEVICE}. {cure}.")
+            advice = "Set DEVICE=cpu" if work.positions.is_cpu else "Unset DEVICE"
+            raise RuntimeError(f"DeePMD-kit would train on {deepmd_settings.DEVICE}. {advice}.")
         self._work, self._enabled = work, enabled
         descriptor = {"type": "se_e2_a", "sel": SEL, "rcut": RCUT, "rcut_smth": RCUT_SMTH, "type_one_side": True}
         descriptor |= {"neuron": [25, 50, 100], "axis_neuron": 16, "seed": 1}

@@ -40,7 +40,7 @@ def times_of(run: Run) -> Times:
 
 
 def rows_of(runs: Iterable[Times]) -> list[Row]:
-    """In the order of the runs, with each workload's rows together."""
+    """All rows of the runs, in order of first appearance, with each workload's rows together."""
     present = {row: None for times in runs for rows in times.values() for row in rows}
     workloads = dict.fromkeys(workload for workload, _ in present)
     return [row for workload in workloads for row in present if row[0] == workload]

@@ -22,12 +22,14 @@ _PEERS = ("hippynn", "numba", "triton", "vesin", "matscipy", "torchani", "deepmd
 
 
 class Trial(NamedTuple):
+    """One call to check and time."""
+
     workload: str
     kernel: str
     implementation: str
     dtype: torch.dtype
     sizes: tuple[int, int, int, int]  # Atoms, pairs, sensitivities and features.
-    n_bytes: float  # With the operations, the least that the call must do.
+    n_bytes: float  # The least memory traffic and arithmetic that the call needs, which set its floor.
     n_operations: float
     call: measure.Call
     check: Callable[[], float]  # Returns the error, and raises for a wrong result.
@@ -37,7 +39,7 @@ class Benchmark(NamedTuple):
     description: str | None
     defaults: dict[str, Collection[str]]  # The workloads for "cpu" and for "cuda".
     needs_data: Collection[str]
-    trials: Callable[[str, argparse.Namespace], Iterator[Trial]]  # Of one workload.
+    trials: Callable[[str, argparse.Namespace], Iterator[Trial]]  # Takes the name of one workload.
     verdicts: Callable[[Run], list[Verdict]]
 
 
@@ -80,7 +82,10 @@ def _timed(trial: Trial, run: Run, device: torch.device) -> Result:
 
 
 def _measure(benchmark: Benchmark, options: argparse.Namespace) -> tuple[Run, dict[str, str]]:
-    """Also returns the faults, by workload. Neither a fault nor a job's time limit loses a finished workload."""
+    """Returns the run, and the error message of each workload that failed.
+
+    The results are saved after each workload, so neither a failure nor a batch job's time limit loses finished work.
+    """
     run, faults = _empty_run(options), {}
 
     def add_times(name: str) -> None:
@@ -126,7 +131,7 @@ def parse(benchmark: Benchmark, arguments: list[str] | None) -> argparse.Namespa
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=benchmark.description)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(known)}; by default all that suit")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(known)}; by default all for the device")
     add("--device", choices=["cpu", "cuda"], help="by default the GPU, where kmlip can use one")
     add("--threads", type=int, default=min(torch.get_num_threads(), cores), help="for kmlip and its peers alike")
     add("--data", type=Path, default=os.environ.get("KMLIP_DATA"), metavar="FOLDER", help="the real inputs")

@@ -1,4 +1,4 @@
-"""Measures time, memory and launches of a call, and the ceilings of the hardware."""
+"""Measures time, memory and launches of a call, and the hardware's bandwidth and arithmetic rate."""
 
 import platform
 import re
@@ -20,7 +20,7 @@ Call = Callable[[], object]
 
 class Timing(NamedTuple):
     median_ms: float
-    spread_ms: float  # Between the quartiles.
+    spread_ms: float  # The upper quartile minus the lower.
 
 
 def checked_error(what: str, actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> float:
@@ -60,7 +60,7 @@ def host_bytes(field: str, file: str = "/proc/self/status") -> int:
 
 
 def peak_mib(call: Call, device: torch.device) -> float | None:
-    """What a call holds at its peak, result included. On a CPU that is the growth of the resident set."""
+    """The peak memory of a call, result included. On a CPU that is the growth of the resident set."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -76,7 +76,10 @@ def peak_mib(call: Call, device: torch.device) -> float | None:
 
 
 def launches(call: Call, device: torch.device) -> int | None:
-    """On a GPU every kernel and copy, by torch's profiler, which slows later launches. On a CPU only kmlip's show."""
+    """Counts the launches of a call. On a CPU, only kmlip's kernels are counted.
+
+    On a GPU, torch's profiler counts every kernel and copy. It makes all later launches of the process slower.
+    """
     if device.type != "cuda":
         before = torch.ops.kmlip._launch_count(device)
         call()
@@ -95,7 +98,7 @@ def copy_bandwidth(device: torch.device) -> float:
 
 
 def arithmetic_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """That of a large matrix product at full precision, in GFLOP/s."""
+    """The speed of a large matrix product at full precision, in GFLOP/s."""
     size = 4096 if device.type == "cuda" else 2048
     left, right, product = torch.randn(3, size, size, dtype=dtype, device=device)
     return 2 * size**3 / time_of(lambda: torch.mm(left, right, out=product), device).median_ms / 1e6

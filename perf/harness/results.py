@@ -90,6 +90,8 @@ class Run:
 
 
 class Verdict(NamedTuple):
+    """A row of the report: a target, and whether the run met it."""
+
     workload: str
     measure: str
     target: str
@@ -106,7 +108,7 @@ def at_most(workload: str, measure: str, target: float, measured: float, unit: s
 
 
 def total_ms(results: Iterable[Result], field: str = "median_ms") -> float | None:
-    """The three sums added, or None where one is missing."""
+    """The total of `field` over the three sums, or None if one of them is missing."""
     times = {result.kernel: getattr(result, field) for result in results}
     if all(kernel in times for kernel in SUMS):
         return float(sum(times[kernel] for kernel in SUMS))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.results import SUMS, Result, Run, Verdict, at_least, total_ms
 
-# How many times faster than the fastest peer the three sums are, added.
+# The target speed-up over the fastest peer, for the total time of the three sums.
 _GPU_SPEEDUPS = {
     **dict.fromkeys(["small", "medium"], 4),
     **dict.fromkeys(["large", "water"], 5),

@@ -17,7 +17,7 @@ class Case:
     n_features: int
     dtype: torch.dtype = torch.float32
     sparse: bool = False  # Three sensitivities of a pair are non-zero on average, as in hippynn's own benchmark.
-    shuffled: bool = False  # Every three calls get a pair list that is new to them.
+    shuffled: bool = False  # Each round of the three sums gets a newly shuffled pair list, so no cache helps.
     one_thread: bool = False
 
 
@@ -55,7 +55,7 @@ def molecule_pairs(n_molecules: int) -> tuple[Tensor, Tensor, int]:
 
 
 def water_pairs(path: Path) -> tuple[Tensor, Tensor, int]:
-    """The first frame of a file, repeated three times along each axis, at 6.5 Å and in vesin's order if it is here."""
+    """The pairs within 6.5 Å of a file's first frame, repeated 3 × 3 × 3, in vesin's order if vesin is installed."""
     import ase.io
 
     (frame,) = ase.io.read(path, slice(1))
@@ -97,7 +97,7 @@ class Workload:
         }[kernel]
 
     def least_work(self, n_sums: int) -> tuple[int, int]:
-        """Bytes and operations. Every sum reads two of the arrays and writes the third."""
+        """The least bytes and operations that the sums need. Every sum reads two of the arrays and writes the third."""
         n_bytes = self.env.nbytes + self.sense.nbytes + self.features.nbytes
         return n_sums * n_bytes, n_sums * 2 * self.sense.numel() * self.features.shape[1]
 

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from neighbors.workloads import CUTOFF, Structures
 
-Search = Callable[[int], Sequence[Any]]  # The indices of one system, in one array or two, and then the shifts.
+Search = Callable[
+    [int], Sequence[Any]
+]  # Searches one system. Returns the indices, in one array or two, then the shifts.
 
 
 class Peer(NamedTuple):
     name: str
     search: Search
-    starts: list[int]  # Of the systems.
+    starts: list[int]  # The first atom of each system.
 
     def search_all(self) -> None:
         for system in range(len(self.starts)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.results import Result, Run, Verdict, at_least, at_most
 
-# How many times faster than the fastest peer a kernel is. On a CPU, every list aims for the same.
+# The target speed-up over the fastest peer. On a CPU, every list has the same target.
 _GPU_SPEEDUPS = {
     **{(name, "list"): 2.0 for name in ("fcc", "water-box")},
     **{(name, "list"): 1.3 for name in ("fcc-float64", "water-box-float64")},
@@ -37,7 +37,7 @@ def _against_peers(run: Run, ours: _Ours, targets: dict[tuple[str, str], float])
                 yield at_least(key[0], measure, target / allowance, fastest.median_ms / result.median_ms)
 
 
-def _against_ourselves(ours: _Ours) -> Iterator[Verdict]:
+def _without_peers(ours: _Ours) -> Iterator[Verdict]:
     for key, target in _H100_MILLISECONDS.items():
         for result, allowance in _with_allowances(ours, *key):
             yield at_most(key[0], f"{result.kernel}, on an H100", target * allowance, result.median_ms, " ms")
@@ -61,4 +61,4 @@ def verdicts(run: Run) -> list[Verdict]:
     ours = {(result.workload, result.kernel): result for result in run.results if result.implementation == "kmlip"}
     if not run.on_gpu:
         return list(_against_peers(run, ours, {key: _CPU_SPEEDUP for key in ours if key[1] == "list"}))
-    return [*_against_peers(run, ours, _GPU_SPEEDUPS), *_against_ourselves(ours)]
+    return [*_against_peers(run, ours, _GPU_SPEEDUPS), *_without_peers(ours)]

@@ -51,7 +51,10 @@ class Structures:
     def expect_rows(
         self, rows_of: Callable[[int], Tensor], kept: Callable[[int, Tensor], Tensor] | None = None
     ) -> float:
-        """Raises unless `rows_of` gives, for 12 atoms, the neighbours that `kept` picks out. Returns no error."""
+        """Checks `rows_of` against brute force on 12 atoms, and raises if they differ. The error returned is always 0.
+
+        `kept` selects the neighbours that the list should hold, as for a half list. By default it should hold all.
+        """
         n_atoms = len(self.positions)
         for atom in (k * (n_atoms - 1) // 11 for k in range(12)):
             expected = self.neighbors_of(atom)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.results import Result, Run, Verdict, at_least
 
-# How many times faster than hippynn a step is.
+# The target speed-up of a step over hippynn.
 _GPU_SPEEDUPS = {
     "eager": {"order0": 1.5, "order1": 2.3, "order2": 4, "hop": 2},
     "captured": {"order0": 1.7, "order1": 3.2, "order2": 5.5},

@@ -40,7 +40,7 @@ class Frames(NamedTuple):
 
 @functools.cache
 def frames_for(name: str, data: Path, device: torch.device) -> Frames:
-    """A CPU gets smaller batches."""
+    """Loads a workload and finds its pairs. The training batches are smaller on a CPU."""
     path, on_gpu, on_cpu = {
         "molecules": ("conformers/28.xyz", 512, 64),
         "water": ("water.xyz", 16, 1),
@@ -87,7 +87,10 @@ class Potential:
         set_custom_kernels(kernels)
 
     def operations(self, training: bool) -> float:
-        """Of the dense layers and the second interaction, weights first: six products to train, two to infer."""
+        """The arithmetic of the dense layers and of the second interaction, with its weights applied before the sum.
+
+        Each product of the forward pass stands for six in a training step, and for two in inference with forces.
+        """
         n_atoms, n_pairs, *_ = self.sizes
         per_atom = (INTERACTIONS * (2 * ATOM_LAYERS + 1) + 1 + SENSITIVITIES) * FEATURES**2
         return (6 if training else 2) * 2 * (n_atoms * per_atom + n_pairs * SENSITIVITIES * FEATURES)
@@ -102,7 +105,10 @@ class Potential:
         self._optimizer.step()
 
     def replay(self) -> None:
-        """Captures at the first call. Another pair list after that would evict the sorted one that hippynn caches."""
+        """Replays the step as a graph, which the first call captures.
+
+        Use no other pair list after that. It would evict the sorted list that hippynn caches and the graph refers to.
+        """
         if self._graph is None:
             stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
@@ -113,7 +119,7 @@ class Potential:
         self._graph.replay()
 
     def error(self) -> float:
-        """That of the forces on a part of the batch, against hippynn's plain torch in float64."""
+        """The relative error of the forces on a part of the batch, against hippynn's plain torch in float64."""
         part = self._work.leading(_CHECKED_ATOMS)
         actual = energies_and_gradient(self._modules, part, create_graph=False)[1]
         self._reference.load_state_dict(self._modules.state_dict())

@@ -69,7 +69,7 @@ def workloads_of(family: str, device: torch.device) -> list[Call]:
         scale = 1 if device.type == "cpu" else 20
         cases = [Case(50 * scale, 20, 80), Case(50 * scale, 20, 128), Case(25 * scale, 100, 128)]
         return [_sum(family, case, device) for case in (*cases, Case(25 * scale, 20, 64, torch.float64))]
-    # The search's threads are also the most that the k nearest take.
+    # search_threads also caps the threads of the k-nearest search, so it is timed on both.
     kinds = {
         "grouping": [_grouping],
         "search": [_search, _nearest],
