@@ -14,7 +14,6 @@
 namespace kmlip::perf {
 
 using namespace oracle;
-using oracle::Array;  // Hides kmlip::Array, which would make the name ambiguous.
 
 struct Timing {
   double median_ms;

@@ -1,4 +1,4 @@
-// Prints results as a table, and writes them in the format of docs/performance.md.
+// Prints results as a table, and writes them in the format of docs/performance/method.md.
 #pragma once
 
 #include <Kokkos_Core.hpp>

@@ -82,7 +82,7 @@ TEST_CASE("The dry run reaches every team kernel") {
   }
   CHECK(labels == std::set<std::string>{"aev::gradients", "aev::values", "env_mat::values", "envsum::tiles",
                                         "featsum::tiles", "group::count_digits", "group::place", "nearest::rank",
-                                        "pair_geometry::sums", "scan", "search::sort_crowds", "search::write",
+                                        "pair_geometry::sums", "scan", "search::sort_large_buckets", "search::write",
                                         "sensesum::tiles", "tensor_norms::sums"});
 }
 

@@ -18,7 +18,6 @@
 namespace kmlip::testing {
 
 using namespace oracle;
-using oracle::Array;  // Hides kmlip::Array, which would make the name ambiguous.
 using Indices = std::vector<std::int64_t>;
 
 /// Runs the kernels with the schedule that this build's library uses.

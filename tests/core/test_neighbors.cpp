@@ -224,9 +224,9 @@ TEMPLATE_LIST_TEST_CASE("The pairs that are foreseen in a tiny cell are no more 
   for (double& value : structure.positions) value *= 0.25;
   for (std::int64_t atom = 0; atom < structure.n_atoms(); ++atom) structure.mask.push_back(random() % 4 == 0 ? 0 : 1);
   const SearchSummary summary = Counted<TestType>(structure, {2.0, false, false, structure.n_atoms() * 3 / 4}).summary;
-  CHECK(summary.pairs_foreseen <= summary.n_pairs);
+  CHECK(summary.pairs_lower_bound <= summary.n_pairs);
   // The search's early estimate of the pairs leaves out the images along a long axis.
-  CHECK(summary.pairs_foreseen > summary.n_pairs / (n_short == 3 ? 30 : 100));
+  CHECK(summary.pairs_lower_bound > summary.n_pairs / (n_short == 3 ? 30 : 100));
 }
 
 TEST_CASE("A search runs only if the skin check asks for it") {

@@ -40,9 +40,9 @@ void run_aev(const Space& space, const AevProblem<Scalar>& problem, Derivative d
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
     if (derivative != Derivative::first && problem.features.value != nullptr)
-      launch_aev<AevValues, SimdAevValues, Number>("kmlip::aev::values", space, problem, schedule);
+      launch_aev<AevValuesGpu, AevValuesCpu, Number>("kmlip::aev::values", space, problem, schedule);
     if (derivative != Derivative::none && problem.geometry.gradient != nullptr) {
-      launch_aev<AevGradients, SimdAevGradients, Number>("kmlip::aev::gradients", space, problem, schedule);
+      launch_aev<AevGradientsGpu, AevGradientsCpu, Number>("kmlip::aev::gradients", space, problem, schedule);
       const FinishAevGradients<Scalar, uses_gpu_form<Space, Schedule>> finish{problem};
       launch_range("kmlip::aev::finish", space, finish.size(), finish);
     }

@@ -38,16 +38,16 @@ struct AevForm {
 template <class Scalar, class Space = Pointers>
 struct Aev {
   AevForm form;
-  Array<Space, const Scalar> radial_eta;
-  Array<Space, const Scalar*> radial_shifts;  ///< (n_radial_shifts)
-  Array<Space, const Scalar> angular_eta, zeta;
-  Array<Space, const Scalar*> angular_shifts;  ///< (n_angular_shifts)
-  Array<Space, const Scalar*> sections;        ///< (n_sections)
-  Array<Space, const std::int64_t*> species;   ///< (atoms); -1 for padding, which gets zeros and is no neighbour.
+  ArrayMember<Space, const Scalar> radial_eta;
+  ArrayMember<Space, const Scalar*> radial_shifts;  ///< (n_radial_shifts)
+  ArrayMember<Space, const Scalar> angular_eta, zeta;
+  ArrayMember<Space, const Scalar*> angular_shifts;  ///< (n_angular_shifts)
+  ArrayMember<Space, const Scalar*> sections;        ///< (n_sections)
+  ArrayMember<Space, const std::int64_t*> species;   ///< (atoms); -1 for padding, which gets zeros and is no neighbour.
   std::int64_t n_atoms;
-  InputOf<Scalar, Space, 2> geometry;   ///< (atoms, 3) positions of molecules, or (pairs, 3) vectors of a list.
-  OutputOf<Scalar, Space, 2> features;  ///< (centers, n_features)
-  Array<Space, std::int32_t> status;    ///< Receives 0, or the Faults that turned results to NaN. Optional.
+  InputOf<Scalar, Space, 2> geometry;       ///< (atoms, 3) positions of molecules, or (pairs, 3) vectors of a list.
+  OutputOf<Scalar, Space, 2> features;      ///< (centers, n_features)
+  ArrayMember<Space, std::int32_t> status;  ///< Receives 0, or the Faults that turned results to NaN. Optional.
 };
 
 }  // namespace kmlip

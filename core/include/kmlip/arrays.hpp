@@ -31,7 +31,7 @@ struct ArrayOf<Pointers, Data*> : ArrayOf<Pointers, Data> {};
 
 /// An array in the memory of `Space`. `Data` has a star for each axis, as in a Kokkos::View.
 template <class Space, class Data>
-using Array = typename detail::ArrayOf<Space, Data>::type;
+using ArrayMember = typename detail::ArrayOf<Space, Data>::type;
 
 /// An array that stays in host memory, even where the kernels run on a GPU.
 template <class Space, class Data>
@@ -41,10 +41,10 @@ using HostArray = typename detail::ArrayOf<Space, Data>::on_host;
 /// segments, the items from slot offsets[n] on are padding and belong to no segment.
 template <class Space>
 struct Segments {
-  Array<Space, const std::int64_t*> ids;      ///< (items): the segment of each item, or -1 for padding.
-  Array<Space, const std::int32_t*> offsets;  ///< (segments + 1)
-  Array<Space, const std::int32_t*> order;    ///< (items), or left out if the items are already sorted by id.
-  Array<Space, const std::int32_t> status;    ///< Unless this is 0, every function that uses them writes NaN.
+  ArrayMember<Space, const std::int64_t*> ids;      ///< (items): the segment of each item, or -1 for padding.
+  ArrayMember<Space, const std::int32_t*> offsets;  ///< (segments + 1)
+  ArrayMember<Space, const std::int32_t*> order;    ///< (items), or left out if the items are already sorted by id.
+  ArrayMember<Space, const std::int32_t> status;    ///< Unless this is 0, every function that uses them writes NaN.
 
   std::int64_t n_items() const { return static_cast<std::int64_t>(ids.extent(0)); }
   std::int64_t n_segments() const { return static_cast<std::int64_t>(offsets.extent(0)) - 1; }
@@ -62,10 +62,10 @@ struct Pairs {
 /// The arrays of a Segments, for group_ids to fill. The length of `offsets` sets the number of segments.
 template <class Space>
 struct SegmentArrays {
-  Array<Space, std::int64_t*> ids;
-  Array<Space, std::int32_t*> offsets;
-  Array<Space, std::int32_t*> order;
-  Array<Space, std::int32_t> status;  ///< Set it to 0 first: a fault sets its bit, and none is cleared.
+  ArrayMember<Space, std::int64_t*> ids;
+  ArrayMember<Space, std::int32_t*> offsets;
+  ArrayMember<Space, std::int32_t*> order;
+  ArrayMember<Space, std::int32_t> status;  ///< Set it to 0 first: a fault sets its bit, and none is cleared.
 
   Segments<Space> segments() const { return {ids, offsets, order, status}; }
 };

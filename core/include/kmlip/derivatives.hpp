@@ -26,7 +26,7 @@ struct WithAxes<Element, 0> {
 };
 
 template <class Space, class Element, int Rank>
-using ArrayOfRank = Array<Space, typename WithAxes<Element, Rank>::type>;
+using ArrayOfRank = ArrayMember<Space, typename WithAxes<Element, Rank>::type>;
 
 }  // namespace detail
 

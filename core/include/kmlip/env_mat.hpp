@@ -31,14 +31,14 @@ Systems<Space, Scalar> frames_of(const EnvSearch<Scalar>& search, const std::int
 
 template <class Scalar>
 struct TransposeLayout {
-  IntegerSums<Scalar, 3> atoms;
+  FixedPointSums<Scalar, 3> atoms;
   FrameSums frames;
   Scalar* center_sums;  // For each centre, the partial sums of its row, and later its share of grad_cells.
 
   TransposeLayout(Arena& arena, const EnvTable& table)
       : atoms(arena, table.n_frames * table.n_atoms, table.n_centers * table.n_slots),
         frames(arena, table.n_frames, table.n_centers),
-        center_sums(arena.take<Scalar>(3 * most_row_parts * table.n_frames * table.n_centers)) {}
+        center_sums(arena.take<Scalar>(3 * max_row_parts * table.n_frames * table.n_centers)) {}
 };
 
 template <class Scalar>
@@ -52,7 +52,7 @@ struct GradientLayout : TransposeLayout<Scalar> {
 
 template <class Scalar>
 struct OuterSumsLayout {
-  IntegerSums<Scalar, 9> atoms;
+  FixedPointSums<Scalar, 9> atoms;
   FrameSums frames;
 
   OuterSumsLayout(Arena& arena, const EnvTable& table)
@@ -60,16 +60,16 @@ struct OuterSumsLayout {
         frames(arena, table.n_frames, table.n_atoms) {}
 };
 
-template <bool Tiled, class Space, class Scalar, class Produce>
+template <bool GpuForm, class Space, class Scalar, class Produce>
 void transpose(const Space& space, const TableEntries& entries, const Scalar* grad_rij, Scalar* grad_positions,
                Scalar* grad_cells, const TransposeLayout<Scalar>& work, const Produce& produce) {
   if (grad_cells != nullptr && entries.n_entries() > 0 && entries.shifts == nullptr)
     throw std::invalid_argument("kmlip: grad_cells needs a table with shifts; got one without");
-  sum_by_neighbor<Tiled>(space, entries, work.atoms, {grad_rij, nullptr}, produce, work.center_sums, grad_positions);
+  sum_by_neighbor<GpuForm>(space, entries, work.atoms, {grad_rij, nullptr}, produce, work.center_sums, grad_positions);
   if (grad_cells == nullptr) return;
   launch_range<SmallBlocks>("kmlip::env_mat::cells", space, 3 * wide_product(entries.n_frames, entries.n_centers),
-                            SumShifted<Scalar, Tiled>{entries, {entries.shifts, grad_rij}, work.center_sums});
-  work.frames.template run<Tiled>(space, work.center_sums, grad_cells);
+                            SumCellGradient<Scalar, GpuForm>{entries, {entries.shifts, grad_rij}, work.center_sums});
+  work.frames.template run<GpuForm>(space, work.center_sums, grad_cells);
 }
 
 template <class Scalar>
@@ -221,21 +221,21 @@ void env_neighbors(const Space& space, const EnvSearch<Scalar>& search, Workspac
   const CheckTypes check{state, search.types, search.n_types};
   count_pairs(space, state, nullptr, FusedKernels<PrepareFrames<Scalar>, CheckTypes>{prepare.size(), prepare, check},
               schedule);
-  const TableRows rows = work.splits ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
-  const Selection table{state,
-                        rows,
-                        search.dropped,
-                        search.status,
-                        search.outcome,
-                        search.types,
-                        work.heap_squares,
-                        rows.shifts != nullptr ? rows.shifts : work.spare_shifts,
-                        n_slots,
-                        work.splits ? 1 : int(search.n_blocks),
-                        work.block_starts,
-                        larger(int(search.n_atoms), 1)};
+  const TableRows rows = work.splits_by_type ? work.mixed : TableRows{search.nlist, search.shifts, search.rij, nullptr};
+  const NearestTable table{state,
+                           rows,
+                           search.dropped,
+                           search.status,
+                           search.outcome,
+                           search.types,
+                           work.heap_squares,
+                           rows.shifts != nullptr ? rows.shifts : work.spare_shifts,
+                           n_slots,
+                           work.splits_by_type ? 1 : int(search.n_blocks),
+                           work.block_starts,
+                           larger(int(search.n_atoms), 1)};
   select_nearest(space, table, nullptr, schedule);
-  if (work.splits)
+  if (work.splits_by_type)
     launch_range("kmlip::env_mat::split", space, state.atoms.n_atoms * search.n_blocks,
                  SplitByType<Scalar>{search, work});
 }
@@ -295,7 +295,7 @@ void env_rows(const Space& space, const EnvRows<Scalar>& rows, Derivative deriva
   const std::int64_t size = values.size();
   if constexpr (tiled) {
     if (derivative == Derivative::none && rows.em_deriv != nullptr) {
-      using Kernel = EnvSlotTiles<Scalar, Schedule>;
+      using Kernel = EnvSlotsGpu<Scalar, Schedule>;
       const int n_threads = schedule.env_threads;
       const TeamShape shape{divide_up(size, n_threads), n_threads, n_threads * Kernel::bytes_per_slot};
       return launch_teams("kmlip::env_mat::values", space, shape, Kernel{values});

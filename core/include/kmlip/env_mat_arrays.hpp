@@ -23,23 +23,23 @@ enum class Truncation : std::uint8_t {
 template <class Scalar, class Space = Pointers>
 struct EnvSearch {
   std::int64_t n_frames, n_atoms;
-  Array<Space, const Scalar***> positions;   ///< (frames, atoms, 3)
-  Array<Space, const Scalar***> cells;       ///< (frames, 3, 3), or left out for open boundaries.
-  Array<Space, const bool**> pbc;            ///< (frames, 3). If it is left out, frames with cells are periodic.
-  std::array<bool, 3> axes;                  ///< False makes that axis open in every frame.
-  Array<Space, const std::int64_t**> types;  ///< (frames, atoms), below n_types; negative for padding.
+  ArrayMember<Space, const Scalar***> positions;   ///< (frames, atoms, 3)
+  ArrayMember<Space, const Scalar***> cells;       ///< (frames, 3, 3), or left out for open boundaries.
+  ArrayMember<Space, const bool**> pbc;            ///< (frames, 3). If it is left out, frames with cells are periodic.
+  std::array<bool, 3> axes;                        ///< False makes that axis open in every frame.
+  ArrayMember<Space, const std::int64_t**> types;  ///< (frames, atoms), below n_types; negative for padding.
   std::int64_t n_types;
   double rcut;
   HostArray<Space, const std::int64_t*> sel;  ///< (blocks): the slots of each block. Their sum is a row's slots.
   std::int64_t n_blocks;                      ///< n_types or 1.
   Truncation truncation;
 
-  Array<Space, std::int64_t***> nlist;    ///< (frames, atoms, slots): the neighbour's index within its frame.
-  Array<Space, std::int32_t****> shifts;  ///< (frames, atoms, slots, 3). Optional.
-  Array<Space, Scalar****> rij;         ///< (frames, atoms, slots, 3): the vector to the neighbour; NaN after a fault.
-  Array<Space, std::int32_t*> dropped;  ///< (frames): the number of neighbours that did not fit.
-  Array<Space, std::int32_t> status;    ///< Receives 0 or a Fault.
-  Array<Space, std::int32_t> outcome;   ///< Receives an Outcome.
+  ArrayMember<Space, std::int64_t***> nlist;    ///< (frames, atoms, slots): the neighbour's index within its frame.
+  ArrayMember<Space, std::int32_t****> shifts;  ///< (frames, atoms, slots, 3). Optional.
+  ArrayMember<Space, Scalar****> rij;  ///< (frames, atoms, slots, 3): the vector to the neighbour; NaN after a fault.
+  ArrayMember<Space, std::int32_t*> dropped;  ///< (frames): the number of neighbours that did not fit.
+  ArrayMember<Space, std::int32_t> status;    ///< Receives 0 or a Fault.
+  ArrayMember<Space, std::int32_t> outcome;   ///< Receives an Outcome.
 };
 
 /// A table of neighbours, from env_neighbors or from another program. It has rows for the first `n_centers` atoms of
@@ -47,9 +47,10 @@ struct EnvSearch {
 template <class Space>
 struct EnvTableOf {
   std::int64_t n_frames, n_atoms, n_centers, n_slots;
-  Array<Space, const std::int64_t***> nlist;    ///< (frames, centers, slots), below n_atoms; -1 for an empty slot.
-  Array<Space, const std::int32_t****> shifts;  ///< (frames, centers, slots, 3), or left out if there are no cells.
-  Array<Space, std::int32_t> status;            ///< Unless this is 0, every sum over the table is NaN.
+  ArrayMember<Space, const std::int64_t***> nlist;  ///< (frames, centers, slots), below n_atoms; -1 for an empty slot.
+  ArrayMember<Space, const std::int32_t****>
+      shifts;                               ///< (frames, centers, slots, 3), or left out if there are no cells.
+  ArrayMember<Space, std::int32_t> status;  ///< Unless this is 0, every sum over the table is NaN.
 };
 
 /// The table with plain pointers.
@@ -66,13 +67,13 @@ template <class Scalar, class Space = Pointers>
 struct EnvRows {
   std::int64_t n_rows, n_slots, n_types;
   double rcut, rcut_smth, protection;
-  Array<Space, const std::int64_t**> nlist;  ///< (rows, slots); negative for an empty slot.
-  Array<Space, const std::int64_t*> types;   ///< (rows). A type of n_types or more makes its row NaN.
-  Array<Space, const Scalar***> davg, dstd;  ///< (types, slots, 4). If left out, they are 0 and 1.
-  InputOf<Scalar, Space, 3> rij;             ///< (rows, slots, 3)
-  OutputOf<Scalar, Space, 3> em;             ///< (rows, slots, 4)
-  OutputOf<Scalar, Space, 2> switches;       ///< (rows, slots)
-  Array<Space, Scalar****> em_deriv;         ///< (rows, slots, 4, 3). Optional, and written only by Derivative::none.
+  ArrayMember<Space, const std::int64_t**> nlist;  ///< (rows, slots); negative for an empty slot.
+  ArrayMember<Space, const std::int64_t*> types;   ///< (rows). A type of n_types or more makes its row NaN.
+  ArrayMember<Space, const Scalar***> davg, dstd;  ///< (types, slots, 4). If left out, they are 0 and 1.
+  InputOf<Scalar, Space, 3> rij;                   ///< (rows, slots, 3)
+  OutputOf<Scalar, Space, 3> em;                   ///< (rows, slots, 4)
+  OutputOf<Scalar, Space, 2> switches;             ///< (rows, slots)
+  ArrayMember<Space, Scalar****> em_deriv;  ///< (rows, slots, 4, 3). Optional, and written only by Derivative::none.
 };
 
 }  // namespace kmlip

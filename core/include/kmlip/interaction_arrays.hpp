@@ -18,7 +18,7 @@ struct PairGeometry {
   OutputOf<Scalar, Space, 2> sensitivities;  ///< (pairs, sensitivities)
   OutputOf<Scalar, Space, 2> harmonics;      ///< (pairs, (order + 1)^2)
   /// The sensitivities that Derivative::none wrote. Their derivatives need them, to save computing them again.
-  Array<Space, const Scalar**> known_sensitivities;
+  ArrayMember<Space, const Scalar**> known_sensitivities;
   std::int64_t n_pairs;
   std::int64_t n_sensitivities;
   double cutoff;

@@ -28,9 +28,9 @@ template <class Space, class Scalar, class Schedule>
 void run_envsum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   if (problem.env_offset(problem.receivers.n_segments, 0) == 0) return;
   if constexpr (uses_gpu_form<Space, Schedule>) {
-    envsum_tiles(space, problem, schedule);
+    envsum_gpu(space, problem, schedule);
   } else {
-    launch_simd<EnvsumSimd>("kmlip::envsum::simd", space, problem, schedule.envsum_vectors);
+    launch_sum_cpu<EnvsumCpu>("kmlip::envsum::simd", space, problem, schedule.envsum_vectors);
   }
 }
 
@@ -38,9 +38,9 @@ template <class Space, class Scalar, class Schedule>
 void run_sensesum(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   if (problem.sense_offset(problem.receivers.n_items) == 0) return;
   if constexpr (uses_gpu_form<Space, Schedule>) {
-    sensesum_tiles(space, problem, schedule);
+    sensesum_gpu(space, problem, schedule);
   } else {
-    launch_simd<SensesumSimd>("kmlip::sensesum::simd", space, problem);
+    launch_sum_cpu<SensesumCpu>("kmlip::sensesum::simd", space, problem);
   }
 }
 
@@ -79,9 +79,9 @@ void featsum(const Space& space, Argument<Space, const Scalar***> env, Argument<
                            featsum_workspace<Space, Scalar, Schedule>(problem.receivers.n_items, problem.n_features));
   if (features.size() == 0) return;
   if constexpr (detail::uses_gpu_form<Space, Schedule>) {
-    detail::featsum_tiles(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);
+    detail::featsum_gpu(space, problem, reinterpret_cast<Scalar*>(workspace.data()), schedule);
   } else {
-    detail::launch_simd<detail::FeatsumSimd>("kmlip::featsum::simd", space, problem, schedule.featsum_vectors);
+    detail::launch_sum_cpu<detail::FeatsumCpu>("kmlip::featsum::simd", space, problem, schedule.featsum_vectors);
   }
 }
 

@@ -111,9 +111,9 @@ void write_neighbors(const Space& space, const Systems<Space, Scalar>& systems, 
                       int(n_systems),
                       int(capacity)};
   if constexpr (uses_gpu_form<Space, Schedule>) {
-    write_by_tiles(space, list, options.only_if, schedule);
+    write_pairs_gpu(space, list, options.only_if, schedule);
   } else {
-    write_by_windows(space, list, options.only_if);
+    write_pairs_cpu(space, list, options.only_if);
   }
 }
 
@@ -149,16 +149,16 @@ void write_nearest(const Space& space, const Systems<Space, Scalar>& systems, co
     expect_contiguous("species", output.species);
   }
   expect_workspace(write_workspace, write_nearest_workspace(search.n_centers, k));
-  const Selection table{search,
-                        {output.indices.data(), output.shifts.data(), output.vectors.data(),
-                         species.size() > 0 ? output.species.data() : nullptr},
-                        output.dropped.data(),
-                        output.status.data(),
-                        output.outcome.data(),
-                        species.data(),
-                        reinterpret_cast<double*>(write_workspace.data()),
-                        output.shifts.data(),
-                        int(k)};
+  const NearestTable table{search,
+                           {output.indices.data(), output.shifts.data(), output.vectors.data(),
+                            species.size() > 0 ? output.species.data() : nullptr},
+                           output.dropped.data(),
+                           output.status.data(),
+                           output.outcome.data(),
+                           species.data(),
+                           reinterpret_cast<double*>(write_workspace.data()),
+                           output.shifts.data(),
+                           int(k)};
   select_nearest(space, table, options.only_if, schedule);
 }
 

@@ -37,9 +37,9 @@ void segment_mix(const Space& space, Argument<Space, const Scalar***> blocks, Ar
   const auto problem = detail::checked_product<Space, Scalar>(blocks, weights, rows, segments, rows.data());
   if (rows.size() == 0) return;
   if constexpr (detail::uses_gpu_form<Space, Schedule>) {
-    detail::pair_rows_tiles(space, problem, rows.data(), schedule);
+    detail::pair_rows_gpu(space, problem, rows.data(), schedule);
   } else {
-    detail::launch_simd<detail::PairRowsSimd>("kmlip::segment_mix::simd", space, problem, schedule.featsum_vectors);
+    detail::launch_sum_cpu<detail::PairRowsCpu>("kmlip::segment_mix::simd", space, problem, schedule.featsum_vectors);
   }
 }
 

@@ -76,7 +76,7 @@ void segment_sum(const Space& space, Argument<Space, const Scalar**> values, con
   // The launch bounds tell the compiler how many registers it may use. Without them it keeps too few loads in flight.
   detail::launch_rows<detail::SumChunks, Schedule, detail::RegisterCap<Schedule::thread_limit, 4>>(
       "kmlip::segment_sum::chunks", space, n_chunks, rows);
-  detail::launch_rows<detail::SumChunksAgain, Schedule, detail::RegisterCap<Schedule::thread_limit, 2>>(
+  detail::launch_rows<detail::SumChunksSecondLevel, Schedule, detail::RegisterCap<Schedule::thread_limit, 2>>(
       "kmlip::segment_sum::chunks_again", space, detail::chunks_in(n_chunks), rows);
   detail::launch_rows<detail::SumSegments, Schedule>("kmlip::segment_sum::segments", space, groups.n_segments, rows);
 }

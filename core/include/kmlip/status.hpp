@@ -45,7 +45,7 @@ struct SearchSummary {
   std::int64_t n_pairs;
   std::int64_t n_systems;
   std::int64_t first_fault;  ///< no_fault, or the lowest (Fault << 32) + the index of its atom or system.
-  std::int64_t pairs_foreseen, pairs_so_far, truncated, marks_lost;  ///< Private to the search.
+  std::int64_t pairs_lower_bound, pairs_so_far, truncated, hit_masks_lost;  ///< Private to the search.
 
   /// Returns the Fault that stopped the search, or 0.
   std::int32_t fault() const {

@@ -11,8 +11,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
+from kmlip.nn._external_state import ExternalState
 from kmlip.nn._padded_batch import PaddedBatch
-from kmlip.nn._surroundings import Surroundings
 from support.asserts import assert_close
 from support.inputs import random_crystals
 
@@ -205,7 +205,7 @@ def test_what_a_loss_uses_is_found_through_closures_partials_and_objects(change)
     def scaled(loss_of, *given):
         return scale * loss_of(*given)
 
-    surroundings = Surroundings(functools.partial(scaled, trainer.loss_of))
+    external_state = ExternalState(functools.partial(scaled, trainer.loss_of))
     trainer.last_loss = torch.ones(())
     trainer.model.train().mean.add_(1)
     if change == "entry":
@@ -214,7 +214,7 @@ def test_what_a_loss_uses_is_found_through_closures_partials_and_objects(change)
         scale = torch.ones(())
     elif change in CHANGES:
         CHANGES[change](trainer.model)
-    assert surroundings.has_changed() == (change != "nothing that is used")
+    assert external_state.has_changed() == (change != "nothing that is used")
 
 
 @dataclasses.dataclass(slots=True)
@@ -226,19 +226,19 @@ class Slotted:
 def test_a_model_is_found_in_an_imported_module_or_a_slot(holder):
     settings = types.ModuleType("settings") if holder == "module" else Slotted(None)
     settings.model = Normalised()
-    surroundings = Surroundings(lambda *given: settings.model.loss(*given))
-    assert not surroundings.has_changed()
+    external_state = ExternalState(lambda *given: settings.model.loss(*given))
+    assert not external_state.has_changed()
     CHANGES["buffer"](settings.model)
-    assert surroundings.has_changed()
+    assert external_state.has_changed()
 
 
 def test_a_global_with_the_name_of_an_attribute_is_not_watched():
     script = {"forces": torch.ones(1), "weight": torch.ones(1)}
-    surroundings = Surroundings(eval("lambda out: weight * out.forces", script))
+    external_state = ExternalState(eval("lambda out: weight * out.forces", script))
     script["forces"] = torch.ones(1)
-    assert not surroundings.has_changed()
+    assert not external_state.has_changed()
     script["weight"] = torch.ones(1)
-    assert surroundings.has_changed()
+    assert external_state.has_changed()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -9,14 +9,14 @@ from typing import cast
 import torch
 from torch import Tensor
 
-_MARK = "_kmlip_turn"
+_MARK = "_kmlip_lifetime"
 
 
-class Turn:
+class ListLifetime:
     """The period from one call of a VerletList to the next, during which the list that it returned is valid."""
 
     def __init__(self) -> None:
-        self.is_over = False
+        self.is_overwritten = False
         # True once compiled code has used the list under a saved-tensor hook. The hook may still hold the list's
         # tensors, so the VerletList must write its next list to new memory.
         self.is_held = False
@@ -26,7 +26,7 @@ class Turn:
         setattr(status.untyped_storage(), _MARK, self)
 
 
-def turn_of(status: object) -> Turn | None:
+def lifetime_of(status: object) -> ListLifetime | None:
     """What `mark` attached to `status`, or None. `status` may be any leaf of a pytree, not only a tensor."""
     if torch.compiler.is_compiling() or type(status) is not Tensor or not torch._C._has_storage(status):
         return None
@@ -49,23 +49,23 @@ def refuse_backward_pass() -> None:
         )
 
 
-def watched(status: Tensor, turn: Turn) -> Tensor:
+def watched(status: Tensor, lifetime: ListLifetime) -> Tensor:
     """Returns `status` through an operator that makes the checks, since compiled code runs no other Python."""
-    if not (turn.is_over or status.is_cpu):
+    if not (lifetime.is_overwritten or status.is_cpu):
         return status  # No check is needed: save_on_cpu copies a GPU tensor, and so keeps its values.
-    return cast(Tensor, torch.ops.kmlip_turns.watch.default(status, turn.is_over))
+    return cast(Tensor, torch.ops.kmlip_overwrites.watch.default(status, lifetime.is_overwritten))
 
 
-def _watch(status: Tensor, is_over: bool) -> Tensor:
-    if is_over:
+def _watch(status: Tensor, is_overwritten: bool) -> Tensor:
+    if is_overwritten:
         refuse_backward_pass()
-    if status.is_cpu and hooks_save_tensors() and (turn := turn_of(status)):
-        turn.is_held = True
+    if status.is_cpu and hooks_save_tensors() and (lifetime := lifetime_of(status)):
+        lifetime.is_held = True
     return status.clone()
 
 
 # This operator has a namespace of its own, since it is private and never appears in an exported program.
-_library = torch.library.Library("kmlip_turns", "DEF")
-_library.define("watch(Tensor status, bool is_over) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+_library = torch.library.Library("kmlip_overwrites", "DEF")
+_library.define("watch(Tensor status, bool is_overwritten) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
 _library.impl("watch", _watch, "CompositeExplicitAutograd")
-torch.library.register_fake("kmlip_turns::watch", lambda status, is_over: status.clone(), lib=_library)
+torch.library.register_fake("kmlip_overwrites::watch", lambda status, is_overwritten: status.clone(), lib=_library)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from kmlip._base.library import is_traced
-from kmlip._base.overwrites import Turn, hooks_save_tensors, refuse_backward_pass, turn_of, watched
+from kmlip._base.overwrites import ListLifetime, hooks_save_tensors, lifetime_of, refuse_backward_pass, watched
 
 _PICKLE_VERSION = 1
 
@@ -28,11 +28,11 @@ class Record:
     """
 
     _tensors: dict[str, Tensor]
-    _facts: dict[str, Any]
+    _metadata: dict[str, Any]
     # For each field that was read: a tensor that shares one version counter with all copies of the field, and the
     # counter's first value. A write to any copy advances the counter.
-    _witnesses: dict[str, tuple[Tensor, int]]
-    _turn: Turn | None = None
+    _version_counters: dict[str, tuple[Tensor, int]]
+    _lifetime: ListLifetime | None = None
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("kmlip."):
@@ -47,17 +47,17 @@ class Record:
         torch.serialization.add_safe_globals([cls])
 
     @classmethod
-    def _assemble(cls, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> Self:
+    def _assemble(cls, tensors: dict[str, Tensor | None], metadata: dict[str, Any]) -> Self:
         record = object.__new__(cls)
-        record._fill(tensors, facts)
+        record._fill(tensors, metadata)
         return record
 
-    def _fill(self, tensors: dict[str, Tensor | None], facts: dict[str, Any]) -> None:
+    def _fill(self, tensors: dict[str, Tensor | None], metadata: dict[str, Any]) -> None:
         # Sorted, so that equal records have equal pytree structures however they were made.
         present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
         self._tensors = {name: present[name] for name in sorted(present)}
-        self._facts = {name: facts[name] for name in sorted(facts)}
-        self._witnesses = {}
+        self._metadata = {name: metadata[name] for name in sorted(metadata)}
+        self._version_counters = {}
 
     def _field(self, name: str) -> Tensor:
         """A copy of a field, for the user. One that requires grad is not copied, so that autograd.grad accepts it."""
@@ -71,44 +71,44 @@ class Record:
             return field + status.clamp(max=0)  # Adds zero, so that the compiler keeps the overwrite check.
         if is_traced() or torch._C._functorch.is_functorch_wrapped_tensor(field):
             return field
-        if name not in self._witnesses:
-            witness = own if field is own else own.new_empty(0)
-            self._witnesses[name] = witness, witness._version
+        if name not in self._version_counters:
+            counter = own if field is own else own.new_empty(0)
+            self._version_counters[name] = counter, counter._version
         if field is own:
             return own
-        counted = self._witnesses[name][0].detach()
+        counted = self._version_counters[name][0].detach()
         counted.data = field
         return counted
 
     def _operands(self) -> dict[str, Tensor]:
         """The tensors to pass to an operator, after checking that none was edited or overwritten."""
         if torch.compiler.is_compiling():
-            return self._tensors | {"status": watched(self.status, self._turn)} if self._turn else self._tensors
-        if not (self._witnesses or self._turn):
+            return self._tensors | {"status": watched(self.status, self._lifetime)} if self._lifetime else self._tensors
+        if not (self._version_counters or self._lifetime):
             return self._tensors
         self._expect_unmodified()
         # Hooks such as save_on_cpu bypass autograd's check for overwritten tensors, so they are given copies.
-        if self._turn and hooks_save_tensors():
+        if self._lifetime and hooks_save_tensors():
             return {name: tensor.clone() for name, tensor in self._tensors.items()}
         return self._tensors
 
     def _expect_unmodified(self) -> None:
         self._expect_not_overwritten()
-        for name, (witness, version) in self._witnesses.items():
+        for name, (counter, version) in self._version_counters.items():
             # Without this an edit would have no effect, and the caller would not know.
-            if witness._version != version:
+            if counter._version != version:
                 raise RuntimeError(
                     f"The field {name} was changed in place, but a Pairs, Segments or EnvMat cannot be edited. Change "
                     "a clone of the field, and make a new one from that."
                 )
 
     def _expect_not_overwritten(self) -> None:
-        if self._turn and self._turn.is_over and not torch.compiler.is_compiling():
+        if self._lifetime and self._lifetime.is_overwritten and not torch.compiler.is_compiling():
             refuse_backward_pass()
 
-    def _with_guards_of(self, source: "Record") -> Self:
+    def _sharing_checks_with(self, source: "Record") -> Self:
         """Shares the checks for edits and overwrites with `source`, whose tensors this record also holds."""
-        self._witnesses, self._turn = source._witnesses, source._turn
+        self._version_counters, self._lifetime = source._version_counters, source._lifetime
         return self
 
     @property
@@ -124,13 +124,13 @@ class Record:
         """The same tensors on another device."""
         target = torch.device(device)
         moved = {name: tensor.to(target, non_blocking=non_blocking) for name, tensor in self._operands().items()}
-        record = self._assemble({**moved}, self._facts)
-        return record._with_guards_of(self) if record.status is self.status else record
+        record = self._assemble({**moved}, self._metadata)
+        return record._sharing_checks_with(self) if record.status is self.status else record
 
     def _flatten(self) -> tuple[list[Tensor], list[Any]]:
         if not torch.compiler.is_compiling():
             self._expect_unmodified()
-        return list(self._tensors.values()), [list(self._tensors), list(self._facts), list(self._facts.values())]
+        return list(self._tensors.values()), [list(self._tensors), list(self._metadata), list(self._metadata.values())]
 
     def _flatten_with_keys(self) -> tuple[list[tuple[pytree.KeyEntry, Any]], list[Any]]:
         # Attribute keys would fail: torch.export rewrites them as text, and matches `first` inside `first_offsets`.
@@ -138,18 +138,18 @@ class Record:
 
     @classmethod
     def _unflatten(cls, tensors: Iterable[Tensor], context: list[Any]) -> Self:
-        names, fact_names, facts = context
-        record = cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(fact_names, facts, strict=True)))
-        record._turn = turn_of(record._tensors.get("status"))
+        names, metadata_names, metadata = context
+        record = cls._assemble(dict(zip(names, tensors, strict=True)), dict(zip(metadata_names, metadata, strict=True)))
+        record._lifetime = lifetime_of(record._tensors.get("status"))
         return record
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        twin._tensors, twin._facts = self._tensors, self._facts
-        return twin._with_guards_of(self)
+        twin._tensors, twin._metadata = self._tensors, self._metadata
+        return twin._sharing_checks_with(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _PICKLE_VERSION, "tensors": self._operands(), "facts": self._facts}
+        return {"version": _PICKLE_VERSION, "tensors": self._operands(), "facts": self._metadata}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != _PICKLE_VERSION:

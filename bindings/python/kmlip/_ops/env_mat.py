@@ -48,13 +48,13 @@ class EnvMat(Record):
         self._table().check()
 
     def _table(self) -> Table:
-        return Table(self._operands()["nlist"], None, self.status, self._facts["n_atoms"])
+        return Table(self._operands()["nlist"], None, self.status, self._metadata["n_atoms"])
 
     def _gradient(self, net_deriv: Tensor) -> Tensor:
         """That of the energy for `rij`."""
         expect_type("net_deriv", net_deriv, Tensor)
-        own, facts = self._operands(), self._facts
-        lengths = facts["rcut"], facts["rcut_smth"], facts["protection"]
+        own, metadata = self._operands(), self._metadata
+        lengths = metadata["rcut"], metadata["rcut_smth"], metadata["protection"]
         rows = (own["nlist"], own["types"], None, own.get("dstd"), *lengths)
         wanted = (True, False, False)
         return cast(Tensor, ops._env_rows_derivative.default(own["rij"], net_deriv, None, None, wanted, *rows)[0])
@@ -129,13 +129,13 @@ def env_mat(
         "status": results[2],
         "types": copies[0],
     }
-    facts = {
+    metadata = {
         "n_atoms": positions.shape[1],
         "protection": float(protection),
         "rcut": float(rcut),
         "rcut_smth": float(rcut_smth),
     }
-    env = EnvMat._assemble(tensors, facts)
+    env = EnvMat._assemble(tensors, metadata)
     found = outcome.item() if check and outcome is not None else COMPLETE
     if found == FAULTED:
         name_fault(positions, types, cell, pbc, n_types, rcut)

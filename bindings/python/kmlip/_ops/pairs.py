@@ -93,12 +93,12 @@ class Pairs(Record):
                 ids, n, n_real
             )
             status = faults if status is None else status | faults
-        facts = {
+        metadata = {
             "half": bool(half),
             "cutoff": None if cutoff is None else float(cutoff),
             "periodic": shifts is not None,
         }
-        self._fill({**tensors, "status": status}, facts)
+        self._fill({**tensors, "status": status}, metadata)
         if check:
             self._tensors["status"] = self._checked_status()
 
@@ -156,16 +156,16 @@ class Pairs(Record):
 
     @property
     def half(self) -> bool:
-        return cast(bool, self._facts["half"])
+        return cast(bool, self._metadata["half"])
 
     @property
     def cutoff(self) -> float | None:
-        return cast(float | None, self._facts["cutoff"])
+        return cast(float | None, self._metadata["cutoff"])
 
     @property
     def periodic(self) -> bool:
         """Whether the vectors of these pairs need a cell."""
-        return cast(bool, self._facts["periodic"])
+        return cast(bool, self._metadata["periodic"])
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
@@ -196,12 +196,12 @@ class Pairs(Record):
         if any("shifts" in part._tensors for part in parts):
             tensors["shifts"] = torch.cat([part.shifts for part in parts])
         cutoffs = [part.cutoff for part in parts if part.cutoff is not None]
-        facts = {
+        metadata = {
             "half": parts[0].half,
             "cutoff": min(cutoffs, default=None),
             "periodic": any(part.periodic for part in parts),
         }
-        return cls._assemble(tensors, facts)
+        return cls._assemble(tensors, metadata)
 
     @property
     def _length(self) -> int:
@@ -211,10 +211,10 @@ class Pairs(Record):
     def _segments(self, name: str) -> Segments:
         tensors = self._tensors
         segments = Segments._of(tensors[name], tensors[f"{name}_offsets"], tensors.get(f"{name}_order"), self.status)
-        return segments._with_guards_of(self)
+        return segments._sharing_checks_with(self)
 
     def _as_one_system(self) -> Segments:
-        return Segments._single(self.n_atoms, self.status)._with_guards_of(self)
+        return Segments._single(self.n_atoms, self.status)._sharing_checks_with(self)
 
     def _by_system(self) -> Segments:
         return self._segments("batch") if "batch" in self._tensors else self._as_one_system()

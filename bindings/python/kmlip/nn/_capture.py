@@ -9,8 +9,8 @@ from torch import Tensor
 
 from kmlip._ops.neighbors.pair_list import neighbor_list
 from kmlip._ops.pairs import Pairs
+from kmlip.nn._external_state import ExternalState, Snapshot
 from kmlip.nn._padded_batch import HEADROOM, PaddedBatch
-from kmlip.nn._surroundings import Snapshot, Surroundings
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
 
@@ -51,7 +51,7 @@ class CapturedStep:
             )
         self._loss_of, self._optimizer, self._cutoff = loss_of, optimizer, cutoff
         self._device = self._parameters()[0].device
-        self._surroundings: Surroundings | None = None
+        self._external_state: ExternalState | None = None
         self._recorded_for: list[object] = []
         self._reset()
 
@@ -66,7 +66,9 @@ class CapturedStep:
             if self._batch.fill(per_atom, per_system):
                 self._grow_capacity(self._search(None)._length)
             while True:
-                results = self._replay() if self._device.type == "cuda" else self._compute(self._current_surroundings())
+                results = (
+                    self._replay() if self._device.type == "cuda" else self._compute(self._current_external_state())
+                )
                 self._optimize(results)
                 is_unusable, status, count = results.outcome.tolist()
                 if is_unusable:
@@ -100,20 +102,20 @@ class CapturedStep:
         where = (batch["positions"], self._cutoff, batch.get("cell"), batch.get("pbc"), batch["batch"])
         return neighbor_list(*where, species=batch["numbers"], n_systems=self._batch.max_systems, max_pairs=max_pairs)
 
-    def _current_surroundings(self) -> Surroundings:
-        if self._surroundings is None or self._surroundings.has_changed():
-            self._surroundings = Surroundings(self._loss_of)
-        return self._surroundings
+    def _current_external_state(self) -> ExternalState:
+        if self._external_state is None or self._external_state.has_changed():
+            self._external_state = ExternalState(self._loss_of)
+        return self._external_state
 
-    def _compute(self, surroundings: Surroundings) -> _StepResults:
-        state_before = surroundings.snapshot(self._device)
+    def _compute(self, external_state: ExternalState) -> _StepResults:
+        state_before = external_state.snapshot(self._device)
         self._optimizer.zero_grad()
         pairs = self._search(self._max_pairs)
         with torch.enable_grad():
             outputs = self._loss_of({name: tensor.detach() for name, tensor in self._batch.tensors.items()}, pairs)
             outputs = [outputs] if isinstance(outputs, Tensor) else outputs
             outputs[0].backward()
-        surroundings.find_constants(state_before)
+        external_state.find_constants(state_before)
         is_unusable = (pairs.status != 0) | ~outputs[0].isfinite().reshape(())
         return _StepResults(
             pairs,
@@ -138,7 +140,7 @@ class CapturedStep:
     def _replay(self) -> _StepResults:
         with torch.cuda.device(self._device):
             parameters: list[object] = [(item.data_ptr(), item.requires_grad) for item in self._parameters()]
-            is_stale = self._surroundings is None or self._surroundings.has_changed()
+            is_stale = self._external_state is None or self._external_state.has_changed()
             if self._recording is None or is_stale or parameters != self._recorded_for:
                 self._recording = None  # Frees the old graph's memory before recording the new one.
                 self._recording, self._recorded_for = self._record(), parameters
@@ -151,15 +153,15 @@ class CapturedStep:
         for parameter in self._parameters():
             _renew_accumulator(parameter)
         stream.wait_stream(torch.cuda.current_stream())
-        warm_up = self._current_surroundings()
+        warm_up = self._current_external_state()
         with torch.cuda.stream(stream):
             # Run once outside the graph, since the setup that a first call does cannot be captured.
             self._compute(warm_up).state_before.restore_for_capture()
         with torch.cuda.graph(graph, stream=stream):
-            results = self._compute(Surroundings(self._loss_of, warm_up))
+            results = self._compute(ExternalState(self._loss_of, warm_up))
             results.state_before.repeat_assignments_as_copies()
         torch.cuda.current_stream().wait_stream(stream)
-        self._surroundings = Surroundings(self._loss_of)  # Look again, as loss_of may have replaced tensors.
+        self._external_state = ExternalState(self._loss_of)  # Look again, as loss_of may have replaced tensors.
         return graph, results
 
 

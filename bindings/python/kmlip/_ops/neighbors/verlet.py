@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kmlip._base.library import is_traced, ops
-from kmlip._base.overwrites import Turn
+from kmlip._base.overwrites import ListLifetime
 from kmlip._ops.neighbors.arguments import Periodicity, Search, search_of
 from kmlip._ops.neighbors.pair_list import pairs_of, search_arrays
 from kmlip._ops.pairs import Pairs
@@ -46,7 +46,7 @@ class VerletList:
         rebuilt: A bool scalar on the device: whether the last call searched. None before the first.
     """
 
-    _turn: Turn | None = None
+    _lifetime: ListLifetime | None = None
 
     def __init__(
         self, cutoff: float, skin: float, *, half: bool = False, by_second: bool = True, max_pairs: int | None = None
@@ -80,27 +80,27 @@ class VerletList:
         if built is None or built.form != form:
             pairs = self._build(search, inputs, form)
             self.rebuilt = torch.ones((), dtype=torch.bool, device=positions.device)
-            return pairs if self._max_pairs is None else self._in_turn(pairs)
+            return pairs if self._max_pairs is None else self._with_new_lifetime(pairs)
         self.rebuilt = stale = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
         if self._max_pairs is None:
             return self._build(search, inputs, form) if stale else built.pairs
-        if self._turn:
-            self._turn.is_over = True
-            if self._turn.is_held:
+        if self._lifetime:
+            self._lifetime.is_overwritten = True
+            if self._lifetime.is_held:
                 self._built = built = _in_new_memory(built)
         ops.refresh_neighbor_list.default(*self._widened(search), self._half, self._by_second, stale, built.arrays)
         for now, then in zip(inputs, built.inputs, strict=True):
             if now is not None and then is not None:
                 then.copy_(torch.where(stale, now.detach(), then))
-        return self._in_turn(built.pairs)
+        return self._with_new_lifetime(built.pairs)
 
-    def _in_turn(self, pairs: Pairs) -> Pairs:
+    def _with_new_lifetime(self, pairs: Pairs) -> Pairs:
         """Another Pairs of the same tensors, which can tell when they have been overwritten."""
         lent = pairs.__copy__()
-        lent._witnesses = {}
-        lent._turn = self._turn = Turn()
+        lent._version_counters = {}
+        lent._lifetime = self._lifetime = ListLifetime()
         if not is_traced():
-            self._turn.mark(pairs.status)
+            self._lifetime.mark(pairs.status)
         return lent
 
     def _widened(self, search: Search) -> Search:

@@ -31,7 +31,7 @@ def accelerate(model: _Model) -> _Model:
 
 def _swap_modules(model: nn.Module) -> list[str]:
     """Swaps the AEV computers and neighbour lists, and returns the names of the parts that kmlip does not support."""
-    from kmlip.interop.torchani._modules import BASES, SWAPS, obstacles_of
+    from kmlip.interop.torchani._modules import BASES, SWAPS, unsupported_parts_of
 
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, BASES)]
     if not found:
@@ -42,7 +42,7 @@ def _swap_modules(model: nn.Module) -> list[str]:
     for name, module in found:
         if type(module) not in SWAPS and not isinstance(module, Swapped):
             left_alone.append(f"{name} ({type(module).__name__})")
-        elif obstacles := obstacles_of(module):
+        elif obstacles := unsupported_parts_of(module):
             left_alone += [f"{name}.{obstacle}" for obstacle in obstacles]
         elif type(module) in SWAPS:
             module.__class__ = SWAPS[type(module)]

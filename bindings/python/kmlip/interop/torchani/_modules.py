@@ -22,7 +22,7 @@ def _is_smooth(function: Any) -> bool:
     return is_plain(function, cutoffs.CutoffSmooth) and (function.order, function.eps) == (2, 1e-10)
 
 
-def obstacles_of(module: Any) -> list[str]:
+def unsupported_parts_of(module: Any) -> list[str]:
     """The terms of an AEV computer that the kernels do not have."""
     if not isinstance(module, aev.AEVComputer):
         return []
@@ -42,7 +42,7 @@ def obstacles_of(module: Any) -> list[str]:
 
 def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
     """With the constants in the dtype that torch's arithmetic would give them and the geometry together."""
-    if obstacles := obstacles_of(computer):
+    if obstacles := unsupported_parts_of(computer):
         warnings.warn(f"kmlip leaves this AEV to TorchANI, since it now has {', '.join(obstacles)}", stacklevel=2)
         return None
     radial, angular = computer.radial, computer.angular

@@ -17,7 +17,7 @@ namespace kmlip::detail {
 
 /// Writes the gradient with respect to the vector of each of an atom's edges.
 template <class Scalar, class Number, class Schedule>
-struct AevGradients : AevKernelGpu<Scalar, Number> {
+struct AevGradientsGpu : AevKernelGpu<Scalar, Number> {
   using Tile = AevTileGpu<Number>;
   static constexpr int resident = Schedule::aev_gradients_resident[number_type_index<Scalar, Number>];
   static constexpr int chunk = 64;  // The number of triples in scratch memory at a time.
@@ -44,7 +44,7 @@ struct AevGradients : AevKernelGpu<Scalar, Number> {
     if (this->writes_blank_gradients(around, team.team_rank(), team.team_size())) return;
 
     const Scalar* const row = this->features.gradient + wide_product(center, this->n_features);
-    Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
+    Scratch& scratch = *fast_scratch_of<Schedule, Scratch>(team);
     const auto write = [&](const AevEdge& edge, const Vector3Of<Scalar>& gradient) {
       Scalar* const target = this->gradient_of(edge);
       target[0] = gradient.x;

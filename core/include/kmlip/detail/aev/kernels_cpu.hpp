@@ -61,7 +61,7 @@ struct AevKernelCpu : AevProblem<Scalar> {
 
 /// Writes an atom's row of features.
 template <class Scalar, class Number>
-struct SimdAevValues : AevKernelCpu<Scalar, Number> {
+struct AevValuesCpu : AevKernelCpu<Scalar, Number> {
   using Base = AevKernelCpu<Scalar, Number>;
   using Base::lanes;
   using Base::n_pass_sections;
@@ -147,7 +147,7 @@ struct SimdAevValues : AevKernelCpu<Scalar, Number> {
 
 /// Writes the gradient with respect to the vector of each of an atom's edges.
 template <class Scalar, class Number>
-struct SimdAevGradients : AevKernelCpu<Scalar, Number> {
+struct AevGradientsCpu : AevKernelCpu<Scalar, Number> {
   using Base = AevKernelCpu<Scalar, Number>;
   using Base::lanes;
   using Base::n_pass_sections;

@@ -67,7 +67,7 @@ struct TripleOrder {
 
 /// Writes an atom's row of features.
 template <class Scalar, class Number, class Schedule>
-struct AevValues : AevKernelGpu<Scalar, Number> {
+struct AevValuesGpu : AevKernelGpu<Scalar, Number> {
   static constexpr int resident = Schedule::aev_values_resident[number_type_index<Scalar, Number>];
   /// Angular features are summed in blocks of 8 shifts by 4 sections, or 4 by 8. Either way a triple has 12 factors.
   static constexpr int block_size = 32, n_factors = 12;
@@ -108,7 +108,7 @@ struct AevValues : AevKernelGpu<Scalar, Number> {
     if (faults != 0 && team.team_rank() == 0) this->report(faults);
     if (faults != 0 || is_padding) return;
 
-    Scratch& scratch = *tiles_of<Schedule, Scratch>(team);
+    Scratch& scratch = *fast_scratch_of<Schedule, Scratch>(team);
     Neighbors& neighbors = scratch.neighbors;
     const auto take = [&](const StagedNeighbor<Number>& neighbor, bool /*is_diagonal*/) {
       neighbors.lengths.set(neighbor.rank, neighbor.length.value);

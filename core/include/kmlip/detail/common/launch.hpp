@@ -114,9 +114,9 @@ void launch_solo_teams(const char* label, const Space& space, std::int64_t n_tea
 }
 
 /// Launches a team kernel that is written for both forms.
-template <bool Tiled, class Space, class Kernel>
+template <bool GpuForm, class Space, class Kernel>
 void launch_either_teams(const char* label, const Space& space, const TeamShape& shape, const Kernel& kernel) {
-  if constexpr (Tiled) {
+  if constexpr (GpuForm) {
     launch_teams(label, space, shape, kernel);
   } else {
     launch_solo_teams(label, space, shape.n_teams, kernel);

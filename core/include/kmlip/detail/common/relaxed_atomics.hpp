@@ -7,13 +7,13 @@
 namespace kmlip::detail {
 
 template <class Word>
-KOKKOS_FORCEINLINE_FUNCTION Word peek(const Word* word) {
+KOKKOS_FORCEINLINE_FUNCTION Word relaxed_load(const Word* word) {
   KOKKOS_IF_ON_HOST((return __atomic_load_n(word, __ATOMIC_RELAXED);))
   KOKKOS_IF_ON_DEVICE((return *static_cast<const volatile Word*>(word);))
 }
 
 template <class Word, class Value>
-KOKKOS_FORCEINLINE_FUNCTION void publish(Word* word, Value value) {
+KOKKOS_FORCEINLINE_FUNCTION void relaxed_store(Word* word, Value value) {
   KOKKOS_IF_ON_HOST((__atomic_store_n(word, Word(value), __ATOMIC_RELAXED);))
   KOKKOS_IF_ON_DEVICE((*static_cast<volatile Word*>(word) = Word(value);))
 }

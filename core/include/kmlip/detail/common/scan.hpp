@@ -43,7 +43,7 @@ struct Scan {
     team.team_barrier();
     const std::int64_t in_tile = sum_of_earlier_threads(team, mine);
     const bool is_last = team.team_rank() + 1 == team.team_size();
-    if (is_last) publish(state + 1 + tile, in_tile + mine + 1);
+    if (is_last) relaxed_store(state + 1 + tile, in_tile + mine + 1);
     team.team_barrier();
 
     std::int64_t running = in_tile + sum_in_team<std::int64_t>(team, tile, [&](int k) { return wait_for(k); });
@@ -58,7 +58,7 @@ struct Scan {
   /// Spins until a tile's sum is ready, and returns it.
   KOKKOS_FUNCTION std::int64_t wait_for(int tile) const {
     std::int64_t published = 0;
-    while (published == 0) published = peek(state + 1 + tile);
+    while (published == 0) published = relaxed_load(state + 1 + tile);
     return published - 1;
   }
 

@@ -111,7 +111,7 @@ KOKKOS_FORCEINLINE_FUNCTION Type* scratch_of(const Team& team) {
 /// Like scratch_of, but also tells the compiler that the pointer is to scratch memory, which makes accesses cheaper. It
 /// is for kernels that spend much of their time on such accesses.
 template <class Schedule, class Type, class Team>
-KOKKOS_FORCEINLINE_FUNCTION Type* tiles_of(const Team& team) {
+KOKKOS_FORCEINLINE_FUNCTION Type* fast_scratch_of(const Team& team) {
   return Schedule::known_scratch(scratch_of<Type>(team));
 }
 

@@ -16,7 +16,7 @@ namespace kmlip::detail {
 /// every atom, `measure` every term to find the scales, `add` every term, and read the sums with `at`. The words of an
 /// atom that gets no term are never accessed, which saves time in a table with ghost atoms, where most get none.
 template <class Scalar, int Width>
-struct IntegerSums {
+struct FixedPointSums {
   using Format = FloatFormat<double>;
   using Word = std::uint64_t;  // A signed number in two's complement. The type is unsigned so that it may wrap around.
   /// A float64 term needs nearly a whole word, so its sums can overflow, and `carries` counts how often they do. A
@@ -38,7 +38,7 @@ struct IntegerSums {
   std::int32_t* exponents;    // The biased exponent of each atom's largest term.
   bool needs_atomics = true;  // False where only one thread adds to each atom.
 
-  IntegerSums(Arena& arena, std::int64_t size, std::int64_t max_terms)
+  FixedPointSums(Arena& arena, std::int64_t size, std::int64_t max_terms)
       : n_atoms(size),
         bits(has_carries ? 61 : 62 - ceil_log2(max_terms)),
         words(arena.take<Word>(n_atoms * stride)),
@@ -63,16 +63,16 @@ struct IntegerSums {
     int exponent = untouched + 1;
     for (int k = 0; k < Width; ++k)
       exponent = larger(exponent, int(Format::bits(double(terms[k])) >> Format::fraction_bits) & not_finite);
-    const int so_far = peek(exponents + atom);
+    const int so_far = relaxed_load(exponents + atom);
     if (exponent <= so_far) return;
     needs_atomics ? Kokkos::atomic_max(exponents + atom, exponent) : void(exponents[atom] = exponent);
     if (so_far != untouched) return;
     if constexpr (GpuForm) {
       *reinterpret_cast<Pack<Word, stride>*>(words + atom * stride) = {};
     } else {
-      for (int k = 0; k < Width; ++k) publish(words + atom * stride + k, 0);
+      for (int k = 0; k < Width; ++k) relaxed_store(words + atom * stride + k, 0);
     }
-    for (int k = 0; k < Width && has_carries; ++k) publish(carries + atom * Width + k, 0);
+    for (int k = 0; k < Width && has_carries; ++k) relaxed_store(carries + atom * Width + k, 0);
   }
 
   /// Adds a term. The result must be passed to `carry`. A GPU has to wait for the atomic to return it, so add several

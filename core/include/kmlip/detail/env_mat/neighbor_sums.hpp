@@ -41,7 +41,7 @@ struct SlotTerms {
 };
 
 /// The GPU form divides a row into this many interleaved parts, so that adjacent threads read adjacent slots.
-inline constexpr int most_row_parts = 8;
+inline constexpr int max_row_parts = 8;
 
 /// For each atom, sums the terms of the slots that have it as their neighbour. For vectors (Width 3) it also subtracts
 /// the sum over the atom's own row.
@@ -50,12 +50,12 @@ inline constexpr int most_row_parts = 8;
 /// `terms`. So `produce` may compute them, if it also stores them there.
 template <class Scalar, int Width, bool GpuForm, class Produce>
 struct SumByNeighbor : TableEntries {
-  using Sums = IntegerSums<Scalar, Width>;
+  using Sums = FixedPointSums<Scalar, Width>;
   static constexpr bool subtracts_row = Width == 3;
   static constexpr bool splits_rows = GpuForm;
   static constexpr int n_columns = components_per_item<GpuForm>;  // The terms of a slot that one work item adds.
   static constexpr int n_column_groups = Width / n_columns;
-  static constexpr int n_parts = splits_rows ? most_row_parts : 1;
+  static constexpr int n_parts = splits_rows ? max_row_parts : 1;
   static constexpr int n_in_flight = splits_rows ? 8 : 1;  // The slots that a work item loads at a time.
 
   Sums sums;
@@ -190,7 +190,7 @@ struct SumFrameCpu {
 };
 
 template <bool GpuForm, class Space, class Scalar, int Width, class Produce>
-void sum_by_neighbor(const Space& space, const TableEntries& entries, const IntegerSums<Scalar, Width>& sums,
+void sum_by_neighbor(const Space& space, const TableEntries& entries, const FixedPointSums<Scalar, Width>& sums,
                      const SlotTerms<Scalar, Scalar, Width>& terms, const Produce& produce, Scalar* row_parts,
                      Scalar* results) {
   using Sum = SumByNeighbor<Scalar, Width, GpuForm, Produce>;
@@ -213,7 +213,7 @@ void sum_by_neighbor(const Space& space, const TableEntries& entries, const Inte
 /// Each centre's share of the cell's gradient: the sum over its slots of the outer product of the shift and the
 /// gradient for rij. A work item computes one row of that 3 x 3 matrix.
 template <class Scalar, bool GpuForm>
-struct SumShifted : TableEntries {
+struct SumCellGradient : TableEntries {
   SlotTerms<std::int32_t, Scalar, 9> terms;
   Scalar* results;
 

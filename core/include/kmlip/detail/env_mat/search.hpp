@@ -44,7 +44,7 @@ BlockStarts block_starts_of(const EnvSearch<Scalar>& search) {
 template <class Scalar>
 struct EnvSearchLayout {
   std::int64_t n_entries;
-  bool splits;  // Whether the nearest of any type are first selected into `mixed`, and then split by type.
+  bool splits_by_type;  // Whether the nearest of any type are first selected into `mixed`, and then split by type.
   std::int64_t* batch;
   bool* mask;
   std::int32_t* block_starts;
@@ -56,16 +56,17 @@ struct EnvSearchLayout {
 
   EnvSearchLayout(Arena& arena, const EnvSearch<Scalar>& given, std::int64_t n_slots, std::int64_t search_bytes)
       : n_entries(given.n_frames * given.n_atoms * n_slots),
-        splits(given.truncation == Truncation::nearest && given.n_blocks > 1),
+        splits_by_type(given.truncation == Truncation::nearest && given.n_blocks > 1),
         batch(arena.take<std::int64_t>(given.n_frames * given.n_atoms)),
         mask(arena.take<bool>(given.n_frames * given.n_atoms)),
         block_starts(arena.take<std::int32_t>(given.n_blocks + 1)),
         summary(arena.take<SearchSummary>(1)),
         search(arena.take<std::byte>(search_bytes)),
         heap_squares(arena.take<double>(n_entries)),
-        spare_shifts(arena.take<std::int32_t>(splits || given.shifts == nullptr ? 3 * n_entries : 0)),
-        mixed{arena.take<std::int64_t>(splits ? n_entries : 0), spare_shifts,
-              arena.take<Scalar>(splits ? 3 * n_entries : 0), arena.take<std::int64_t>(splits ? n_entries : 0)} {}
+        spare_shifts(arena.take<std::int32_t>(splits_by_type || given.shifts == nullptr ? 3 * n_entries : 0)),
+        mixed{arena.take<std::int64_t>(splits_by_type ? n_entries : 0), spare_shifts,
+              arena.take<Scalar>(splits_by_type ? 3 * n_entries : 0),
+              arena.take<std::int64_t>(splits_by_type ? n_entries : 0)} {}
 };
 
 /// Describes the frames as the ragged batch that the search takes: the system of each atom, and the mask of real atoms.
@@ -123,7 +124,7 @@ struct SplitByType : EnvSearch<Scalar> {
     }
     if (next > end) {
       Kokkos::atomic_add(this->dropped + atom / this->n_atoms, int(next - end));
-      publish(this->outcome, table_truncated);
+      relaxed_store(this->outcome, table_truncated);
     }
     for (; next < end; ++next) copy(next, next, !faulted);
   }

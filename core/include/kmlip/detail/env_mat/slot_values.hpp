@@ -193,7 +193,7 @@ struct FilledSlotGradient {
 /// GPU form of the values where em_deriv is wanted. A thread computes one slot. The team collects em_deriv in scratch
 /// memory and then copies it out, so that the writes are coalesced.
 template <class Scalar, class Schedule>
-struct EnvSlotTiles {
+struct EnvSlotsGpu {
   using Slots = EnvSlots<Scalar, Scalar, true, true>;
   static constexpr int bytes_per_slot = 12 * sizeof(Scalar);
 
@@ -201,7 +201,7 @@ struct EnvSlotTiles {
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
-    auto* const staged = tiles_of<Schedule, typename Slots::Quad>(team);
+    auto* const staged = fast_scratch_of<Schedule, typename Slots::Quad>(team);
     const std::int64_t first = wide_product(team.league_rank(), team.team_size());
     const auto count = int(smaller<std::int64_t>(team.team_size(), slots.n_rows * slots.n_slots - first));
     const int mine = team.team_rank();

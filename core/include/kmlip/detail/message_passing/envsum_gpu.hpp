@@ -42,7 +42,7 @@ struct EnvsumGpu {
     const Slots slots = problem.receivers.slots(receiver);
     const auto blank = problem.receivers.template blank<Scalar>();
 
-    auto* features = tiles_of<Schedule, Unit>(team);
+    auto* features = fast_scratch_of<Schedule, Unit>(team);
     Unit* sense = features + pass_pairs * feature_packs;
     auto* list = reinterpret_cast<StagedPair*>(sense + pass_pairs * sense_packs);
 
@@ -124,7 +124,7 @@ void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const 
 }
 
 template <class Space, class Scalar, class Schedule>
-void envsum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+void envsum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   with_access_lanes(problem.env, problem.features, problem.n_features,
                     [&](auto lanes) { launch_envsum<decltype(lanes)::value>(space, problem, schedule); });
 }

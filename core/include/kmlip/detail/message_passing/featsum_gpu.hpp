@@ -49,7 +49,7 @@ struct FeatsumGpu {
     const int n_columns = smaller(feature_packs * lanes, problem.n_features - first_feature);
     const Slots slots = problem.receivers.slots(receiver);
 
-    auto* env = tiles_of<Schedule, Unit>(team);
+    auto* env = fast_scratch_of<Schedule, Unit>(team);
     Unit* sense = env + env_rows * feature_packs;
     auto* list = reinterpret_cast<StagedPair*>(sense + pair_tiles * tile_packs);
     const int tile = team.team_rank() / feature_packs;
@@ -136,15 +136,14 @@ void launch_featsum(const Space& space, const SumProblem<Scalar>& problem, Scala
 
 /// Writes, for each pair, the product of its sensitivities and its receiver's env.
 template <class Space, class Scalar, class Schedule>
-void pair_rows_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows,
-                     const Schedule& schedule) {
+void pair_rows_gpu(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
   with_access_lanes(problem.env, pair_rows, problem.n_features,
                     [&](auto lanes) { launch_featsum<decltype(lanes)::value>(space, problem, pair_rows, schedule); });
 }
 
 template <class Space, class Scalar, class Schedule>
-void featsum_tiles(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
-  pair_rows_tiles(space, problem, pair_rows, schedule);
+void featsum_gpu(const Space& space, const SumProblem<Scalar>& problem, Scalar* pair_rows, const Schedule& schedule) {
+  pair_rows_gpu(space, problem, pair_rows, schedule);
   launch_rows<SumSegments, Schedule>(
       "kmlip::featsum::by_sender", space, problem.senders.n_segments,
       RowArguments<Scalar>{problem.senders, pair_rows, problem.output, {}, problem.n_features});

@@ -47,7 +47,7 @@ struct SensesumGpu {
     const auto blank = problem.receivers.template blank<Scalar>();
     const Scalar* block_env = problem.env + problem.env_offset(receiver, first_row);
 
-    auto* env = tiles_of<Schedule, Unit>(team);
+    auto* env = fast_scratch_of<Schedule, Unit>(team);
     Unit* features = env + row_tiles * tile_packs;
     auto* list = reinterpret_cast<StagedPair*>(features + pair_tiles * tile_packs);
 
@@ -143,7 +143,7 @@ void launch_sensesum(const Space& space, const SumProblem<Scalar>& problem, cons
 }
 
 template <class Space, class Scalar, class Schedule>
-void sensesum_tiles(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
+void sensesum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   with_access_lanes(problem.env, problem.features, problem.n_features,
                     [&](auto lanes) { launch_sensesum<decltype(lanes)::value>(space, problem, schedule); });
 }

@@ -74,7 +74,7 @@ void for_each_pass(const SumProblem<Scalar>& problem, int receiver, Slots sender
 
 /// A thread owns a range of receivers. A receiver's first pass writes its env, and later passes add to it.
 template <class Scalar, int Lanes>
-struct EnvsumSimd {
+struct EnvsumCpu {
   SumProblem<Scalar> problem;
   int max_vectors;
 
@@ -112,7 +112,7 @@ struct EnvsumSimd {
 
 /// A thread owns a range of receivers, and computes dot products in tiles of sensitivities by pairs.
 template <class Scalar, int Lanes>
-struct SensesumSimd {
+struct SensesumCpu {
   static constexpr int tile_rows = 4;
   static constexpr int tile_pairs = simd_registers == 32 ? 4 : 2;
 
@@ -183,7 +183,7 @@ void mix_rows(const SumProblem<Scalar>& problem, const Rows& simd, int receiver,
 
 /// The kernel of segment_mix. A thread owns a range of receivers, and writes one row for each of their items.
 template <class Scalar, int Lanes>
-struct PairRowsSimd {
+struct PairRowsCpu {
   SumProblem<Scalar> problem;
   int max_vectors;
 
@@ -208,7 +208,7 @@ struct PairRowsSimd {
 /// A thread owns a range of senders, and visits the receivers of their pairs in ascending order. A sender's terms are
 /// therefore added in the same order for any number of threads, and no workspace is needed.
 template <class Scalar, int Lanes>
-struct FeatsumSimd {
+struct FeatsumCpu {
   SumProblem<Scalar> problem;
   int max_vectors;
 
@@ -239,7 +239,7 @@ struct FeatsumSimd {
 
 /// Launches a kernel with a team for each thread, and with the widest SIMD vectors that a row of features can fill.
 template <template <class, int> class Kernel, class Space, class Scalar, class... Sizes>
-void launch_simd(const char* label, const Space& space, const SumProblem<Scalar>& problem, Sizes... sizes) {
+void launch_sum_cpu(const char* label, const Space& space, const SumProblem<Scalar>& problem, Sizes... sizes) {
   constexpr int wide = simd_bytes / int{sizeof(Scalar)};
   constexpr int narrow = 16 / int{sizeof(Scalar)};
   const int n_teams = space.concurrency();

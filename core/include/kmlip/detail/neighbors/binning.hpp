@@ -164,7 +164,7 @@ struct SortLargeBuckets : SearchState {
 /// Gives each atom its slot, and fills in the arrays that are indexed by slot. A work item is an entry of bucket_atoms.
 /// In the GPU form most buckets are still unsorted, so an atom finds its slot by counting the smaller indices in its
 /// bucket.
-template <bool Tiled>
+template <bool GpuForm>
 struct PlaceAtoms : SearchState {
   KOKKOS_FUNCTION void operator()(std::int64_t entry) const {
     if (entry >= n_slots()) {
@@ -177,7 +177,7 @@ struct PlaceAtoms : SearchState {
     const int begin = work.bucket_offsets[bucket];
     const int end = work.bucket_offsets[bucket + 1];
     if (PairLimit{*this, atom, begin, end}.is_exceeded(int(entry))) return;
-    const bool is_sorted = !Tiled || (has_ghosts() && end - begin > SortLargeBuckets::threshold_size);
+    const bool is_sorted = !GpuForm || (has_ghosts() && end - begin > SortLargeBuckets::threshold_size);
     int slot = is_sorted ? int(entry) : begin;
     for (int other = begin; !is_sorted && other < end; ++other) slot += work.bucket_atoms[other] < atom ? 1 : 0;
 
@@ -206,7 +206,7 @@ struct PlaceAtoms : SearchState {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t slot, const ScaledPosition& position) const {
-    if constexpr (Tiled) {
+    if constexpr (GpuForm) {
       work.scaled_positions[slot] = position;
     } else {
       const ScaledPositionColumns columns(work.scaled_positions, atoms.n_atoms);
@@ -255,7 +255,7 @@ void bin_atoms(const Space& space, const SearchState& search, const bool* only_i
     run("kmlip::search::sort_buckets", n_atoms, SortBuckets{search});
   } else if (search.has_ghosts()) {
     const TeamShape shape{divide_up(n_atoms, SortLargeBuckets::threshold_size), schedule.grouping_threads, 0};
-    launch_teams("kmlip::search::sort_crowds", space, shape, OnlyIf<SortLargeBuckets>{only_if, {search}});
+    launch_teams("kmlip::search::sort_large_buckets", space, shape, OnlyIf<SortLargeBuckets>{only_if, {search}});
   }
   run("kmlip::search::place", n_atoms + chunk_size, PlaceAtoms<tiled>{search});
 }

@@ -299,7 +299,8 @@ struct CountInWindows : SearchState {
             for (int k = 0; k < group.size; ++k) kept.store_origin(group.begin + k, step, origin);
           });
         }
-        if (!keeps && !of_ghosts && peek(&summary->marks_lost) == 0) publish(&summary->marks_lost, 1);
+        if (!keeps && !of_ghosts && relaxed_load(&summary->hit_masks_lost) == 0)
+          relaxed_store(&summary->hit_masks_lost, 1);
         keeps = false;
       });
       for (int k = 0; k < group.size; ++k) Center(*this, group.begin + k).store_counts(0, n_received[k], n_sent[k]);

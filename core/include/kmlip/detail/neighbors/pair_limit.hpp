@@ -58,7 +58,7 @@ struct PairLimit {
       }
     }
     const auto pairs = std::int64_t(smaller(larger(images - 1, 0.0), 2 * search.max_directed_pairs()));
-    return double(Kokkos::atomic_fetch_add(&search.summary->pairs_foreseen, pairs) + pairs);
+    return double(Kokkos::atomic_fetch_add(&search.summary->pairs_lower_bound, pairs) + pairs);
   }
 
   /// A lower bound on the pairs in the bucket: the atoms within half a cutoff of this one are all neighbours of each

@@ -60,9 +60,9 @@ struct PairVectors {
 
 /// Sums the gradients in `vectors` into gradients for the positions and the atoms' cells. A work item handles `width`
 /// Cartesian components of one atom.
-template <class Scalar, bool Tiled>
+template <class Scalar, bool GpuForm>
 struct PairVectorsTranspose {
-  static constexpr int width = components_per_item<Tiled>;
+  static constexpr int width = components_per_item<GpuForm>;
 
   PairGroups pairs;
   const Scalar* vectors;
@@ -81,14 +81,14 @@ struct PairVectorsTranspose {
     const auto blank = pairs.receivers.blank<Scalar>();
     const Slots received = atom < pairs.receivers.n_segments ? pairs.receivers.slots(int(atom)) : Slots{0, 0};
     Kokkos::Array<Scalar, width> position{};
-    add_terms<Tiled>(position, pairs.senders.slots(int(atom)),
-                     [&](int slot) { return part_of(pairs.senders.item(slot), 1); });
-    add_terms<Tiled>(position, received, [&](int slot) { return part_of(pairs.receivers.item(slot), -1); });
+    add_terms<GpuForm>(position, pairs.senders.slots(int(atom)),
+                       [&](int slot) { return part_of(pairs.senders.item(slot), 1); });
+    add_terms<GpuForm>(position, received, [&](int slot) { return part_of(pairs.receivers.item(slot), -1); });
     for (int a = 0; a < width; ++a) positions[item * width + a] = position[a] + blank;
     if (atom_cells == nullptr) return;
 
     Kokkos::Array<Scalar, 3 * width> cell{};
-    add_terms<Tiled>(cell, received, [&](int slot) {
+    add_terms<GpuForm>(cell, received, [&](int slot) {
       const std::int64_t pair = pairs.receivers.item(slot);
       Kokkos::Array<Scalar, 3 * width> terms;
       for (int row = 0; row < 3; ++row) {

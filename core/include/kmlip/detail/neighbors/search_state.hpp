@@ -171,11 +171,13 @@ struct SearchState {
     return int(std::uint64_t{hash} * n_hashes >> 32) + bin.place_in_block();
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION bool faulted() const { return peek(&summary->first_fault) != SearchSummary::no_fault; }
+  KOKKOS_FORCEINLINE_FUNCTION bool faulted() const {
+    return relaxed_load(&summary->first_fault) != SearchSummary::no_fault;
+  }
   /// Records a fault and the atom or system that caused it. The lowest code wins, whichever thread reports first.
   KOKKOS_FUNCTION void report(std::int32_t fault, std::int64_t culprit) const {
     const std::int64_t code = (std::int64_t{fault} << 32) + culprit;
-    if (code < peek(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);
+    if (code < relaxed_load(&summary->first_fault)) Kokkos::atomic_min(&summary->first_fault, code);
   }
   /// SearchSummary::fault for use in kernels. It is valid once the count has ended.
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t final_fault() const {

@@ -21,7 +21,7 @@ enum class Linking : std::uint8_t { none, by_rank, by_key };
 
 inline Linking linking_of(const PairList& list) {
   if (!list.by_second) return Linking::none;
-  return list.summary->marks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
+  return list.summary->hit_masks_lost == 0 && !list.counts_senders() ? Linking::by_rank : Linking::by_key;
 }
 
 /// Writes sequentially all that does not depend on who the neighbours are: the offsets, the padding and `first`. It
@@ -58,7 +58,7 @@ struct WriteFromWindows : PairList {
   template <Linking How>
   void write(BinAtoms group) const {
     const KeptHitMasks kept(work.kept_hits, atoms.n_atoms);
-    const bool tests_distances = summary->marks_lost != 0;
+    const bool tests_distances = summary->hit_masks_lost != 0;
     int next[BinAtoms::limit];
     for (int k = 0; k < group.size; ++k) next[k] = work.starts[work.sorted_atoms[group.begin + k].index];
     Window window(*this, group, tests_distances);
@@ -167,7 +167,7 @@ struct LinkFromWindows : PairList {
 
 /// Launches the CPU form of the write and link stages.
 template <class Space>
-void write_by_windows(const Space& space, const PairList& list, const bool* only_if) {
+void write_pairs_cpu(const Space& space, const PairList& list, const bool* only_if) {
   launch_per_bin("kmlip::search::fill", space, only_if, FillList{list});
   launch_per_bin("kmlip::search::write", space, only_if, WriteFromWindows{list});
   if (list.by_second) launch_per_bin("kmlip::search::link", space, only_if, LinkFromWindows{list});

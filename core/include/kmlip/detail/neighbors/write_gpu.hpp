@@ -41,7 +41,7 @@ struct WritePairs : PairList {
     if (fault_code != 0 || rank < 0 || first_slot >= n_slots()) return;
     const int n_rows = smaller(1 << slot_bits, n_slots() - int(first_slot));
 
-    auto* rows = tiles_of<Schedule, StagedRow>(team);
+    auto* rows = fast_scratch_of<Schedule, StagedRow>(team);
     auto* staged = reinterpret_cast<StagedHit*>(rows + (1 << slot_bits));
     for (int item = team.team_rank(); item < n_parts << slot_bits; item += team.team_size()) {
       const int row = item & ((1 << slot_bits) - 1);
@@ -161,7 +161,7 @@ struct LinkSenders : PairList {
 
 /// Sizes and launches the GPU form of the write and link stages.
 template <class Space, class Schedule>
-void write_by_tiles(const Space& space, const PairList& list, const bool* only_if, const Schedule& schedule) {
+void write_pairs_gpu(const Space& space, const PairList& list, const bool* only_if, const Schedule& schedule) {
   using Kernel = WritePairs<Schedule>;
   Kernel kernel{list, 5, 0, 0, 0};
   TeamShape shape{0, 1, 0};

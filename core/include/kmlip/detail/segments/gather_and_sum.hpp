@@ -161,7 +161,7 @@ struct SumChunksOfLevel : RowArguments<Scalar> {
 template <class Scalar, int Lanes>
 using SumChunks = SumChunksOfLevel<Scalar, Lanes, false>;
 template <class Scalar, int Lanes>
-using SumChunksAgain = SumChunksOfLevel<Scalar, Lanes, true>;
+using SumChunksSecondLevel = SumChunksOfLevel<Scalar, Lanes, true>;
 
 /// Writes the sum of each segment, from the sums of its chunks at the highest level that it has, or else from its
 /// items.

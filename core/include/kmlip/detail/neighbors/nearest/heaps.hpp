@@ -13,7 +13,7 @@ namespace kmlip::detail {
 
 /// One thread keeps a max-heap in each block of an atom's row, in the table's own memory, with the furthest neighbour
 /// on top.
-struct RowHeaps : Selection {
+struct RowHeaps : NearestTable {
   KOKKOS_FORCEINLINE_FUNCTION bool uses_heaps(int atom) const { return n_neighbors(atom) > 0 && !is_ranked(atom); }
 
   /// Fills the row with empty entries, which count as infinitely far away.

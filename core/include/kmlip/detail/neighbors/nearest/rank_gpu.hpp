@@ -24,7 +24,7 @@ struct RankInTiles : Ranking {
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     if (final_fault() != 0) return;
-    auto* staged = tiles_of<Schedule, RankedRow>(team);
+    auto* staged = fast_scratch_of<Schedule, RankedRow>(team);
     auto* keys = reinterpret_cast<std::int32_t*>(staged + n_rows);
     const RankingArrays staging{reinterpret_cast<StagedHit*>(keys + capacity + capacity), keys, keys + capacity};
     const int first_slot = team.league_rank() * n_rows;

@@ -45,7 +45,7 @@ struct Ranker {
 };
 
 /// The steps of the ranking, which the CPU and GPU kernels call.
-struct Ranking : Selection {
+struct Ranking : NearestTable {
   /// From its high bits to its low bits, a key holds the hit's block of columns, its quantised squared distance (its
   /// level) and its index among the staged hits (its place). The place makes the key unique.
   static constexpr int place_bits = 9;
@@ -56,8 +56,8 @@ struct Ranking : Selection {
   int level_bits, last_level;
   double levels_per_square;
 
-  explicit Ranking(const Selection& table)
-      : Selection(table),
+  explicit Ranking(const NearestTable& table)
+      : NearestTable(table),
         level_bits(31 - place_bits - ceil_log2(n_blocks)),
         last_level((1 << level_bits) - 2),
         levels_per_square(last_level / threshold) {}

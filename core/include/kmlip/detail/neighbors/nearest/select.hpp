@@ -44,7 +44,7 @@ struct FinishTable : RowHeaps {
 
 /// Sizes and launches the kernels of the selection stage.
 template <class Space, class Schedule>
-void select_nearest(const Space& space, Selection table, const bool* only_if, const Schedule& schedule) {
+void select_nearest(const Space& space, NearestTable table, const bool* only_if, const Schedule& schedule) {
   constexpr bool tiled = uses_gpu_form<Space, Schedule>;
   if constexpr (tiled) {
     using Kernel = RankInTiles<Schedule>;

@@ -36,7 +36,7 @@ struct TableRows {
 };
 
 /// The table to be filled, together with the search whose hits fill it.
-struct Selection : SearchState {
+struct NearestTable : SearchState {
   TableRows rows;
   std::int32_t* dropped;
   std::int32_t* status;
@@ -77,7 +77,7 @@ struct Selection : SearchState {
     if (system_size == 0) dropped[atom] = count;
     if (count == 0) return;
     if (system_size > 0) Kokkos::atomic_add(dropped + atom / system_size, count);
-    if (peek(&summary->truncated) == 0) publish(&summary->truncated, 1);
+    if (relaxed_load(&summary->truncated) == 0) relaxed_store(&summary->truncated, 1);
   }
 
   /// Writes one entry of the table in its final form. A negative neighbour index makes it an empty entry.

@@ -81,13 +81,13 @@ class Snapshot(NamedTuple):
                 item.memory.copy_(item.values)
 
 
-class Surroundings:
+class ExternalState:
     """The state that a function uses besides its arguments, at the time of construction.
 
     With `earlier`, the tensors that it found to be constants are taken to be constants here too.
     """
 
-    def __init__(self, function: Callable[..., object], earlier: "Surroundings | None" = None) -> None:
+    def __init__(self, function: Callable[..., object], earlier: "ExternalState | None" = None) -> None:
         self._reachable = ReachableState(function)
         self._layouts = self._current_layouts()
         self._constants: dict[int, Tensor] | None = None if earlier is None else earlier._constants
