@@ -1,10 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
 add_library(kmlip_torch SHARED ${sources})
 target_include_directories(kmlip_torch PRIVATE src)
-# Parsing torch's headers takes most of a file's time, so the files are compiled as two. Only one needs the dispatcher's.
+# Parsing torch's headers takes most of a file's time, so the files are compiled as two. Only one of those needs
+# the dispatcher's headers.
 set_target_properties(kmlip_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP families)
-list(FILTER sources INCLUDE REGEX "(dispatch/[^/]+|residual.cpp)$")
+list(FILTER sources INCLUDE REGEX "/(dispatch|interaction)/[^/]+$")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP dispatch)
 add_library(kmlip::torch ALIAS kmlip_torch)
 set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import kmlip
-from kmlip._ops.interaction import tensor_invariants
+from kmlip._ops.interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages, tensor_norms
 
 CUTOFF = 3.0
 _MOST_NEIGHBOURS = 40
@@ -33,6 +33,7 @@ class Case(nn.Module):
     """With `reads=False` a case takes the forms that read nothing from the device."""
 
     n_reads = 1  # With `reads=True`.
+    has_dense_layers = False  # Whether torch's matrix products take part.
 
     def __init__(self, reads=True):
         super().__init__()
@@ -59,6 +60,17 @@ class Sums(Case):
         features = features.flatten(0, 1)
         env = kmlip.envsum(positions.flatten(0, 1), features, pairs)
         return kmlip.featsum(env, kmlip.sensesum(env, features, pairs), pairs) / 1000
+
+
+class JoinedLists(Case):
+    def forward(self, positions, cell, features, species):
+        atoms, kinds = torch.arange(species.numel(), device=species.device), species.flatten()
+        lists = [kmlip.Pairs(first, atoms * kinds, species.numel(), check=False) for first in (atoms, atoms // 2)]
+        pairs = kmlip.Pairs.cat(lists)
+        if self.reads:
+            pairs.check()
+        sense, features = (torch.cat([values, values.square()]).flatten(0, 1) for values in (positions, features))
+        return kmlip.envsum(sense, features, pairs) / 100
 
 
 class FullList(Case):
@@ -96,6 +108,24 @@ class Interaction(Case):
         return kmlip.tensor_interaction(vectors, vectors.square(), weighted, pairs) / 100
 
 
+class InteractionSteps(Case):
+    """As hippynn's accelerated layers call them."""
+
+    has_dense_layers = True
+
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        self.register_buffer("peaks", torch.tensor([[1.0, 1.5, 2.0, 2.5]]))
+        self.register_buffer("weights", torch.randn(4, 8, 12) / 10)
+
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species)
+        geometry = pair_geometry(None, vectors, self.peaks, 2 * self.peaks, CUTOFF, 1)
+        features, scales = features.flatten(0, 1), [self.weights[0, :, 0]]
+        norms = tensor_norms(tensor_messages(features, self.weights, geometry, pairs), scales, 1.0)
+        return norms * norm_messages(features, self.weights, geometry, pairs, scales, 1.0)
+
+
 class Invariants(Case):
     n_reads = 0
 
@@ -104,6 +134,8 @@ class Invariants(Case):
 
 
 class Network(Case):
+    has_dense_layers = True
+
     def __init__(self, reads=True):
         super().__init__(reads)
         sizes = {"n_features": 20, "n_sensitivities": 4, "n_atom_layers": 1}
@@ -146,11 +178,12 @@ class Matrix(Case):
 
 
 class MatrixOfTable(Matrix):
-    n_reads = 0
-
     def forward(self, positions, cell, features, species):
         table, shifts, _ = torch.ops.kmlip._env_table(positions.detach(), species, cell.detach(), CUTOFF, [30, 30], 2)
-        return self.env(positions, cell, species, nlist=table, shifts=shifts).em
+        env = self.env(positions, cell, species, nlist=table, shifts=shifts)
+        if self.reads:
+            env.check()
+        return env.em
 
 
 class ForceAndVirial(Matrix):
@@ -163,11 +196,13 @@ class ForceAndVirial(Matrix):
 CASES = [
     Rows,
     Sums,
+    JoinedLists,
     FullList,
     HalfList,
     Nearest,
     Verlet,
     Interaction,
+    InteractionSteps,
     Invariants,
     Network,
     PeriodicAev,

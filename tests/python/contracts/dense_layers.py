@@ -4,7 +4,6 @@ import contextlib
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cases import Network
 from support.processes import thread_count
 
 
@@ -16,4 +15,4 @@ class _TorchOnOneThread(TorchDispatchMode):
 
 def dense_layers_on_one_thread(case, scene):
     """A context in which kmlip's operators keep all their threads."""
-    return _TorchOnOneThread() if isinstance(case, Network) and scene.positions.is_cpu else contextlib.nullcontext()
+    return _TorchOnOneThread() if case.has_dense_layers and scene.positions.is_cpu else contextlib.nullcontext()

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from cases import Network, Scene, results_of
+from cases import Scene, results_of
 from support.asserts import assert_close, assert_same_bits
 
 
@@ -15,7 +15,7 @@ def under_autocast(case, device, narrow):
 def test_full_precision_is_kept(case, device, dtype, narrow):
     case, scene = case.to(dtype), Scene.random(device, dtype=dtype)
     results, expected = results_of(under_autocast(case, device, narrow), scene), results_of(case, scene)
-    if isinstance(case, Network):  # Its dense layers are torch's, and narrow as asked.
+    if case.has_dense_layers:  # Its dense layers are torch's, and narrow as asked.
         assert_close(results[0], expected[0], 0.05)
         assert all(result.isfinite().all() for result in results)
     else:

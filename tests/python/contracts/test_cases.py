@@ -4,7 +4,9 @@ import torch
 
 from cases import CASES, Scene, results_of
 
-WITHOUT_KERNELS = {"kmlip::_build_facts", "kmlip::_exchange_tile_size", "kmlip::_launch_count"}
+# These give no tensor. They report on the build or on a preset, or raise a fault that a call has met.
+WITHOUT_TENSORS = ["_aev_preset", "_build_facts", "_exchange_tile_size", "_launch_count"]
+WITHOUT_TENSORS += ["_raise_env_mat_fault", "_raise_table_fault"]
 
 
 def test_the_cases_run_every_operator():
@@ -13,7 +15,7 @@ def test_the_cases_run_every_operator():
             for reads in (True, False):
                 results_of(kind(reads), Scene.random("cpu"))
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("kmlip::")}
-    assert registered - {event.name for event in profile.events()} == WITHOUT_KERNELS
+    assert registered - {event.name for event in profile.events()} == {f"kmlip::{name}" for name in WITHOUT_TENSORS}
 
 
 def test_every_result_is_finite_and_follows_the_scene(case, scene, device):

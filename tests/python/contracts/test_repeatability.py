@@ -5,7 +5,7 @@ import hashlib
 import pytest
 import torch
 
-from cases import CASES, Network, Scene, results_of
+from cases import CASES, Scene, results_of
 from dense_layers import dense_layers_on_one_thread
 from support.asserts import assert_same_bits
 from support.processes import in_new_process, thread_count
@@ -33,7 +33,7 @@ def test_another_process(device):
     assert in_new_process(digests_of_every_case, device.type) == digests_of_every_case(device.type)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in CASES if kind is not Network])
+@pytest.mark.parametrize("kind", [kind for kind in CASES if not kind.has_dense_layers])
 def test_the_form_that_reads_nothing_gives_the_same_bits(kind, scene, device):
     case = kind().to(device)
     expected = results_of(case, scene)

@@ -33,7 +33,8 @@ def _load() -> str:
 
 _TORCH_VERSION = _load()
 ops = torch.ops.kmlip
-torch.fx.has_side_effect(ops.check_status.default)  # Otherwise a compiler drops the check, as its result is unused.
+for _check in (ops.check_status, ops._check_aev, ops._check_env_mat, ops._raise_env_mat_fault, ops._raise_table_fault):
+    torch.fx.has_side_effect(_check.default)  # Otherwise a compiler drops the check, as its result is unused.
 
 
 def has_kernels(values: torch.Tensor) -> bool:

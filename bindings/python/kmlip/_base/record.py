@@ -20,6 +20,13 @@ def expect_type(name: str, value: object, kind: type) -> None:
         )
 
 
+def expect_tensors(**arguments: object) -> None:
+    """Each argument must be a tensor or None."""
+    for name, value in arguments.items():
+        if value is not None:
+            expect_type(name, value, Tensor)
+
+
 class Record:
     """A read-only set of tensors and plain values.
 

@@ -5,13 +5,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Literal, cast
 
-import torch
 from torch import Tensor
 
 from kmlip._base.library import ops
-from kmlip._base.record import Record, expect_type
-from kmlip._ops.env_table import ANY_TYPE, Table, name_fault
-from kmlip._ops.neighbors.arguments import COMPLETE, FAULTED, TRUNCATED, Periodicity, periodicity_of
+from kmlip._base.record import Record, expect_tensors, expect_type
+from kmlip._ops.neighbors.arguments import Periodicity, periodicity_of
 
 
 class EnvMat(Record):
@@ -45,19 +43,12 @@ class EnvMat(Record):
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
-        self._table().check()
+        ops._check_env_mat.default(self.status, self._operands()["nlist"], self._metadata["n_atoms"])
 
-    def _table(self) -> Table:
-        return Table(self._operands()["nlist"], None, self.status, self._metadata["n_atoms"])
-
-    def _gradient(self, net_deriv: Tensor) -> Tensor:
-        """That of the energy for `rij`."""
-        expect_type("net_deriv", net_deriv, Tensor)
-        own, metadata = self._operands(), self._metadata
-        lengths = metadata["rcut"], metadata["rcut_smth"], metadata["protection"]
-        rows = (own["nlist"], own["types"], None, own.get("dstd"), *lengths)
-        wanted = (True, False, False)
-        return cast(Tensor, ops._env_rows_derivative.default(own["rij"], net_deriv, None, None, wanted, *rows)[0])
+    def _arguments(self) -> tuple[Tensor | float | None, ...]:
+        """What the force and the virial take of the matrix."""
+        tensors = map(self._operands().get, ("rij", "nlist", "status", "types", "dstd"))
+        return *tensors, *map(self._metadata.get, ("n_atoms", "rcut", "rcut_smth", "protection"))
 
 
 def env_mat(
@@ -94,41 +85,14 @@ def env_mat(
         check: After a search, reads from the device once, to raise any fault and to warn if neighbours were dropped.
             With `nlist` nothing is read: a fault turns results to NaN, and `check()` raises it.
     """
-    blocks, n_types = _blocks_of(sel, davg, dstd)
-    if truncation not in ("per_type", "nearest"):
-        raise ValueError(f"truncation must be 'per_type' or 'nearest'; got {truncation!r}")
     expect_type("positions", positions, Tensor)
     expect_type("types", types, Tensor)
-    if positions.dim() != 3 or types.dim() != 2:
-        given = f"{tuple(positions.shape)} and {tuple(types.shape)}"
-        raise ValueError(f"positions and types must have shapes (frames, atoms, 3) and (frames, atoms); got {given}")
-    if cell is not None:
-        expect_type("cell", cell, Tensor)
-        cell = cell.expand(len(positions), 3, 3) if cell.shape == (3, 3) else cell
-    terms = (davg, dstd, rcut, rcut_smth, protection)
-    if nlist is None:
-        if shifts is not None:
-            raise ValueError("shifts must be None without nlist; got a tensor")
-        for_cell = cell is not None and cell.requires_grad
-        search = (*_periodicity(positions, cell, pbc), blocks, truncation == "nearest", for_cell)
-        results = ops.env_mat.default(positions, cell, *search, n_types, deriv, types, *terms)
-        table, dropped, outcome = results[3:6]
-    else:
-        table, types = _given_table(positions, types, pbc, nlist, sum(blocks))
-        results = ops.env_mat_of_table.default(positions, cell, shifts, False, n_types, deriv, table, types, *terms)
-        dropped = outcome = None
-    # The caller may refill its tensors before it asks for the forces.
-    copies = ops._env_copies.default(types, table if table is nlist else None, dstd)
-    tensors = {
-        "dropped": dropped,
-        "dstd": None if dstd is None else copies[-1],
-        "em": results[0],
-        "em_deriv": results[-1] if deriv else None,
-        "nlist": copies[1] if table is nlist else table,
-        "rij": results[1],
-        "status": results[2],
-        "types": copies[0],
-    }
+    expect_tensors(cell=cell, davg=davg, dstd=dstd, nlist=nlist, shifts=shifts)
+    periodicity = (None, None) if pbc is None else periodicity_of(pbc, cell, positions.device)
+    terms = (rcut, rcut_smth, *_blocks_of(sel), davg, dstd, deriv)
+    arguments = (positions, types, cell, *terms, *periodicity, str(truncation), protection, nlist, shifts)
+    *results, outcome = ops._env_mat.default(*arguments)
+    tensors = dict(zip(("em", "em_deriv", "rij", "nlist", "dropped", "status", "types", "dstd"), results, strict=True))
     metadata = {
         "n_atoms": positions.shape[1],
         "protection": float(protection),
@@ -136,11 +100,8 @@ def env_mat(
         "rcut_smth": float(rcut_smth),
     }
     env = EnvMat._assemble(tensors, metadata)
-    found = outcome.item() if check and outcome is not None else COMPLETE
-    if found == FAULTED:
-        name_fault(positions, types, cell, pbc, n_types, rcut)
-        env.check()
-    if found == TRUNCATED:
+    if check and outcome is not None and outcome.item():
+        ops._raise_env_mat_fault.default(*arguments, env.status)
         warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
     return env
 
@@ -148,57 +109,21 @@ def env_mat(
 def prod_force(net_deriv: Tensor, env: EnvMat) -> Tensor:
     """The (frames, atoms, 3) forces of an energy whose gradient for `env.em` is `net_deriv`."""
     expect_type("env", env, EnvMat)
-    return -cast(Tensor, ops._env_vectors_transpose.default(env._gradient(net_deriv), None, *env._table())[0])
+    expect_type("net_deriv", net_deriv, Tensor)
+    return cast(Tensor, ops._prod_force.default(net_deriv, *env._arguments()))
 
 
 def prod_virial(net_deriv: Tensor, env: EnvMat) -> tuple[Tensor, Tensor]:
     """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, by each pair's neighbour."""
     expect_type("env", env, EnvMat)
-    by_atom, by_frame = ops._env_outer_sums.default(env._gradient(net_deriv), env._tensors["rij"], *env._table())
-    return -by_frame, -by_atom
+    expect_type("net_deriv", net_deriv, Tensor)
+    return cast(tuple[Tensor, Tensor], ops._prod_virial.default(net_deriv, *env._arguments()))
 
 
-def _blocks_of(sel: Sequence[int] | int, davg: Tensor | None, dstd: Tensor | None) -> tuple[list[int], int]:
-    """The size of each block, and the number of types."""
+def _blocks_of(sel: Sequence[int] | int) -> tuple[list[int], bool]:
+    """The size of each block, and whether one block holds all types."""
     try:
         is_mixed = isinstance(sel, int) or getattr(sel, "ndim", 1) == 0
-        blocks = [operator.index(size) for size in ([sel] if is_mixed else sel)]  # type: ignore[arg-type, union-attr]
+        return [operator.index(size) for size in ([sel] if is_mixed else sel)], is_mixed  # type: ignore[arg-type, union-attr]
     except TypeError:
         raise TypeError(f"sel must be a whole number, or one for each type; got {sel!r}") from None
-    n_types = ANY_TYPE if is_mixed else len(blocks)
-    for name, table in (("davg", davg), ("dstd", dstd)):
-        if table is None:
-            continue
-        expect_type(name, table, Tensor)
-        if n_types == ANY_TYPE:
-            n_types = len(table) if table.dim() else 1
-        if table.shape != (n_types, sum(blocks), 4):
-            shape = f"(types, slots, 4) = ({n_types}, {sum(blocks)}, 4)"
-            raise ValueError(f"{name} must have shape {shape}; got {tuple(table.shape)}")
-    return blocks, n_types
-
-
-def _periodicity(
-    positions: Tensor, cell: Tensor | None, pbc: Periodicity | None
-) -> tuple[Tensor | None, tuple[bool, ...]]:
-    flags, axes = periodicity_of(cell is not None if pbc is None else pbc, cell, positions.device)
-    return flags.expand(len(positions), -1) if flags is not None and flags.dim() == 1 else flags, axes
-
-
-def _given_table(
-    positions: Tensor, types: Tensor, pbc: Periodicity | None, nlist: Tensor, n_slots: int
-) -> tuple[Tensor, Tensor]:
-    """The table in int64, and the types of its centres."""
-    expect_type("nlist", nlist, Tensor)
-    if nlist.dtype != torch.int64:
-        if nlist.dtype != torch.int32:
-            raise TypeError(f"nlist must be int32 or int64; got {nlist.dtype}")
-        nlist = nlist.long()
-    shape = nlist.shape
-    if len(shape) != 3 or shape[2] != n_slots:
-        raise ValueError(f"nlist must have shape (frames, centers, {n_slots}), to suit sel; got {tuple(shape)}")
-    if pbc is not None:
-        raise ValueError(f"pbc must be None with nlist, whose shifts tell the images; got {pbc}")
-    if shape[1] < types.shape[1] == positions.shape[1]:
-        types = types[:, : shape[1]].contiguous()
-    return nlist, types

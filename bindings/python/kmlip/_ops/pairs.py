@@ -1,26 +1,21 @@
 """The pair list that all families share."""
 
-import math
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import cast
 
-import torch
 from torch import Tensor
 
 from kmlip._base.library import ops
-from kmlip._base.record import Record, expect_type
-from kmlip._ops.segments import Segments, expect_indices, expect_integers
+from kmlip._base.record import Record, expect_tensors, expect_type
+from kmlip._ops.segments import Segments
 
-_MAX_ITEMS = 2**31 - 1
-
-
-def _expect_alongside(name: str, tensor: Tensor, shape: tuple[int, ...], first: Tensor) -> None:
-    expect_integers(name, tensor)
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}; got {tuple(tensor.shape)}")
-    if tensor.device != first.device:
-        raise ValueError(f"{name} must be on the device of first, {first.device}; got {tensor.device}")
+# The tensors of a list, in the order in which the composite operators take and return them.
+_NAMES = (
+    *("first", "first_offsets", "first_order"),
+    *("second", "second_offsets", "second_order"),
+    *("batch", "batch_offsets", "batch_order"),
+    *("shifts", "count", "status"),
+)
 
 
 class Pairs(Record):
@@ -57,50 +52,13 @@ class Pairs(Record):
         half: bool = False,
         cutoff: float | None = None,
     ) -> None:
-        expect_indices("first", first)
-        _expect_alongside("second", second, (first.shape[0],), first)
-        if not 0 <= n_atoms <= _MAX_ITEMS:
-            raise ValueError(f"n_atoms must be from 0 to {_MAX_ITEMS}; got {n_atoms}")
-        n_centers = n_atoms if n_centers is None else n_centers
-        if not 0 <= n_centers <= n_atoms:
-            raise ValueError(f"n_centers must be from 0 to n_atoms, {n_atoms}; got {n_centers}")
-        if cutoff is not None and not 0 < cutoff < math.inf:
-            raise ValueError(f"cutoff must be positive and finite; got {cutoff}")
-        if (batch is None) != (n_systems is None):
-            raise ValueError("batch and n_systems must be given together; got only one of them")
-        if n_systems is not None and not 0 <= n_systems <= _MAX_ITEMS:
-            raise ValueError(f"n_systems must be from 0 to {_MAX_ITEMS}; got {n_systems}")
-
-        tensors: dict[str, Tensor | None] = {}
-        status = None
-        if count is not None:
-            _expect_alongside("count", count, (), first)
-            tensors["count"] = count = count.to(torch.int64, copy=True)
-        if shifts is not None:
-            _expect_alongside("shifts", shifts, (first.shape[0], 3), first)
-            tensors["shifts"] = narrowed = shifts.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
-            if shifts.dtype != torch.int32:
-                too_large = (narrowed != shifts).any(1)
-                if count is not None:
-                    too_large &= torch.arange(first.shape[0], device=first.device) < count
-                status = too_large.any().int()
-        groupings = [("first", first, n_centers, count), ("second", second, n_atoms, count)]
-        if batch is not None and n_systems is not None:
-            _expect_alongside("batch", batch, (n_atoms,), first)
-            groupings.append(("batch", batch, n_systems, None))
-        for name, ids, n, n_real in groupings:
-            tensors[name], tensors[f"{name}_offsets"], tensors[f"{name}_order"], faults = ops.group_ids.default(
-                ids, n, n_real
-            )
-            status = faults if status is None else status | faults
-        metadata = {
-            "half": bool(half),
-            "cutoff": None if cutoff is None else float(cutoff),
-            "periodic": shifts is not None,
-        }
-        self._fill({**tensors, "status": status}, metadata)
-        if check:
-            self._tensors["status"] = self._checked_status()
+        expect_type("first", first, Tensor)
+        expect_type("second", second, Tensor)
+        expect_tensors(shifts=shifts, batch=batch, count=count)
+        half, cutoff = bool(half), None if cutoff is None else float(cutoff)
+        options = (bool(check), shifts, n_centers, batch, n_systems, count, half, cutoff)
+        tensors = dict(zip(_NAMES, ops._group_pairs.default(first, second, n_atoms, *options), strict=True))
+        self._fill(tensors, {"half": half, "cutoff": cutoff, "periodic": shifts is not None})
 
     @property
     def first(self) -> Tensor:
@@ -169,39 +127,25 @@ class Pairs(Record):
 
     def check(self) -> None:
         """Reads `status`, and raises the fault that it holds."""
-        self._checked_status()
+        ops._check_pairs.default(*self._whole())
 
     @classmethod
     def cat(cls, lists: Iterable["Pairs"]) -> "Pairs":
         """Joins the lists of consecutive systems into that of their batch, with no sort and no read."""
         parts = list(lists)
-        _expect_joinable(parts)
-        atom_starts = [0, *accumulate(part.n_atoms for part in parts)]
-        pair_starts = [0, *accumulate(part._length for part in parts)]
-        system_starts = [0, *accumulate(part.n_systems for part in parts)]
-        if max(atom_starts[-1], pair_starts[-1]) > _MAX_ITEMS:
-            raise ValueError(
-                f"lists must hold at most {_MAX_ITEMS} atoms and pairs; got {atom_starts[-1]} and {pair_starts[-1]}"
-            )
-
-        tensors = {
-            **_joined("first", [part.by_first for part in parts], atom_starts, pair_starts),
-            **_joined("batch", [part._by_system() for part in parts], system_starts, atom_starts),
-            "status": torch.stack([part.status for part in parts]).max(),
-        }
-        if all("second_offsets" in part._tensors for part in parts):
-            tensors |= _joined("second", [part.by_second for part in parts], atom_starts, pair_starts)
-        else:
-            tensors["second"] = _shifted([part._operands()["second"] for part in parts], atom_starts)
-        if any("shifts" in part._tensors for part in parts):
-            tensors["shifts"] = torch.cat([part.shifts for part in parts])
+        for index, part in enumerate(parts):
+            expect_type(f"lists[{index}]", part, Pairs)
+        if not parts:
+            raise ValueError("lists must hold at least one Pairs; got none")
+        given = [tensor for part in parts for tensor in map(part._operands().get, _NAMES)]
+        joined = ops._cat_pairs.default(given, [part.n_atoms for part in parts], [part.half for part in parts])
         cutoffs = [part.cutoff for part in parts if part.cutoff is not None]
         metadata = {
             "half": parts[0].half,
             "cutoff": min(cutoffs, default=None),
             "periodic": any(part.periodic for part in parts),
         }
-        return cls._assemble(tensors, metadata)
+        return cls._assemble(dict(zip(_NAMES, joined, strict=True)), metadata)
 
     @property
     def _length(self) -> int:
@@ -213,29 +157,18 @@ class Pairs(Record):
         segments = Segments._of(tensors[name], tensors[f"{name}_offsets"], tensors.get(f"{name}_order"), self.status)
         return segments._sharing_checks_with(self)
 
-    def _as_one_system(self) -> Segments:
+    def _by_system(self) -> Segments:
+        if "batch" in self._tensors:
+            return self._segments("batch")
         return Segments._single(self.n_atoms, self.status)._sharing_checks_with(self)
 
-    def _by_system(self) -> Segments:
-        return self._segments("batch") if "batch" in self._tensors else self._as_one_system()
-
-    def _checked_status(self) -> Tensor:
-        sizes = {"first": self.n_centers, "second": self.n_atoms, "batch": self.n_systems}
-        tensors = self._operands()
-        names = [name for name in sizes if name in tensors]
-        count = tensors.get("count")
-        return cast(
-            Tensor,
-            ops.check_status.default(
-                self.status,
-                [tensors[name] for name in names],
-                [sizes[name] for name in names],
-                names,
-                [None if name == "batch" else count for name in names],
-            ),
-        )
+    def _whole(self) -> tuple[Tensor | int | float | None, ...]:
+        """All of the list, as the composite operators take it."""
+        tensors, metadata = self._operands(), self._metadata
+        return *map(tensors.get, _NAMES), self.n_atoms, metadata["half"], metadata["cutoff"], metadata["periodic"]
 
     def _arguments(self) -> tuple[Tensor | int | None, ...]:
+        """The part of the list that the sums take."""
         tensors = self._operands()
         return (
             tensors["first"],
@@ -250,32 +183,3 @@ class Pairs(Record):
 
     def __repr__(self) -> str:
         return f"Pairs({self._length} pairs, n_atoms={self.n_atoms}, cutoff={self.cutoff}, device={self.device})"
-
-
-def _expect_joinable(parts: list[Pairs]) -> None:
-    if not parts:
-        raise ValueError("lists must hold at least one Pairs; got none")
-    for index, part in enumerate(parts):
-        expect_type(f"lists[{index}]", part, Pairs)
-        if "count" in part._tensors or part.n_centers != part.n_atoms:
-            raise ValueError(f"lists must have no padding and no ghost atoms; lists[{index}] has")
-        if part.half != parts[0].half or part.device != parts[0].device:
-            raise ValueError(
-                f"lists must agree in half and device; got half={parts[0].half} on {parts[0].device} for lists[0], "
-                f"and half={part.half} on {part.device} for lists[{index}]"
-            )
-
-
-def _shifted(tensors: list[Tensor], starts: list[int]) -> Tensor:
-    return torch.cat([tensor + start for tensor, start in zip(tensors, starts, strict=False)])
-
-
-def _joined(name: str, parts: list[Segments], id_starts: list[int], item_starts: list[int]) -> dict[str, Tensor | None]:
-    own = [part._operands() for part in parts]
-    offsets = [tensors["offsets"][:-1] for tensors in own[:-1]] + [own[-1]["offsets"]]
-    ordered = any("order" in tensors for tensors in own)
-    return {
-        name: _shifted([tensors["ids"] for tensors in own], id_starts),
-        f"{name}_offsets": _shifted(offsets, item_starts),
-        f"{name}_order": _shifted([part.order for part in parts], item_starts) if ordered else None,
-    }

@@ -9,18 +9,6 @@ from kmlip._base.library import ops
 from kmlip._base.record import Record, expect_type
 
 
-def expect_integers(name: str, tensor: Tensor) -> None:
-    expect_type(name, tensor, Tensor)
-    if tensor.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} must be int32 or int64; got {tensor.dtype}")
-
-
-def expect_indices(name: str, indices: Tensor) -> None:
-    expect_integers(name, indices)
-    if indices.dim() != 1:
-        raise ValueError(f"{name} must have one dimension; got shape {tuple(indices.shape)}")
-
-
 class Segments(Record):
     """Groups `ids`, which lie in [0, n) in any order, once and on their device.
 

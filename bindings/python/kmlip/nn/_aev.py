@@ -19,19 +19,6 @@ Numbers = Sequence[float] | Tensor
 _CONSTANTS = Terms._fields[:6]
 
 
-def _constant(name: str, values: Numbers | float, dtype: torch.dtype | None, *, single: bool = False) -> Tensor:
-    constant = torch.as_tensor(values, dtype=dtype or torch.get_default_dtype()).detach().flatten().clone()
-    if single and not (len(constant) == 1 and 0 <= constant.item() < math.inf):
-        raise ValueError(f"{name} must be one finite number, not negative; got {constant.tolist()}")
-    if len(constant) == 0 or not constant.isfinite().all():
-        raise ValueError(f"{name} must hold finite numbers, at least one; got {constant.tolist()}")
-    return constant
-
-
-def _steps(start: float, stop: float, count: int) -> list[float]:
-    return [start + k * (stop - start) / count for k in range(count)]
-
-
 class AEV(nn.Module):
     """The radial and angular features of each atom, in TorchANI's layout and conventions.
 
@@ -61,29 +48,23 @@ class AEV(nn.Module):
     ) -> None:
         super().__init__()
         n_species = as_count("n_species", n_species)
-        for name, cutoff in (("radial_cutoff", radial_cutoff), ("angular_cutoff", angular_cutoff)):
-            if not 0 < cutoff < math.inf:
-                raise ValueError(f"{name} must be positive and finite; got {cutoff}")
-        if cutoff_function not in ("cosine", "smooth"):
-            raise ValueError(f"cutoff_function must be 'cosine' or 'smooth'; got {cutoff_function!r}")
         self._form = (n_species, float(radial_cutoff), float(angular_cutoff), cutoff_function == "smooth")
-        self.register_buffer("radial_eta", _constant("radial_eta", radial_eta, dtype, single=True))
-        self.register_buffer("radial_shifts", _constant("radial_shifts", radial_shifts, dtype))
-        self.register_buffer("angular_eta", _constant("angular_eta", angular_eta, dtype, single=True))
-        self.register_buffer("zeta", _constant("zeta", zeta, dtype, single=True))
-        self.register_buffer("angular_shifts", _constant("angular_shifts", angular_shifts, dtype))
-        self.register_buffer("sections", _constant("sections", sections, dtype))
+        constants = (radial_eta, radial_shifts, angular_eta, zeta, angular_shifts, sections)
+        for name, values in zip(_CONSTANTS, constants, strict=True):
+            constant = torch.as_tensor(values, dtype=dtype or torch.get_default_dtype())
+            self.register_buffer(name, constant.detach().flatten().clone())
+        ops._check_aev_terms.default(*self._terms(), str(cutoff_function))
         self._last: tuple[Any, ...] = ()  # The status, and the arguments with which check_status names a culprit.
 
     @classmethod
     def ani1x(cls, n_species: int = 4, *, cutoff_function: CutoffFunction = "cosine") -> Self:
         """ANI-1x's constants. Its species are H, C, N and O."""
-        return cls._preset(n_species, cutoff_function, 0.9, 5.2, (16.0, 8.0, 32.0), 4, 8)
+        return cls._preset("ani1x", n_species, cutoff_function)
 
     @classmethod
     def ani2x(cls, n_species: int = 7, *, cutoff_function: CutoffFunction = "cosine") -> Self:
         """ANI-2x's constants. Its species are H, C, N, O, S, F and Cl."""
-        return cls._preset(n_species, cutoff_function, 0.8, 5.1, (19.7, 12.5, 14.1), 8, 4)
+        return cls._preset("ani2x", n_species, cutoff_function)
 
     @property
     def n_features(self) -> int:
@@ -130,41 +111,17 @@ class AEV(nn.Module):
         return Terms(*[buffers[name] for name in _CONSTANTS] + list(self._form))
 
     def _noted(self, computed: Computed) -> Tensor:
-        features, status, pairs = computed
+        features, status, first, n_pairs = computed
         # Under torch.compile, is_exporting() is always true in torch 2.11.
         if not getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting()):
-            if pairs is not None and "count" in pairs._tensors:
-                own = pairs._tensors
-                self._last = (status, [own["first"]], [pairs.n_centers], ["first"], [own["count"]])
-            else:
+            if n_pairs is None:
                 self._last = (status, [], [], [], [])
+            else:
+                self._last = (status, [first], [math.prod(features.shape[:-1])], ["first"], [n_pairs])
         return features
 
     @classmethod
-    def _preset(
-        cls,
-        n_species: int,
-        cutoff_function: CutoffFunction,
-        start: float,
-        radial_cutoff: float,
-        sharpness: tuple[float, float, float],
-        n_shifts: int,
-        n_sections: int,
-    ) -> Self:
-        def rounded(values: Sequence[float]) -> Any:
-            return torch.tensor(values, dtype=torch.float32)  # As the published weights had them.
-
-        radial_eta, angular_eta, zeta = rounded(sharpness)
-        first_section = math.pi / n_sections / 2
-        return cls(
-            n_species,
-            radial_cutoff=radial_cutoff,
-            radial_eta=radial_eta,
-            radial_shifts=rounded(_steps(start, radial_cutoff, 16)),
-            angular_cutoff=3.5,
-            angular_eta=angular_eta,
-            zeta=zeta,
-            angular_shifts=rounded(_steps(start, 3.5, n_shifts)),
-            sections=rounded(_steps(first_section, first_section + math.pi, n_sections)),
-            cutoff_function=cutoff_function,
-        )
+    def _preset(cls, name: str, n_species: int, cutoff_function: CutoffFunction) -> Self:
+        operator = ops._aev_preset.default
+        constants = {result.name: value for result, value in zip(operator._schema.returns, operator(name), strict=True)}
+        return cls(n_species, **constants, cutoff_function=cutoff_function)

@@ -12,7 +12,6 @@ from kmlip._base.storage import load_stored, save_stored
 from kmlip._ops.neighbors.arguments import Periodicity
 from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
 from kmlip._ops.pairs import Pairs
-from kmlip._ops.segments import expect_indices
 from kmlip.nn._interaction import SMOOTHING, HipnnInteraction, as_count
 from kmlip.nn._prediction import OTHER_BATCH, UNKNOWN_ELEMENT, Prediction, predict
 from kmlip.nn._residual import residual
@@ -190,7 +189,11 @@ class Hipnn(nn.Module):
 
 
 def _check_atoms(numbers: Tensor, positions: Tensor, weight: Tensor) -> None:
-    expect_indices("numbers", numbers)
+    expect_type("numbers", numbers, Tensor)
+    if numbers.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"numbers must be int32 or int64; got {numbers.dtype}")
+    if numbers.dim() != 1:
+        raise ValueError(f"numbers must have one dimension; got shape {tuple(numbers.shape)}")
     expect_type("positions", positions, Tensor)
     if positions.shape != (numbers.shape[0], 3):
         raise ValueError(

@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from kmlip._base.library import ops
 from kmlip._base.record import expect_type
-from kmlip._ops.interaction import norm_messages, pair_geometry
 from kmlip._ops.pairs import Pairs
 
 # In the units of a message squared. docs/python.md has the measurements that chose it.
@@ -85,32 +85,14 @@ class HipnnInteraction(nn.Module):
 
     def forward(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
         """Takes (atoms, in_features) and (pairs, 3), and returns (centers, out_features)."""
-        self._check_inputs(features, vectors, pairs)
+        expect_type("pairs", pairs, Pairs)
+        expect_type("features", features, Tensor)
+        expect_type("vectors", vectors, Tensor)
         scales = [getattr(self, name) for name in self._scale_names]
-        geometry = pair_geometry(None, vectors, self.sensitivity.mu, self.sensitivity.sigma, self.cutoff, len(scales))
-        messages = norm_messages(features, self.int_weights, geometry, pairs, scales, self._epsilon)
+        terms = (self.int_weights, self.sensitivity.mu, self.sensitivity.sigma, scales, self.cutoff, self._epsilon)
+        messages = ops._layer_messages.default(features, vectors, *terms, *pairs._whole())
         has_ghosts = pairs.n_centers != features.shape[0]
         return cast(Tensor, messages + self.selfint(features[: pairs.n_centers] if has_ghosts else features))
-
-    def _check_inputs(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> None:
-        """The operators would name their own arguments, which the caller never sees."""
-        expect_type("pairs", pairs, Pairs)
-        if pairs.half:
-            raise ValueError("pairs must be a full list; got a half list")
-        if pairs.cutoff is not None and pairs.cutoff < self.cutoff:
-            raise ValueError(f"pairs must reach the layer's cutoff, {self.cutoff}; got a list for {pairs.cutoff}")
-        weights = self.int_weights
-        for name, tensor, meaning, shape in (
-            ("features", features, "(atoms, in_features)", (pairs.n_atoms, weights.shape[2])),
-            ("vectors", vectors, "(pairs, 3)", (pairs._length, 3)),
-        ):
-            expect_type(name, tensor, Tensor)
-            if tensor.shape != shape:
-                raise ValueError(f"{name} must have shape {meaning} = {shape}; got {tuple(tensor.shape)}")
-            if tensor.device != weights.device:
-                raise ValueError(f"{name} must be on the layer's device, {weights.device}; got {tensor.device}")
-            if tensor.dtype != weights.dtype and not torch.is_autocast_enabled(tensor.device.type):
-                raise TypeError(f"{name} must have the layer's dtype, {weights.dtype}; got {tensor.dtype}")
 
     # Not get_extra_state, which would give the key to layers of order 0 too.
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:

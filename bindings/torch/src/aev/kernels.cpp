@@ -1,33 +1,21 @@
 // The AEV and its two derivatives. Each operator takes padded molecules, or with `first` the vectors of a list.
 #include <kmlip/backend/aev.hpp>
 
+#include "aev/aev.hpp"
 #include "dispatch/autograd.hpp"
-#include "segments/groups.hpp"
 
 namespace kmlip::ops {
 namespace {
 
 struct AevSetting {
-  Tensor species, radial_eta, radial_shifts, angular_eta, zeta, angular_shifts, sections;
-  std::int64_t n_species;
-  double radial_cutoff, angular_cutoff;
-  bool smooth;
+  Tensor species;
+  AevTerms terms;
   Pairs pairs;
-  bool half;
 };
 
 void fields(AevSetting& setting, auto&& field) {
   field("Tensor species", setting.species);
-  field("Tensor radial_eta", setting.radial_eta);
-  field("Tensor radial_shifts", setting.radial_shifts);
-  field("Tensor angular_eta", setting.angular_eta);
-  field("Tensor zeta", setting.zeta);
-  field("Tensor angular_shifts", setting.angular_shifts);
-  field("Tensor sections", setting.sections);
-  field("int n_species", setting.n_species);
-  field("float radial_cutoff", setting.radial_cutoff);
-  field("float angular_cutoff", setting.angular_cutoff);
-  field("bool smooth", setting.smooth);
+  fields(setting.terms, field);
   field("Tensor? first=None", setting.pairs.by_first.ids);
   field("Tensor? second=None", setting.pairs.by_second.ids);
   field("Tensor? first_offsets=None", setting.pairs.by_first.offsets);
@@ -35,11 +23,11 @@ void fields(AevSetting& setting, auto&& field) {
   field("Tensor? second_offsets=None", setting.pairs.by_second.offsets);
   field("Tensor? second_order=None", setting.pairs.by_second.order);
   field("Tensor? status=None", setting.pairs.by_first.status, setting.pairs.by_second.status);
-  field("bool half=False", setting.half);
+  field("bool half=False", setting.pairs.half);
 }
 
 /// Checks the constants, and gives a kernel's arrays with only those filled in.
-Aev<void> constants_of(Call& call, const AevSetting& terms) {
+Aev<void> constants_of(Call& call, const AevTerms& terms) {
   const auto constant = [&](const Named& values, int most) {
     const std::int64_t size = values.tensor.sym_numel().guard_int(__FILE__, __LINE__);
     TORCH_CHECK_VALUE(size >= 1 && size <= most, values.name, " must hold from 1 to ", most, " numbers; got ", size);
@@ -74,7 +62,7 @@ std::array<Tensor, 2> compute_aev(Derivative derivative, const Tensor& geometry,
   const auto& [species, pairs] = std::tie(setting.species, setting.pairs);
   const bool has_pairs = pairs.by_first.ids.defined();
   Call call(has_pairs ? "vectors" : "positions", geometry);
-  backend::AevCall work{derivative, call.precision(), constants_of(call, setting), {}, setting.half, 0, {}};
+  backend::AevCall work{derivative, call.precision(), constants_of(call, setting.terms), {}, setting.pairs.half, 0, {}};
   Shape rows(species.sym_sizes());
   if (rows.size() != 2)
     expect_dimensions({"species", species}, has_pairs ? 1 : 2,
@@ -88,10 +76,10 @@ std::array<Tensor, 2> compute_aev(Derivative derivative, const Tensor& geometry,
     TORCH_CHECK_VALUE(
         pairs.by_second.ids.defined() && pairs.by_first.offsets.defined() && pairs.by_first.status.defined(),
         "second, first_offsets and status must be given with first; got None");
-    if (setting.half) expect_by_second(pairs, "The AEV of a half list");
+    if (setting.pairs.half) expect_by_second(pairs, "The AEV of a half list");
     work.pairs = sized(call, pairs);
-    if (rows.size() == 1) rows[0] = n_segments_of(pairs.by_first);
-    TORCH_CHECK_VALUE(rows.size() == 1 || holds(n_segments_of(pairs.by_first).sym_eq(pairs.n_atoms)),
+    if (rows.size() == 1) rows[0] = pairs.by_first.n();
+    TORCH_CHECK_VALUE(rows.size() == 1 || holds(pairs.by_first.n().sym_eq(pairs.n_atoms)),
                       "species must have shape (atoms,) where there are ghosts; got ", species.sym_sizes());
   }
   const Shape vectors = has_pairs ? Shape{n_items_of(pairs.by_first), 3} : Shape{rows[0], rows[1], 3};
@@ -148,7 +136,7 @@ const Gradient aev_tangent_rule(
       return aev_backward(backward, {"aev", Derivative::second, {input, tangent, output}, {result}}, setting);
     });
 
-/// The flat positions and mask for a search. As several torch operators this would take longer than the search.
+/// As several torch operators this would take longer than the search that it prepares.
 std::array<Tensor, 2> screen_kernel(const Tensor& positions, const Tensor& species, std::int64_t n_species) {
   Call call("positions", positions);
   const c10::SymInt n_atoms = species.sym_numel();
@@ -166,4 +154,13 @@ const Operator screen_op(
     {.no_gradient = true});
 
 }  // namespace
+
+std::array<Tensor, 2> aev_of(const Tensor& geometry, const Tensor& species, const AevTerms& terms, const Pairs& pairs) {
+  return aev_op(geometry, {species, terms, pairs});
+}
+
+std::array<Tensor, 2> screened_atoms(const Tensor& positions, const Tensor& species, std::int64_t n_species) {
+  return screen_op(positions, species, n_species);
+}
+
 }  // namespace kmlip::ops

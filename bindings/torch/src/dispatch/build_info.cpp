@@ -1,5 +1,8 @@
 // The operators that report on the build, for kmlip.build_info and the benchmarks.
+#include <torch/version.h>
+
 #include <kmlip/backend/loader.hpp>
+#include <kmlip/torch/build_info.hpp>
 
 #include "dispatch/operator.hpp"
 
@@ -32,4 +35,13 @@ const Operator exchange_tile_size_op("_exchange_tile_size(Device device, str nam
                                      exchange_tile_size, {.composite = true});
 
 }  // namespace
+
+BuildInfo build_info() {
+  const std::vector<std::string> facts = build_facts();
+  const auto if_built = [&](const std::string& fact) {
+    return facts[4] != "none" ? std::optional(fact) : std::nullopt;
+  };
+  return {facts[0], TORCH_VERSION, facts[3], facts[1], facts[2], if_built(facts[4]), if_built(facts[5])};
+}
+
 }  // namespace kmlip::ops

@@ -59,12 +59,30 @@ void expect_not_negative(const char* name, double value) {
   TORCH_CHECK_VALUE(value >= 0 && std::isfinite(value), name, " must be finite and not negative; got ", value);
 }
 
+void expect_nowhere(const Tensor& is_wrong, const Tensor& values, const std::string& rule) {
+  const Tensor places = is_wrong.nonzero();
+  if (places.size(0) == 0) return;
+  Tensor culprit = values;
+  for (std::int64_t axis = 0; axis < places.size(1); ++axis) culprit = culprit[places[0][axis].item<std::int64_t>()];
+  TORCH_CHECK_VALUE(false, rule, "; got ", culprit.dim() == 0 ? c10::str(culprit.item()) : listed(culprit), " at ",
+                    listed(places[0]));
+}
+
+std::string listed(const Tensor& values) {
+  const auto text_of = [&]<class Number>(Number /*zero*/) {
+    const Tensor numbers = values.detach().to(at::kCPU, c10::CppTypeToScalarType<Number>::value).contiguous();
+    return c10::str(c10::ArrayRef<Number>(numbers.const_data_ptr<Number>(), numbers.numel()));
+  };
+  return values.is_floating_point() ? text_of(0.0) : text_of(std::int64_t{0});
+}
+
 Address address(const Tensor& tensor) {
   return {tensor.defined() && !tensor.is_meta() && tensor.numel() > 0 ? const_cast<void*>(tensor.const_data_ptr())
                                                                       : nullptr};
 }
 
-Call::Call(const char* name, const Tensor& tensor) : leader{name, tensor}, guard_(tensor.device()) {}
+Call::Call(const char* name, const Tensor& tensor)
+    : leading_tensor(tensor), leader{name, leading_tensor}, guard_(tensor.device()) {}
 
 backend::Precision Call::precision() const {
   const at::ScalarType dtype = leader.tensor.scalar_type();

@@ -35,6 +35,19 @@ void fields(std::array<Tensor, Size>& results, auto&& field) {
 template <class Value>
 concept Group = requires(Value& value, SchemaOfFields& field) { fields(value, field); };
 
+/// Converts the tensors of a group to another device or dtype.
+struct MoveTo {
+  at::TensorOptions options;
+
+  template <class Member>
+  void operator()(const char* /*declaration*/, Member& member, auto&... same) const {
+    if constexpr (std::is_same_v<Member, Tensor>) {
+      if (member.defined()) member = member.to(member.options().merge_in(options));
+      ((same = member), ...);
+    }
+  }
+};
+
 template <class Value>
 void push(Stack& stack, const Value& value) {
   if constexpr (Group<Value>) {
@@ -62,6 +75,8 @@ Value take(c10::IValue*& next) {
     return item.isNone() ? Tensor() : std::move(item).toTensor();
   } else if constexpr (std::is_same_v<Value, std::vector<c10::SymInt>>) {
     return next++->toSymIntVector();
+  } else if constexpr (std::is_same_v<Value, std::vector<bool>>) {
+    return next++->toBoolList().vec();
   } else {
     return std::move(*next++).to<Value>();
   }

@@ -59,6 +59,43 @@ void fields(Rows& rows, auto&& field) {
   fields(static_cast<Terms&>(rows), field);
 }
 
+/// searched_matrix and matrix_of_table both return the first three, and the search goes on with the others. After those
+/// come the results that were asked for: any shifts or switches, and last em_deriv.
+enum Result : std::uint8_t {
+  em_result,
+  rij_result,
+  status_result,
+  nlist_result,
+  dropped_result,
+  outcome_result,
+  shifts_result
+};
+
+struct TableSearch {
+  Tensor positions, cell, pbc;
+  std::array<bool, 3> axes;
+  std::vector<std::int64_t> sel;
+  bool nearest_first, with_shifts;
+  std::int64_t n_types;
+};
+
+void fields(TableSearch& search, auto&& field) {
+  field("Tensor positions", search.positions);
+  field("Tensor? cell", search.cell);
+  field("Tensor? pbc", search.pbc);
+  field("bool[3] axes", search.axes);
+  field("int[] sel", search.sel);
+  field("bool nearest_first", search.nearest_first);
+  field("bool with_shifts", search.with_shifts);
+  field("int n_types", search.n_types);
+}
+
+Tensors searched_matrix(const TableSearch& search, bool with_deriv, const Terms& terms);
+Tensors matrix_of_table(const Tensor& positions, const Tensor& cell, const Tensor& shifts, std::int64_t n_types,
+                        bool with_deriv, const Rows& rows);
+/// Copies of those arguments that are defined, with the indices in int64.
+Tensors copies_of(const Tensor& types, const Tensor& nlist, const Tensor& dstd);
+
 // The linear maps of table_maps.cpp. A second result that a map does not have is empty.
 using MapOperator = Operator<Two, const Tensor&, const Tensor&, const Table&>;
 extern const MapOperator slot_vectors_op, slot_transpose_op, outer_sums_op;

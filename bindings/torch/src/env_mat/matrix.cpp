@@ -10,37 +10,6 @@
 namespace kmlip::ops::env {
 namespace {
 
-/// Both operators return the first three, and the search goes on with the others. After those come the results that
-/// were asked for: any shifts or switches, and last em_deriv.
-enum Result : std::uint8_t {
-  em_result,
-  rij_result,
-  status_result,
-  nlist_result,
-  dropped_result,
-  outcome_result,
-  shifts_result
-};
-
-struct TableSearch {
-  Tensor positions, cell, pbc;
-  std::array<bool, 3> axes;
-  std::vector<std::int64_t> sel;
-  bool nearest_first, with_shifts;
-  std::int64_t n_types;
-};
-
-void fields(TableSearch& search, auto&& field) {
-  field("Tensor positions", search.positions);
-  field("Tensor? cell", search.cell);
-  field("Tensor? pbc", search.pbc);
-  field("bool[3] axes", search.axes);
-  field("int[] sel", search.sel);
-  field("bool nearest_first", search.nearest_first);
-  field("bool with_shifts", search.with_shifts);
-  field("int n_types", search.n_types);
-}
-
 /// Searches for the table, and gives the results from rij to the shifts. The place of the matrix is left undefined.
 void find_table(Call& call, const TableSearch& search, const Tensor& types, double rcut) {
   const auto& sel = search.sel;
@@ -220,4 +189,18 @@ const Gradient given_rule(
     });
 
 }  // namespace
+
+Tensors searched_matrix(const TableSearch& search, bool with_deriv, const Terms& terms) {
+  return searched_op(search, with_deriv, terms);
+}
+
+Tensors matrix_of_table(const Tensor& positions, const Tensor& cell, const Tensor& shifts, std::int64_t n_types,
+                        bool with_deriv, const Rows& rows) {
+  return given_op(positions, cell, shifts, false, n_types, with_deriv, rows);
+}
+
+Tensors copies_of(const Tensor& types, const Tensor& nlist, const Tensor& dstd) {
+  return copies_op(types, nlist, dstd);
+}
+
 }  // namespace kmlip::ops::env

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <kmlip/backend/interaction.hpp>
 #include <kmlip/interaction_arrays.hpp>
+#include <kmlip/torch/interaction.hpp>
 
 #include "dispatch/autograd.hpp"
 #include "dispatch/call.hpp"
@@ -192,19 +193,25 @@ struct PointwiseFunction {
     return {results[0]};
   }
 
+  /// Calls the operator with the tensors that are defined.
+  Placed operator()(const Placed& given, Wanted wanted, Derivative derivative, double constant,
+                    std::int64_t level) const {
+    Request request{0, std::int64_t(wanted.to_ulong()), int(derivative), constant, level};
+    Tensors list;
+    for (int place = 0; place < n_places; ++place) {
+      if (!given[place].defined()) continue;
+      list.push_back(given[place]);
+      request.present |= 1 << place;
+    }
+    return placed(op(list, request), request.wanted);
+  }
+
   Tensors backward(const Backward& saved, const Request& before) const {
     return twice_differentiable(
         saved, {name, Derivative(before.derivative), places_in(before.present), places_in(before.wanted)},
         [&](Derivative derivative, Placed given, Wanted wanted) {
           if (!saved.extras.empty()) given[known_output] = saved.extras[0].toTensor().detach();
-          Request request{0, std::int64_t(wanted.to_ulong()), int(derivative), before.constant, before.level};
-          Tensors list;
-          for (int place = 0; place < n_places; ++place) {
-            if (!given[place].defined()) continue;
-            list.push_back(given[place]);
-            request.present |= 1 << place;
-          }
-          return placed(op(list, request), request.wanted);
+          return (*this)(given, wanted, derivative, before.constant, before.level);
         });
   }
 };
@@ -214,4 +221,24 @@ const PointwiseFunction norms_function(Pointwise::tensor_norms, "_tensor_norms")
 const PointwiseFunction invariants_function(Pointwise::tensor_invariants, "_tensor_invariants");
 
 }  // namespace
+
+Geometry pair_geometry(const Tensor& lengths, const Tensor& vectors, const Tensor& mu, const Tensor& sigma,
+                       double cutoff, std::int64_t order) {
+  TORCH_CHECK_VALUE(lengths.defined() || vectors.defined(), "vectors must be given; got None");
+  const Wanted wanted = Wanted().set(output, mu.defined()).set(output + 1, order > 0);
+  const Placed results = geometry_function({lengths, vectors, mu, sigma}, wanted, Derivative::none, cutoff, order);
+  return {results[output], results[output + 1]};
+}
+
+Tensor tensor_norms(const Tensor& tensors, const Tensors& scales, double smoothing) {
+  TORCH_CHECK_VALUE(scales.size() <= 2, "scales must hold a vector for each order, up to 2; got ", scales.size());
+  Placed given{tensors};
+  std::ranges::copy(scales, &given[input + 1]);
+  return norms_function(given, Wanted().set(output), Derivative::none, smoothing, 0)[output];
+}
+
+Tensor tensor_invariants(const Tensor& tensors, std::int64_t degree) {
+  return invariants_function({tensors}, Wanted().set(output), Derivative::none, 0, degree)[output];
+}
+
 }  // namespace kmlip::ops

@@ -1,9 +1,10 @@
 // envsum, sensesum and featsum, and the same three products for a row per item of some segments. Each computes one of
 // the arrays env, sense and features from the other two, which it takes in that order.
+#include "message_passing/sums.hpp"
+
 #include <kmlip/backend/message_passing.hpp>
 
 #include "dispatch/autograd.hpp"
-#include "segments/groups.hpp"
 
 namespace kmlip::ops {
 namespace {
@@ -28,7 +29,7 @@ Tensor compute_sum(Sum sum, const Tensor& left, const Tensor& right, const Pairs
 
   const c10::SymInt n_sensitivities = left.sym_size(1);
   const c10::SymInt n_features = (sum == Sum::env ? right : left).sym_size(-1);
-  const std::array shapes{Shape{n_segments_of(pairs.by_first), n_sensitivities, n_features},
+  const std::array shapes{Shape{pairs.by_first.n(), n_sensitivities, n_features},
                           Shape{n_items_of(pairs.by_first), n_sensitivities}, Shape{pairs.n_atoms, n_features}};
   const auto indices = has_senders ? sized(call, pairs) : backend::SizedPairs{sized(call, pairs.by_first), {}};
   std::array<void*, 3> arrays{};
@@ -80,6 +81,10 @@ const Operator tensor_interaction_op(
     "tensor_interaction(Tensor harmonics, Tensor sense, Tensor weighted, {}) -> Tensor", tensor_interaction_steps,
     {.composite = true, .widens = true});
 
+Pairs pairs_among(const Tensor& per_atom, const Tensor& first, const Tensor& second) {
+  return group_pairs(first, second, per_atom.dim() > 0 ? per_atom.size(0) : 0);
+}
+
 }  // namespace
 
 Tensor envsum(const Tensor& sense, const Tensor& features, const Pairs& pairs) {
@@ -89,6 +94,20 @@ Tensor sensesum(const Tensor& env, const Tensor& features, const Pairs& pairs) {
   return sensesum_op(env, features, pairs);
 }
 Tensor featsum(const Tensor& env, const Tensor& sense, const Pairs& pairs) { return featsum_op(env, sense, pairs); }
+
+Tensor envsum(const Tensor& sense, const Tensor& features, const Tensor& first, const Tensor& second) {
+  return envsum(sense, features, pairs_among(features, first, second));
+}
+Tensor sensesum(const Tensor& env, const Tensor& features, const Tensor& first, const Tensor& second) {
+  return sensesum(env, features, pairs_among(features, first, second));
+}
+Tensor featsum(const Tensor& env, const Tensor& sense, const Tensor& first, const Tensor& second) {
+  return featsum(env, sense, pairs_among(env, first, second));
+}
+
+Tensor segment_outer(const Tensor& weights, const Tensor& rows, const Segments& segments) {
+  return outer_op(weights, rows, segments);
+}
 
 Tensor tensor_interaction(const Tensor& harmonics, const Tensor& sense, const Tensor& weighted, const Pairs& pairs) {
   return tensor_interaction_op(harmonics, sense, weighted, pairs);

@@ -1,8 +1,5 @@
 // pair_vectors and its transpose. Apart from the padding, the vectors are linear in the positions and cells. Both take
 // a cell per atom, so that the long sum for the gradient of a system's cell is left to gather_rows.
-#include <ATen/ops/arange.h>
-#include <ATen/ops/zeros_like.h>
-
 #include <kmlip/backend/neighbors.hpp>
 
 #include "dispatch/autograd.hpp"
@@ -68,17 +65,32 @@ Tensors transpose_backward(const Backward& backward, const Tensor& /*vectors*/, 
 const Gradient vectors_rule(vectors_op, 2, Saves::no_inputs, vectors_backward);
 const Gradient transpose_rule(transpose_op, 1, Saves::no_inputs, transpose_backward);
 
+Tensor cell_of_each_atom(const Tensor& cell, const Pairs& pairs) {
+  TORCH_CHECK_VALUE(pairs.shifts.defined(),
+                    "cell must be None, since the pairs were made without a cell or shifts; got a tensor");
+  TORCH_CHECK_TYPE(cell.is_floating_point() && cell.device() == pairs.status().device(),
+                   "cell must hold floats on the device of the pairs, ", pairs.status().device(), "; got ",
+                   c10::getDtypeNames(cell.scalar_type()).first, " on ", cell.device());
+  const bool is_shared = cell.dim() != 3;
+  expect_shape({"cell", cell}, is_shared ? Shape{3, 3} : Shape{pairs.n_systems(), 3, 3}, "(3, 3) or (systems, 3, 3)");
+  return gather_rows(is_shared ? cell.unsqueeze(0) : cell, systems_of(pairs, is_shared));
+}
+
+Tensor vectors_steps(const Tensor& positions, const Tensor& cell, const WholePairs& pairs) {
+  TORCH_CHECK_VALUE(cell.defined() || !pairs.periodic(), "cell must be given, since the pairs are periodic; got None");
+  const double padding_length = pairs.cutoff ? 2 * *pairs.cutoff : 1e3;
+  const Tensor atom_cells = cell.defined() ? cell_of_each_atom(cell, pairs) : Tensor();
+  return vectors_op(positions.dim() == 3 ? positions.flatten(0, 1) : positions, atom_cells,
+                    cell.defined() ? pairs.shifts : Tensor(), padding_length, pairs);
+}
+
+const Operator vectors_of_op("_vectors_of(Tensor positions, Tensor? cell, {}) -> Tensor", vectors_steps,
+                             {.composite = true});
+
 }  // namespace
 
 Tensor pair_vectors(const Tensor& positions, const Pairs& pairs, const std::optional<Tensor>& cell) {
-  TORCH_CHECK_VALUE(cell.has_value() == pairs.shifts.defined(),
-                    "cell must be given exactly when the pairs were searched with one");
-  if (!cell) return vectors_op(positions, {}, {}, 0, pairs);
-  const Segments& systems = pairs.by_system;
-  if (cell->dim() == 3) return vectors_op(positions, gather_rows(*cell, systems), pairs.shifts, 0, pairs);
-  const Segments all_atoms{
-      at::zeros_like(systems.ids), at::arange(2, systems.offsets.options()).mul(positions.size(0)), {}, systems.status};
-  return vectors_op(positions, gather_rows(cell->unsqueeze(0), all_atoms), pairs.shifts, 0, pairs);
+  return vectors_steps(positions, cell.value_or(Tensor()), {{pairs}});
 }
 
 }  // namespace kmlip::ops

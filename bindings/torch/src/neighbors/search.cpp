@@ -1,10 +1,88 @@
 #include "neighbors/search.hpp"
 
+#include <ATen/ops/arange.h>
+
 #include <kmlip/backend/faults.hpp>
 
 namespace kmlip::ops {
+namespace {
+
+/// The mask of the atoms that are not padding.
+Tensor real_atoms(const Tensor& positions, const Tensor& mask, const Tensor& species) {
+  const c10::SymIntArrayRef shape = positions.sym_sizes().slice(0, std::max<std::int64_t>(positions.dim() - 1, 0));
+  expect_integers({"species", species});
+  TORCH_CHECK_TYPE(!mask.defined() || mask.scalar_type() == at::kBool, "mask must be bool; got ",
+                   c10::getDtypeNames(mask.scalar_type()).first);
+  for (const Named& given : {Named{"mask", mask}, Named{"species", species}}) {
+    if (!given.tensor.defined()) continue;
+    expect_shape(given, shape, shape.size() == 2 ? "(systems, atoms)" : "(atoms,)");
+    expect_same_device(given, {"positions", positions});
+  }
+  return mask.defined() ? mask.logical_and(species.ge(0)) : species.ge(0);
+}
+
+const Operator real_atoms_op("_real_atoms(Tensor positions, Tensor? mask, Tensor species) -> Tensor", real_atoms,
+                             {.composite = true});
+
+}  // namespace
+
+Periodicity resolved(const Periodicity& pbc, const Tensor& cell, const Tensor& positions) {
+  Periodicity result = pbc;
+  if (pbc.flags.defined()) {
+    const Tensor flags = pbc.flags.dim() == 0 ? pbc.flags.expand({3}) : pbc.flags;
+    const bool is_readable = flags.is_cpu() && flags.scalar_type() == at::kBool && flags.size(-1) == 3;
+    std::array axes{true, true, true};
+    if (is_readable) std::copy_n(flags.reshape({-1, 3}).any(0).const_data_ptr<bool>(), 3, axes.begin());
+    result.flags = is_readable && flags.dim() == 1 ? Tensor() : flags.to(positions.device());
+    result.axes = axes;
+  }
+  const bool needs_cell =
+      !result.flags.defined() && result.axes.value_or(std::array<bool, 3>{}) != std::array<bool, 3>{};
+  TORCH_CHECK_VALUE(cell.defined() || !needs_cell, "cell must be given where pbc is true; got None");
+  return result;
+}
+
+Search search_of(const Tensor& positions, double cutoff, const std::optional<Tensor>& given_cell,
+                 const Periodicity& pbc, const std::optional<Tensor>& batch, const AtomOptions& atoms) {
+  const Tensor cell = given_cell.value_or(Tensor());
+  const Periodicity periodicity = resolved(pbc, cell, positions);
+  const Tensor mask = atoms.species.defined() ? real_atoms_op(positions, atoms.mask, atoms.species) : atoms.mask;
+  const std::array<bool, 3> axes = periodicity.axes.value_or(std::array{true, true, true});
+  return {positions,       cutoff, cell,           periodicity.flags, axes, batch.value_or(Tensor()),
+          atoms.n_systems, mask,   atoms.n_centers};
+}
+
+void Search::flatten(const Tensor& known_batch) {
+  if (positions.dim() != 3) return;
+  TORCH_CHECK_VALUE(!batch.defined(), "batch must be None where positions is (systems, atoms, 3); got a tensor");
+  TORCH_CHECK_VALUE(!n_centers, "n_centers must be None where positions is (systems, atoms, 3); got ",
+                    n_centers.value_or(0));
+  const Shape shape(positions.sym_sizes().slice(0, 2));
+  TORCH_CHECK_VALUE(holds(n_systems.value_or(shape[0]).sym_eq(shape[0])), "n_systems must be None or the ", shape[0],
+                    " of positions; got ", n_systems.value_or(0));
+  if (mask.defined()) {
+    expect_shape({"mask", mask}, shape, "(systems, atoms)");
+    mask = mask.flatten();
+  }
+  n_systems = shape[0];
+  batch = known_batch.defined()
+              ? known_batch
+              : at::arange(shape[0], positions.options().dtype(at::kLong)).unsqueeze(1).expand_symint(shape).flatten();
+  positions = positions.flatten(0, 1);
+}
+
+Counted::Counted(Search& search, bool half, bool by_second, const Tensor& only_if)
+    : Call("positions", search.positions),
+      summary(allocate({std::int64_t{sizeof(SearchSummary)}}, at::kByte)),
+      work{search.systems(*this), {search.cutoff, half, by_second}, address(summary), {}} {
+  work.options.n_centers = known(search.n_rows());
+  work.options.only_if = array({"stale", only_if}, at::kBool, {}, "()");
+  work.workspace = workspace(&backend::NeighborsTable::search_workspace, work.systems, work.options);
+  run(&backend::NeighborsTable::count, work);
+}
 
 backend::SizedSystems Search::systems(Call& call) {
+  flatten();
   expect_dimensions({"positions", positions}, 2, "(atoms, 3)");
   expect_within_limit("the number of atoms", n_atoms());
   expect_positive("cutoff", cutoff);
@@ -41,13 +119,8 @@ void Search::raise(const SearchSummary& summary) const {
   const bool of_cell = fault == cell_not_finite || fault == cell_singular;
   TORCH_CHECK_VALUE(!of_cell || cell.defined(), "cell must be given where pbc is true, as for system ", culprit,
                     "; got None");
-  const Tensor values = (!of_cell          ? positions[culprit]
-                         : cell.dim() == 3 ? cell[culprit]
-                                           : cell)
-                            .to(at::kCPU, at::kDouble)
-                            .contiguous();
-  TORCH_CHECK_VALUE(false, rule, fault == cell_singular ? "; got the singular " : "; got ",
-                    c10::ArrayRef<double>(values.const_data_ptr<double>(), values.numel()),
+  const Tensor values = !of_cell ? positions[culprit] : cell.dim() == 3 ? cell[culprit] : cell;
+  TORCH_CHECK_VALUE(false, rule, fault == cell_singular ? "; got the singular " : "; got ", listed(values),
                     of_cell ? " for system " : " for atom ", culprit);
 }
 

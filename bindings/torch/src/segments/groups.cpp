@@ -1,6 +1,7 @@
 // Groups ids, and checks the groups that an operator is given.
 #include "segments/groups.hpp"
 
+#include <charconv>
 #include <kmlip/backend/segments.hpp>
 
 namespace kmlip::ops {
@@ -23,6 +24,13 @@ std::array<Tensor, 4> group_ids_kernel(const Tensor& ids, const c10::SymInt& n, 
   return call.result_array<4>();
 }
 
+/// With all the digits that tell it from other numbers, as Python writes it.
+std::string written(double value) {
+  std::array<char, 32> text{};
+  const std::string digits(text.data(), std::to_chars(text.begin(), text.end(), value).ptr);
+  return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
+}
+
 const Operator group_ids_op(
     "group_ids(Tensor ids, SymInt n, Tensor? count) -> (Tensor ids, Tensor offsets, Tensor order, Tensor status)",
     group_ids_kernel, {.no_gradient = true});
@@ -34,20 +42,18 @@ Segments group_unchecked(const Tensor& ids, const c10::SymInt& n, const Tensor& 
   return {own_ids, offsets, order, status};
 }
 
-Segments group_ids(const Tensor& ids, std::int64_t n) {
+Segments group_ids(const Tensor& ids, std::int64_t n, bool check) {
   Segments segments = group_unchecked(ids, n, {});
-  check_status(segments.status, {segments.ids}, {n}, {"ids"}, {std::nullopt});
+  if (check) segments.check();
   return segments;
 }
 
-Pairs group_pairs(const Tensor& first, const Tensor& second, std::int64_t n_atoms) {
-  expect_shape({"second", second}, first.sym_sizes(), "(pairs,)");
-  expect_same_device({"second", second}, {"first", first});
-  Pairs pairs{group_unchecked(first, n_atoms, {}), group_unchecked(second, n_atoms, {}), n_atoms, {}, {}};
-  pairs.by_first.status = pairs.by_second.status =
-      check_status(pairs.by_first.status.bitwise_or(pairs.by_second.status), {pairs.by_first.ids, pairs.by_second.ids},
-                   {n_atoms, n_atoms}, {"first", "second"}, {std::nullopt, std::nullopt});
-  return pairs;
+void Segments::check() const { check_status(status, {ids}, {n()}, {"ids"}, {std::nullopt}); }
+
+Segments Segments::to(at::Device device) const {
+  Segments moved = *this;
+  fields(moved, MoveTo{device});
+  return moved;
 }
 
 backend::SizedSegments sized(Call& call, const Segments& segments, const c10::SymInt& n_items, const c10::SymInt& n) {
@@ -68,6 +74,12 @@ backend::SizedPairs sized(Call& call, const Pairs& pairs) {
 void expect_by_second(const Pairs& pairs, const char* needed_by) {
   TORCH_CHECK_VALUE(pairs.by_second.offsets.defined(), needed_by,
                     " sums over the pairs of each second atom, but the list was built with by_second=False");
+}
+
+void expect_to_reach(const Pairs& pairs, double cutoff, const char* whose) {
+  const double reach = pairs.cutoff.value_or(cutoff);
+  TORCH_CHECK_VALUE(reach >= cutoff, "pairs must reach ", whose, " cutoff, ", written(cutoff), "; got a list for ",
+                    written(reach));
 }
 
 }  // namespace kmlip::ops

@@ -16,7 +16,7 @@ Tensor rows_kernel(const Tensor& values, const Segments& segments) {
   Shape items(values.sym_sizes());
   Shape sums = items;
   items[0] = n_items_of(segments);
-  sums[0] = n_segments_of(segments);
+  sums[0] = segments.n();
   backend::RowsCall rows{call.precision(),
                          call.values(call.leader, Sums ? items : sums, Sums ? "(items, ...)" : "(segments, ...)"),
                          sized(call, segments),

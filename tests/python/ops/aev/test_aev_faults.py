@@ -194,7 +194,7 @@ def test_a_hessian_vector_product_by_either_route(device, periodic):
 def test_an_unknown_species_spoils_its_neighbours_where_nothing_is_read(device, wrong):
     aev, species = kmlip.nn.AEV.ani1x().to(device), torch.tensor([wrong, 0, 1], device=device)
     assert aev(species, torch.rand(3, 3, device=device), max_pairs=9).isnan().any(1).all()
-    with pytest.raises(ValueError, match="max_pairs must not be negative"):
+    with pytest.raises(ValueError, match="max_pairs must be from 0"):
         aev(species[None], torch.rand(1, 3, 3, device=device), max_pairs=-1)
 
 

@@ -137,7 +137,7 @@ def test_bad_arguments_are_named(device):
         (lambda: work.env(rcut=-1), "rcut must be positive"),
         (lambda: work.env(rcut_smth=4), "rcut_smth must be finite and below rcut"),
         (lambda: work.env(protection=-1), "protection must be"),
-        (lambda: work.env(sel=[12, 11]), r"davg must have shape .* \(2, 23, 4\)"),
+        (lambda: work.env(sel=[12, 11]), r"davg must have shape .* \[2, 23, 4\]"),
         (lambda: work.env(sel=24, davg=torch.tensor(1.0)), r"davg must have shape .* \(1, 24, 4\)"),
         (lambda: work.env(sel=[1.5, 2]), "sel must be a whole number"),
         (lambda: work.env(sel=[], **bare), "sel must hold from 1 to 255"),

@@ -95,7 +95,8 @@ def test_the_tensor_interaction_names_a_bad_argument():
 @pytest.mark.parametrize("with_lengths", [False, True])
 def test_the_geometry(device, dtype, order, n_pairs, n_sensitivities, with_lengths):
     def ours(vectors, mu, sigma):
-        return pair_geometry(vectors.norm(dim=1) if with_lengths else None, vectors, mu, sigma, CUTOFF, order)
+        geometry = pair_geometry(vectors.norm(dim=1) if with_lengths else None, vectors, mu, sigma, CUTOFF, order)
+        return [result for result in geometry if result is not None]
 
     plain = functools.partial(plain_geometry, order=order)
     assert_same_function(ours, plain, geometry_inputs(n_pairs, n_sensitivities), dtype, device)

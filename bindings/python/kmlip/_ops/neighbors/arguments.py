@@ -6,12 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kmlip._base.library import is_traced
-from kmlip._base.record import expect_type
+from kmlip._base.library import is_traced, ops
+from kmlip._base.record import expect_tensors, expect_type
 
 Periodicity = bool | Sequence[bool] | Sequence[Sequence[bool]] | Tensor
 
-COMPLETE, TRUNCATED, FAULTED = range(3)  # The outcome of a search for a table.
 _EVERY_AXIS = (True, True, True)
 
 
@@ -44,42 +43,18 @@ def search_of(
 ) -> Search:
     expect_type("positions", positions, Tensor)
     if mask is not None or species is not None:
-        mask = _real_atoms(positions, mask, species)
-    if positions.dim() == 3:
-        if batch is not None or n_centers is not None:
-            name, given = ("n_centers", n_centers) if batch is None else ("batch", "a tensor")
-            raise ValueError(f"{name} must be None where positions is (systems, atoms, 3); got {given}")
-        if n_systems not in (None, positions.shape[0]):
-            raise ValueError(f"n_systems must be None or the {positions.shape[0]} of positions; got {n_systems}")
-        n_systems = positions.shape[0]
-        batch = torch.arange(n_systems, device=positions.device)[:, None].expand(positions.shape[:2]).flatten()
-        positions = positions.flatten(0, 1)
+        expect_tensors(mask=mask, species=species)
+        mask = mask if species is None else ops._real_atoms.default(positions, mask, species)
     if pbc is None:
         return Search(positions, cutoff, cell, None, _EVERY_AXIS, batch, n_systems, mask, n_centers)
     flags, axes = periodicity_of(pbc, cell, positions.device)
     return Search(positions, cutoff, cell, flags, axes, batch, n_systems, mask, n_centers)
 
 
-def _real_atoms(positions: Tensor, mask: Tensor | None, species: Tensor | None) -> Tensor | None:
-    for name, given, dtypes in (("mask", mask, (torch.bool,)), ("species", species, (torch.int32, torch.int64))):
-        if given is None:
-            continue
-        expect_type(name, given, Tensor)
-        if given.dtype not in dtypes:
-            raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}; got {given.dtype}")
-        if given.shape != positions.shape[:-1] or given.device != positions.device:
-            raise ValueError(
-                f"{name} must have shape {tuple(positions.shape[:-1])} on {positions.device}, like positions; "
-                f"got {tuple(given.shape)} on {given.device}"
-            )
-    if species is not None:
-        mask = species >= 0 if mask is None else mask & (species >= 0)
-    return None if mask is None else mask.flatten()
-
-
 def periodicity_of(
     pbc: Periodicity, cell: Tensor | None, device: torch.device
 ) -> tuple[Tensor | None, tuple[bool, ...]]:
+    """Turns any of Python's forms of `pbc` into a tensor on the device, plain bools, or both."""
     flags, axes = _flags_and_axes(pbc, device)
     if cell is None and flags is None and True in axes:
         raise ValueError("cell must be given where pbc is true; got None")

@@ -10,9 +10,6 @@ from kmlip._base.library import ops
 from kmlip._base.record import expect_type
 from kmlip._ops.neighbors.arguments import Periodicity, Search, search_of
 from kmlip._ops.pairs import Pairs
-from kmlip._ops.segments import gather_rows
-
-_PADDING_LENGTH_WITHOUT_CUTOFF = 1e3
 
 
 def neighbor_list(
@@ -96,27 +93,6 @@ def pair_vectors(positions: Tensor, pairs: Pairs, cell: Tensor | None = None) ->
     """
     expect_type("pairs", pairs, Pairs)
     expect_type("positions", positions, Tensor)
-    if positions.dim() == 3:
-        positions = positions.flatten(0, 1)
-    padding_length = _PADDING_LENGTH_WITHOUT_CUTOFF if pairs.cutoff is None else 2 * pairs.cutoff
-    if cell is None and pairs.periodic:
-        raise ValueError("cell must be given, since the pairs are periodic; got None")
-    atom_cells, shifts = (
-        (None, None) if cell is None else (_cell_of_each_atom(cell, pairs), pairs._operands()["shifts"])
-    )
-    return cast(Tensor, ops.pair_vectors.default(positions, atom_cells, shifts, padding_length, *pairs._arguments()))
-
-
-def _cell_of_each_atom(cell: Tensor, pairs: Pairs) -> Tensor:
-    expect_type("cell", cell, Tensor)
-    if "shifts" not in pairs._tensors:
-        raise ValueError("cell must be None, since the pairs were made without a cell or shifts; got a tensor")
-    if not cell.is_floating_point() or cell.device != pairs.device:
-        raise TypeError(
-            f"cell must hold floats on the device of the pairs, {pairs.device}; got {cell.dtype} on {cell.device}"
-        )
-    if cell.shape == (3, 3):
-        return gather_rows(cell.unsqueeze(0), pairs._as_one_system())
-    if cell.shape != (pairs.n_systems, 3, 3):
-        raise ValueError(f"cell must have shape (3, 3) or ({pairs.n_systems}, 3, 3); got {tuple(cell.shape)}")
-    return gather_rows(cell, pairs._by_system())
+    if cell is not None:
+        expect_type("cell", cell, Tensor)
+    return cast(Tensor, ops._vectors_of.default(positions, cell, *pairs._whole()))

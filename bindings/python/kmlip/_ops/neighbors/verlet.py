@@ -1,6 +1,5 @@
 """A neighbour list that outlasts small motions."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,10 +50,7 @@ class VerletList:
     def __init__(
         self, cutoff: float, skin: float, *, half: bool = False, by_second: bool = True, max_pairs: int | None = None
     ) -> None:
-        if not 0 < cutoff < math.inf:
-            raise ValueError(f"cutoff must be positive and finite; got {cutoff}")
-        if not 0 <= skin < math.inf:
-            raise ValueError(f"skin must be finite and not negative; got {skin}")
+        ops._check_verlet.default(cutoff, skin)
         self._cutoff, self._skin = float(cutoff), float(skin)
         self._half, self._by_second, self._max_pairs = half, by_second, max_pairs
         self._built: _Built | None = None
@@ -81,17 +77,15 @@ class VerletList:
             pairs = self._build(search, inputs, form)
             self.rebuilt = torch.ones((), dtype=torch.bool, device=positions.device)
             return pairs if self._max_pairs is None else self._with_new_lifetime(pairs)
-        self.rebuilt = stale = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
         if self._max_pairs is None:
-            return self._build(search, inputs, form) if stale else built.pairs
+            self.rebuilt = ops.check_skin.default(*search, self._skin, *built.inputs, built.pairs.status)
+            return self._build(search, inputs, form) if self.rebuilt else built.pairs
         if self._lifetime:
             self._lifetime.is_overwritten = True
             if self._lifetime.is_held:
                 self._built = built = _in_new_memory(built)
-        ops.refresh_neighbor_list.default(*self._widened(search), self._half, self._by_second, stale, built.arrays)
-        for now, then in zip(inputs, built.inputs, strict=True):
-            if now is not None and then is not None:
-                then.copy_(torch.where(stale, now.detach(), then))
+        old = [tensor for tensor in built.inputs if tensor is not None]
+        self.rebuilt = ops._update_verlet.default(*search, self._skin, self._half, self._by_second, old, built.arrays)
         return self._with_new_lifetime(built.pairs)
 
     def _with_new_lifetime(self, pairs: Pairs) -> Pairs:
@@ -103,15 +97,13 @@ class VerletList:
             self._lifetime.mark(pairs.status)
         return lent
 
-    def _widened(self, search: Search) -> Search:
-        return Search(search.positions, self._cutoff + self._skin, *search[2:])
-
     def _build(self, search: Search, inputs: _Inputs, form: tuple[object, ...]) -> Pairs:
         if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
             # Later calls may be outside inference mode, and could neither save nor overwrite what it made.
             with torch.inference_mode(False):
                 return self._build(search, inputs, form)
-        arrays = search_arrays(self._widened(search), self._half, self._by_second, self._max_pairs)
+        widened = Search(search.positions, self._cutoff + self._skin, *search[2:])
+        arrays = search_arrays(widened, self._half, self._by_second, self._max_pairs)
         pairs = pairs_of(search, arrays, self._half, self._by_second)
         copies = tuple(
             None if value is None else value.detach().clone(memory_format=torch.contiguous_format) for value in inputs

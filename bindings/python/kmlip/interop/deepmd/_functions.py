@@ -9,7 +9,7 @@ from deepmd.pt.utils.region import normalize_coord
 from torch import Tensor
 
 from kmlip._base.library import ops
-from kmlip._ops.env_table import ANY_TYPE, name_fault
+from kmlip._ops.env_mat import env_mat
 
 _BEYOND_ROUNDING = 1 + 1e-4
 
@@ -42,14 +42,15 @@ def _search(
     positions = positions.clone() if cell is None else normalize_coord(positions, cell)
     sel = [sel] if isinstance(sel, int) else sel
     blocks = [sum(sel)] if mixed_types else sel
-    n_types = ANY_TYPE if mixed_types else len(sel)
+    n_types = torch.iinfo(torch.int64).max if mixed_types else len(sel)
     box = None if cell is None else cell.detach()
     table, shifts, status = ops._env_table.default(
         positions.detach(), atype, box, _BEYOND_ROUNDING * rcut, blocks, n_types
     )
     fault, *reaches = torch.cat([status[None], shifts.abs().flatten(1, 2).amax(1).amax(0)]).tolist()
     if fault:
-        name_fault(positions, atype, cell, None, n_types, rcut)
+        # The same search with a check raises the fault, and names its culprit.
+        env_mat(positions, atype, cell, rcut=_BEYOND_ROUNDING * rcut, rcut_smth=0, sel=sum(sel) if mixed_types else sel)
     owners = torch.arange(n_atoms, device=coord.device)
     if cell is None:
         return positions, atype.clone(), owners.repeat(n_frames, 1), _within(rcut, positions, table)

@@ -8,7 +8,7 @@ from hippynn.layers import hiplayers, transform
 from hippynn.layers.hiplayers import sensitivity as sensitivities
 from torch import Tensor
 
-from kmlip._ops.interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages
+from kmlip._ops.interaction import Geometry, norm_messages, pair_geometry, tensor_invariants, tensor_messages
 from kmlip.interop._pairs_cache import cache
 from kmlip.interop._swap import Swapped
 from kmlip.nn._residual import is_plain, residual
@@ -24,9 +24,10 @@ def _warn_of_short_pairs(module: Any, lengths: Tensor) -> None:
     sensitivities.warn_if_under(lengths, 1 / (1 / mu - 1 / sigma) if inverse else mu + sigma)
 
 
-def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) -> list[Tensor]:
+def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) -> Geometry:
     if not (is_plain(module, *_GAUSSIANS) and is_plain(module.cutoff, sensitivities.CosCutoff)):
-        return [module(lengths), *(pair_geometry(lengths, vectors, None, None, 1.0, order) if order else [])]
+        harmonics = pair_geometry(lengths, vectors, None, None, 1.0, order).harmonics if order else None
+        return Geometry(module(lengths), harmonics)
     if hippynn.settings.WARN_LOW_DISTANCES:
         _warn_of_short_pairs(module, lengths)
     return pair_geometry(lengths, vectors, module.mu, module.sigma, module.cutoff.hard_max_dist, order)
@@ -88,10 +89,10 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         dist_pairs: Tensor,
         tensor_rhats: Tensor,
     ) -> Tensor:
-        (sense,) = _geometry(self.sensitivity, dist_pairs, None, 0)
+        geometry = Geometry(_geometry(self.sensitivity, dist_pairs, None, 0).sensitivities, tensor_rhats)
         weights = self.int_weights
         tensors = cache.apply(
-            lambda pairs: tensor_messages(in_features, weights, sense, tensor_rhats, pairs),
+            lambda pairs: tensor_messages(in_features, weights, geometry, pairs),
             pair_first,
             pair_second,
             in_features.shape[0],

@@ -10,8 +10,8 @@ from torch import Tensor
 from torchani import aev, cutoffs, neighbors
 from torchani.neighbors import Neighbors
 
-from kmlip._base.library import has_kernels
-from kmlip._ops.aev import Terms, aev_of_pairs, aev_of_systems, checked
+from kmlip._base.library import has_kernels, ops
+from kmlip._ops.aev import Terms, aev_of_pairs, aev_of_systems
 from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
 from kmlip._ops.pairs import Pairs
 from kmlip.interop._swap import Swapped
@@ -102,7 +102,8 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
         # Its vectors are minus ours, which changes no length and no angle.
         computed = aev_of_pairs(terms, elem_idxs, _like(neighbors.diff_vectors, terms.zeta), pairs)
-        return checked(computed, terms, elem_idxs, coords).features
+        ops._check_aev.default(computed.status, elem_idxs, coords, terms.n_species)
+        return computed.features
 
 
 class _Search(Swapped):
