@@ -30,7 +30,7 @@ struct Ani : torch::nn::Module {
   Ani() {
     using namespace torch::nn;
     for (const char* element : {"H", "N"})
-      networks.push_back(register_module(element, Sequential(Linear(aev.n_features(), 16), GELU(), Linear(16, 1))));
+      networks.emplace_back(register_module(element, Sequential(Linear(aev.n_features(), 16), GELU(), Linear(16, 1))));
   }
 
   Tensor force_error(const Molecules& molecules) {

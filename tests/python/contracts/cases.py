@@ -163,6 +163,12 @@ class MoleculeAev(PeriodicAev):
         return super().forward(positions, None, features, species)
 
 
+class AevOfHalfList(PeriodicAev):
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species, half=True)
+        return self.aev.from_pairs(species, vectors, pairs)
+
+
 class Matrix(Case):
     def __init__(self, reads=True):
         super().__init__(reads)
@@ -207,6 +213,7 @@ CASES = [
     Network,
     PeriodicAev,
     MoleculeAev,
+    AevOfHalfList,
     Matrix,
     MatrixOfTable,
     ForceAndVirial,

@@ -59,6 +59,18 @@ def test_the_launches_of_a_search_are_the_same_for_10_and_1000_systems(device, o
     assert launches_for(Scene.random(device, 10, 6)) == launches_for(Scene.random(device, 1000, 6)) > 0
 
 
+@pytest.mark.filterwarnings("ignore:Some atoms have more")
+@pytest.mark.parametrize("table", ["nearest", "env_mat"])
+def test_a_table_that_drops_neighbours_still_reads_once(scene, table):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        if table == "nearest":
+            result = kmlip.nearest_neighbors(scene.positions, 3.0, 2, scene.cell)
+        else:
+            result = kmlip.env_mat(scene.positions, scene.species, scene.cell, rcut=3, rcut_smth=1, sel=[1, 1])
+    assert result.dropped.any()
+    assert [event.name for event in profile.events()].count("aten::_local_scalar_dense") == 1
+
+
 def reads_once_warm(action):
     action()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

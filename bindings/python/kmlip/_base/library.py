@@ -33,8 +33,10 @@ def _load() -> str:
 
 _TORCH_VERSION = _load()
 ops = torch.ops.kmlip
-for _check in (ops.check_status, ops._check_aev, ops._check_env_mat, ops._raise_env_mat_fault, ops._raise_table_fault):
-    torch.fx.has_side_effect(_check.default)  # Otherwise a compiler drops the check, as its result is unused.
+# These operators can raise a fault. Without the mark, a compiler drops one whose result is not used.
+_CHECKS = ["check_status", "_check_aev", "_check_env_mat", "_check_pairs", "_raise_env_mat_fault", "_raise_table_fault"]
+for _name in (*_CHECKS, "_aev_of_systems", "_group_pairs"):
+    torch.fx.has_side_effect(getattr(ops, _name).default)
 
 
 def has_kernels(values: torch.Tensor) -> bool:

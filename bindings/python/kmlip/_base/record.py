@@ -23,7 +23,7 @@ def expect_type(name: str, value: object, kind: type) -> None:
 def expect_tensors(**arguments: object) -> None:
     """Each argument must be a tensor or None."""
     for name, value in arguments.items():
-        if value is not None:
+        if not (value is None or isinstance(value, Tensor)):
             expect_type(name, value, Tensor)
 
 

@@ -6,7 +6,7 @@ The numbers of neighbours, sensitivities and features are those of real models, 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -98,7 +98,8 @@ def _interaction_terms(positions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
 def _interaction(positions: Tensor) -> Tensor:
     pairs = kmlip.neighbor_list(positions, _CUTOFF)
     peaks, widths, weighted, scales = _interaction_terms(positions)
-    sense, harmonics = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
+    geometry = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
+    sense, harmonics = cast(tuple[Tensor, Tensor], geometry)
     return tensor_norms(kmlip.tensor_interaction(harmonics, sense, weighted, pairs), [scales], 1.0)
 
 

@@ -100,8 +100,8 @@ def env_mat(
         "rcut_smth": float(rcut_smth),
     }
     env = EnvMat._assemble(tensors, metadata)
-    if check and outcome is not None and outcome.item():
-        ops._raise_env_mat_fault.default(*arguments, env.status)
+    if check and outcome is not None and (found := outcome.item()):
+        ops._raise_env_mat_fault.default(*arguments, env.status, found)
         warnings.warn(f"Some atoms have more neighbours than sel={sel} holds; `dropped` counts them", stacklevel=2)
     return env
 

@@ -13,8 +13,9 @@ using torch::autograd::AutogradContext;
 /// The tensors among some values, with an undefined one for each None.
 Tensors tensors_among(const c10::IValue* begin, const c10::IValue* end) {
   Tensors tensors;
+  tensors.reserve(end - begin);
   for (const c10::IValue* value = begin; value != end; ++value) {
-    if (value->isTensorList()) {
+    if (value->isList()) {
       std::ranges::move(value->toTensorVector(), std::back_inserter(tensors));
     } else {
       tensors.push_back(value->isNone() ? Tensor() : value->toTensor());
@@ -23,37 +24,91 @@ Tensors tensors_among(const c10::IValue* begin, const c10::IValue* end) {
   return tensors;
 }
 
+bool holds_differentiated(const c10::IValue& value) {
+  if (value.isTensor()) return is_differentiated(value.toTensor());
+  return value.isList() && std::ranges::any_of(value.toListRef(), holds_differentiated);
+}
+
 void call_below_autograd(const AnyOperator& op, c10::DispatchKeySet keys, Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   op.handle().redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
 }
 
+/// Saves a call with its node. Autograd holds the tensors, so that it notices a write to one and runs the hooks for
+/// saved tensors. Every other value has an entry of its own, since compiled autograd cannot hash a mixed collection.
+/// The layout has a letter for each value: 't' for a tensor, 'u' for one that is not saved, 'v' for another value and
+/// '-' for None. The letters of a list of tensors stand in brackets.
+struct SavedCall {
+  AutogradContext& context;
+  std::string layout{};
+  Tensors tensors{};
+
+  static std::string key_of(std::size_t letter) { return std::to_string(letter); }
+
+  void add(const c10::IValue& value, c10::function_ref<bool(const Tensor&)> is_saved) {
+    if (value.isList() && value.isTensorList()) {
+      layout += '[';
+      for (const c10::IValue& item : value.toListRef()) add(item, is_saved);
+      layout += ']';
+    } else if (value.isNone() || (value.isTensor() && !value.toTensor().defined())) {
+      layout += '-';
+    } else if (!value.isTensor()) {
+      context.saved_data[key_of(layout.size())] = value;
+      layout += 'v';
+    } else if (is_saved(value.toTensor())) {
+      tensors.push_back(value.toTensor());
+      layout += 't';
+    } else {
+      layout += 'u';
+    }
+  }
+
+  /// The values that were added, with None for a tensor that is not saved.
+  static Stack restored(AutogradContext& context, const std::string& layout) {
+    Tensors tensors = context.get_saved_variables();
+    auto next = tensors.begin();
+    Stack values;
+    values.reserve(layout.size() + 1);
+    for (std::size_t k = 0; k < layout.size(); ++k) {
+      if (layout[k] == '[') {
+        Tensors list;
+        while (layout[++k] != ']') list.push_back(layout[k] == 't' ? std::move(*next++) : Tensor());
+        values.emplace_back(std::move(list));
+      } else if (layout[k] == 't') {
+        values.emplace_back(std::move(*next++));
+      } else {
+        values.push_back(layout[k] == 'v' ? context.saved_data[key_of(k)] : c10::IValue());
+      }
+    }
+    return values;
+  }
+};
+
 struct OperatorNode : torch::autograd::Function<OperatorNode> {
   static Tensors forward(AutogradContext* context, at::TensorList inputs, const AnyOperator* op,
-                         c10::DispatchKeySet keys, Stack* stack, std::int64_t given) {
+                         c10::DispatchKeySet keys, Stack* stack) {
     const Gradient& rule = *op->gradient;
-    const auto start = stack->size() - op->handle().schema().arguments().size();
-    Stack call(stack->data() + start, stack->data() + stack->size());
+    const std::size_t start = stack->size() - op->handle().schema().arguments().size();
+    const auto n_needed = std::ranges::count_if(inputs, &Tensor::requires_grad);
+    SavedCall saved{*context};
+    saved.tensors.reserve(stack->size());
+    for (std::size_t k = start; k < stack->size(); ++k) {
+      saved.add((*stack)[k], [&](const Tensor& tensor) {
+        if (rule.saves == Saves::only_extras || rule.saves == Saves::all_inputs) return rule.saves == Saves::all_inputs;
+        const bool serves_another_input = n_needed > int{tensor.requires_grad()};
+        return k >= start + rule.n_leading || (rule.saves == Saves::other_inputs && serves_another_input);
+      });
+    }
+    Stack arguments = rule.also_save ? Stack(stack->data() + start, stack->data() + stack->size()) : Stack();
     call_below_autograd(*op, keys, *stack);
     Tensors results = tensors_among(stack->data() + start, stack->data() + stack->size());
-    if (rule.also_save) std::ranges::move(rule.also_save(results, call), std::back_inserter(call));
-
-    // Autograd must hold the tensors itself, to notice a write to one and to run the hooks for saved tensors.
-    Tensors saved;
-    for_each_tensor(call.data(), call.data() + call.size(),
-                    [&](Tensor& tensor) { saved.push_back(std::exchange(tensor, {})); });
-    const auto n_needed = std::ranges::count_if(inputs, &Tensor::requires_grad);
-    auto slot = saved.begin();
-    for (const Tensor& tensor : inputs) {
-      slot = std::find_if(slot, saved.end(), std::mem_fn(&Tensor::defined));
-      const bool serves_another = n_needed > int{tensor.requires_grad()};
-      if (rule.saves == Saves::no_inputs || (rule.saves == Saves::other_inputs && !serves_another)) slot->reset();
-      ++slot;
+    if (rule.also_save) {
+      for (const c10::IValue& extra : rule.also_save(results, std::move(arguments)))
+        saved.add(extra, [](auto&) { return true; });
     }
-    context->save_for_backward(std::move(saved));
-    context->saved_data["call"] = c10::ivalue::Tuple::create(std::move(call));
+    context->save_for_backward(std::move(saved.tensors));
+    context->saved_data["layout"] = std::move(saved.layout);
     context->saved_data["operator"] = reinterpret_cast<std::int64_t>(op);
-    context->saved_data["given"] = given;
     context->set_materialize_grads(false);
     return results;
   }
@@ -61,27 +116,30 @@ struct OperatorNode : torch::autograd::Function<OperatorNode> {
   static Tensors backward(AutogradContext* context, Tensors gradients) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a node can save only torch's own types.
     const auto& op = *reinterpret_cast<const AnyOperator*>(context->saved_data["operator"].toInt());
-    Stack call = context->saved_data["call"].toTupleRef().elements().vec();
-    Tensors saved = context->get_saved_variables();
-    auto next = saved.begin();
-    for_each_tensor(call.data(), call.data() + call.size(), [&](Tensor& tensor) { tensor = std::move(*next++); });
-
+    const std::string& layout = context->saved_data["layout"].toStringRef();
+    Stack call = SavedCall::restored(*context, layout);
+    const auto extras = call.begin() + std::ssize(op.handle().schema().arguments());
     Backward backward{tensors_among(call.data(), call.data() + op.gradient->n_leading),
                       {},
                       std::move(gradients),
-                      Stack(call.begin() + std::ssize(op.handle().schema().arguments()), call.end())};
+                      Stack(std::move_iterator(extras), std::move_iterator(call.end()))};
+    call.erase(extras, call.end());
     // An input that was None has no edge in the graph.
-    const std::bitset<32> has_edge(context->saved_data["given"].toInt());
-    for (std::size_t k = 0, edge = 0; k < backward.inputs.size(); ++k)
-      backward.needs[k] = has_edge[k] && context->needs_input_grad(edge++);
-    const bool is_zero = std::ranges::none_of(backward.grad_results, &Tensor::defined);
-    Tensors found = is_zero ? Tensors() : op.gradient->backward(backward, Stack(call));
-    found.resize(backward.inputs.size());
-    Tensors by_edge;
-    for (std::size_t k = 0; k < found.size(); ++k) {
-      if (has_edge[k]) by_edge.push_back(backward.needs[k] ? found[k] : Tensor());
+    at::DimVector input_of_edge;
+    for (std::size_t letter = 0, k = 0; k < backward.inputs.size(); ++letter) {
+      if (layout[letter] == '[' || layout[letter] == ']') continue;
+      if (layout[letter] != '-') {
+        backward.needs[k] = context->needs_input_grad(input_of_edge.size());
+        input_of_edge.push_back(k);
+      }
+      ++k;
     }
-    by_edge.resize(by_edge.size() + 4);  // The four other arguments of forward have no gradient.
+    Tensors by_edge(input_of_edge.size() + 3);  // The three other arguments of forward have no gradient.
+    if (std::ranges::none_of(backward.grad_results, &Tensor::defined)) return by_edge;
+    Tensors found = op.gradient->backward(backward, std::move(call));
+    for (std::size_t edge = 0; edge < input_of_edge.size(); ++edge) {
+      if (backward.needs[input_of_edge[edge]]) by_edge[edge] = std::move(found.at(input_of_edge[edge]));
+    }
     return by_edge;
   }
 };
@@ -92,21 +150,20 @@ void call_with_autograd(const AnyOperator& op, c10::DispatchKeySet keys, Stack& 
   const c10::FunctionSchema& schema = op.handle().schema();
   const std::size_t start = stack.size() - schema.arguments().size();
   const std::size_t n_leading = op.gradient != nullptr ? op.gradient->n_leading : 0;
-  for (std::size_t k = n_leading; k < schema.arguments().size(); ++k) {
-    for_each_tensor(&stack[start + k], &stack[start + k] + 1, [&](const Tensor& tensor) {
-      TORCH_CHECK(!is_differentiated(tensor), schema.name(), " has no derivative for ", schema.arguments()[k].name(),
-                  "; got one that requires a gradient or has a tangent");
-    });
+  bool needs_node = false;
+  for (std::size_t k = 0; k < schema.arguments().size(); ++k) {
+    if (!holds_differentiated(stack[start + k])) continue;
+    TORCH_CHECK(k < n_leading, schema.name(), " has no derivative for ", schema.arguments()[k].name(),
+                "; got one that requires a gradient or has a tangent");
+    needs_node = true;
   }
+  if (!needs_node) return call_below_autograd(op, keys, stack);
   Tensors inputs = tensors_among(stack.data() + start, stack.data() + start + n_leading);
-  if (std::ranges::none_of(inputs, is_differentiated)) return call_below_autograd(op, keys, stack);
-  std::int64_t given = 0;
-  for (std::size_t k = 0; k < inputs.size(); ++k) given |= std::int64_t{inputs[k].defined()} << k;
   std::erase_if(inputs, [](const Tensor& tensor) { return !tensor.defined(); });
-  Tensors results = OperatorNode::apply(at::TensorList(inputs), &op, keys, &stack, given);
-  auto next = results.begin();
-  for_each_tensor(stack.data() + start, stack.data() + stack.size(),
-                  [&](Tensor& result) { result = std::move(*next++); });
+  Tensors results = OperatorNode::apply(at::TensorList(inputs), &op, keys, &stack);
+  // The results are either one list or single tensors.
+  for (std::size_t k = start; k < stack.size(); ++k)
+    stack[k] = stack[k].isList() ? c10::IValue(results) : c10::IValue(std::move(results[k - start]));
 }
 
 Multilinear::Multilinear(std::initializer_list<const AnyOperator*> operators) {
@@ -118,7 +175,7 @@ Multilinear::Multilinear(std::initializer_list<const AnyOperator*> operators) {
       for (int k = 0; k < n_inputs; ++k) {
         if (!backward.needs[k]) continue;
         const int array = k < computed ? k : k + 1;
-        Stack stack = arrays;
+        Stack stack = (backward.needs >> (k + 1)).any() ? arrays : std::exchange(arrays, {});
         stack.erase(stack.begin() + array);
         family[array]->call(stack);
         gradients[k] = std::move(stack[0]).toTensor();

@@ -17,11 +17,12 @@ inline bool is_differentiated(const Tensor& tensor) {
   return tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) || tensor._fw_grad(0).defined());
 }
 
-/// Which inputs a backward pass needs. The other arguments are always saved.
+/// Which inputs a backward pass needs. The other arguments are saved too, except with only_extras.
 enum class Saves : std::uint8_t {
   all_inputs,
   other_inputs,  ///< For a product, where the gradient for one input needs only the others.
   no_inputs,     ///< For a linear operator.
+  only_extras,   ///< No tensor among the arguments is saved.
 };
 
 /// What a rule gets besides the arguments of the call. The inputs are the tensors among its leading arguments.
@@ -37,9 +38,11 @@ struct Backward {
   }
 };
 
-/// Gives an operator its derivative. The first `n_leading` arguments are its inputs, and no other may require a
-/// gradient. `rule(const Backward&, arguments...)` returns the gradients of the inputs. The optional `extras(const
-/// Tensors& results, arguments...)` returns a Stack of what the rule needs beyond the arguments.
+/// Gives an operator its derivative. Its first `n_leading` arguments are the inputs, and no other may require a
+/// gradient.
+///
+///     Tensors rule(const Backward&, arguments...)           A gradient for each input that needs one.
+///     Stack extras(const Tensors& results, arguments...)    Optional: what the rule needs beyond the arguments.
 class Gradient {
  public:
   int n_leading;

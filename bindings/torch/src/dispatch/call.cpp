@@ -82,7 +82,9 @@ Address address(const Tensor& tensor) {
 }
 
 Call::Call(const char* name, const Tensor& tensor)
-    : leading_tensor(tensor), leader{name, leading_tensor}, guard_(tensor.device()) {}
+    : leading_tensor(tensor), leader{name, leading_tensor}, guard_(tensor.device()) {
+  results.reserve(12);
+}
 
 backend::Precision Call::precision() const {
   const at::ScalarType dtype = leader.tensor.scalar_type();
@@ -92,8 +94,9 @@ backend::Precision Call::precision() const {
 }
 
 Address Call::values(const Named& argument, c10::SymIntArrayRef shape, const char* meaning) {
+  if (!argument.tensor.defined()) return {};
   precision();
-  if (argument.tensor.defined()) expect_same_dtype(argument, leader);
+  expect_same_dtype(argument, leader);
   return array(argument, leader.tensor.scalar_type(), shape, meaning);
 }
 

@@ -54,7 +54,7 @@ void push(Stack& stack, const Value& value) {
     fields(const_cast<Value&>(value),
            [&](const char* /*declaration*/, auto& member, auto&... /*same*/) { push(stack, member); });
   } else if constexpr (std::is_same_v<Value, Tensor>) {
-    stack.push_back(value.defined() ? c10::IValue(value) : c10::IValue());
+    value.defined() ? stack.emplace_back(value) : stack.emplace_back();
   } else {
     stack.emplace_back(value);
   }

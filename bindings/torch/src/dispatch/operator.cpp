@@ -3,6 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <span>
+
 #include "dispatch/autograd.hpp"
 
 namespace kmlip::ops {
@@ -29,27 +31,24 @@ void register_boxed(const c10::OperatorHandle& handle, DispatchKey key, BoxedFun
                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(functor))));
 }
 
+Tensor widened(const Tensor& tensor) {
+  const bool is_half = tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16);
+  return is_half ? tensor.to(at::kFloat) : tensor;
+}
+
 void widen_and_call(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  c10::IValue* const end = stack.data() + stack.size();
-  for_each_tensor(end - handle.schema().arguments().size(), end, [](Tensor& tensor) {
-    if (tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16))
-      tensor = tensor.to(at::kFloat);
-  });
+  for (c10::IValue& argument : std::span(stack).last(handle.schema().arguments().size())) {
+    if (argument.isTensor()) argument = widened(argument.toTensor());
+    if (!argument.isTensorList()) continue;
+    Tensors list = argument.toTensorVector();
+    std::ranges::transform(list, list.begin(), widened);
+    argument = std::move(list);
+  }
   handle.callBoxed(stack);
 }
 
 }  // namespace
-
-void for_each_tensor(c10::IValue* begin, c10::IValue* end, c10::function_ref<void(Tensor&)> visit) {
-  for (c10::IValue* value = begin; value != end; ++value) {
-    if (value->isTensor()) visit(value->toTensor());
-    if (!value->isTensorList()) continue;
-    Tensors list = value->toTensorVector();  // A copy, because the caller may share the list.
-    for (Tensor& tensor : list) visit(tensor);
-    *value = std::move(list);
-  }
-}
 
 AnyOperator::AnyOperator(const std::string& schema, const Kernel& kernel, Traits traits) {
   std::vector tags{at::Tag::pt2_compliant_tag};
@@ -59,13 +58,14 @@ AnyOperator::AnyOperator(const std::string& schema, const Kernel& kernel, Traits
   const std::string name = "kmlip::" + schema.substr(0, schema.find('('));
   handle_ = std::make_shared<c10::OperatorHandle>(c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), ""));
 
-  if (traits.widens) {
-    for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA})
-      register_boxed(*handle_, key, widen_and_call);
+  for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
+    traits.widens ? register_boxed(*handle_, key, widen_and_call) : add_kernel(key, kernel);
   }
   if (traits.composite) {
-    add_kernel(DispatchKey::CompositeImplicitAutograd, kernel);
-    add_kernel(DispatchKey::FuncTorchBatchedDecomposition, kernel);
+    // With the last two keys vmap and torch.jit.trace see the inner operators, as they would see a Python function's.
+    for (const auto key :
+         {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition, DispatchKey::Tracer})
+      add_kernel(key, kernel);
     return;
   }
   add_kernel(DispatchKey::CPU, kernel);

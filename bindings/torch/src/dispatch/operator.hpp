@@ -15,7 +15,7 @@ namespace kmlip::ops {
 struct Traits {
   /// The function only calls other operators, through which autograd and the tracers follow it.
   bool composite = false;
-  /// Under autocast, half-precision arguments become float32.
+  /// Under autocast, half-precision arguments become float32. Only a composite operator may leave that to its parts.
   bool widens = !composite;
   /// No result has a gradient. Without this or a Gradient, an argument that requires one is refused.
   bool no_gradient = false;
@@ -61,7 +61,7 @@ class Operator : public AnyOperator {
 
   Result operator()(const std::decay_t<Parameters>&... arguments) const {
     Stack stack;
-    stack.reserve(32);
+    stack.reserve(24);
     (push(stack, arguments), ...);
     call(stack);
     [[maybe_unused]] c10::IValue* results = stack.data();
@@ -90,8 +90,5 @@ class Operator : public AnyOperator {
 
 template <class Result, class... Parameters>
 Operator(std::string, Result (*)(Parameters...), Traits = {}) -> Operator<Result, Parameters...>;
-
-/// Calls `visit` on each tensor among some values, also within a list, and keeps what it assigns.
-void for_each_tensor(c10::IValue* begin, c10::IValue* end, c10::function_ref<void(Tensor&)> visit);
 
 }  // namespace kmlip::ops

@@ -63,7 +63,7 @@ Tensors searched_kernel(const TableSearch& search, bool with_deriv, const Terms&
   arrays.em.value = address(call.results[em_result] = call.allocate(rows.shape({4})));
   if (with_deriv) arrays.em_deriv = call.result(rows.shape({4, 3}));
   call.run(&EnvMatTable::rows, call.precision(), arrays, Derivative::none);
-  return call.results;
+  return std::move(call.results);
 }
 
 Tensors given_kernel(const Tensor& positions, const Tensor& cell, const Tensor& shifts, bool with_switches,
@@ -82,7 +82,7 @@ Tensors given_kernel(const Tensor& positions, const Tensor& cell, const Tensor& 
   call.run(&EnvMatTable::rows_of_table, call.precision(), entries,
            call.values(call.leader, {table.n_frames(), table.n_atoms, 3}, "(frames, atoms, 3)"),
            call.values({"cell", cell}, {table.n_frames(), 3, 3}, "(frames, 3, 3)"), n_types, rij, arrays);
-  return call.results;
+  return std::move(call.results);
 }
 
 /// The gradient for the positions, and with shifts that for the cell. It has no derivative of its own.
@@ -97,7 +97,7 @@ Tensors plain_gradient_kernel(const Tensor& rij, const Tensor& grad_em, const Te
   const Address grad_cell = shifts.defined() ? call.result({rij.sym_size(0), 3, 3}) : Address{};
   call.run(&EnvMatTable::gradient, call.precision(), entries, arrays, grad_positions, grad_cell,
            call.workspace(&EnvMatTable::gradient_workspace, call.precision(), entries));
-  return call.results;
+  return std::move(call.results);
 }
 
 /// Copies of the inputs that are given, in one launch: three calls of clone() would add a sixth to a matrix's time.
@@ -113,7 +113,7 @@ Tensors copies_kernel(const Tensor& types, const Tensor& nlist, const Tensor& ds
   call.run(
       &EnvMatTable::copy, dstd.defined() ? call.precision() : backend::Precision{},
       backend::EnvCopies{copy({"types", types}, false), copy({"nlist", nlist}, false), copy({"dstd", dstd}, true)});
-  return call.results;
+  return std::move(call.results);
 }
 
 const Operator table_op(
@@ -132,8 +132,8 @@ const Operator plain_gradient_op(
 const Operator copies_op("_env_copies(Tensor types, Tensor? nlist, Tensor? dstd) -> Tensor[]", copies_kernel,
                          {.no_gradient = true});
 
-/// The vectors, the table, and for a tracer the inputs. The shifts are kept only for the gradient of a cell.
-Stack saved_for_matrix(const Tensor& positions, const Tensor& cell, const Tensors& results, const Tensor& nlist,
+/// The vectors, the table, its terms, and for a tracer the inputs. The shifts are kept only for the gradient of a cell.
+Stack saved_for_matrix(const Tensor& positions, const Tensor& cell, const Tensors& results, const Rows& rows,
                        const Tensor& shifts) {
   const bool for_cell = cell.defined() && cell.requires_grad();
   TORCH_CHECK_VALUE(shifts.defined() || !for_cell,
@@ -141,11 +141,12 @@ Stack saved_for_matrix(const Tensor& positions, const Tensor& cell, const Tensor
   const bool is_traced = c10::impl::TorchDispatchModeTLS::any_modes_set();
   Stack saved;
   push(saved, Three{results[rij_result], is_traced ? positions : Tensor(), is_traced && for_cell ? cell : Tensor()});
-  push(saved, Table{nlist, for_cell ? shifts : Tensor(), results[status_result], positions.sym_size(1)});
+  push(saved, Table{rows.nlist, for_cell ? shifts : Tensor(), results[status_result], positions.sym_size(1)});
+  push(saved, static_cast<const Terms&>(rows));
   return saved;
 }
 
-Tensors matrix_backward(Backward backward, const Terms& terms) {
+Tensors matrix_backward(const Backward& backward) {
   const auto& [grad_em, grad_rij] = std::tie(backward.grad_results[em_result], backward.grad_results[rij_result]);
   // Of the results that may or may not be there, only the switches and em_deriv are not integers.
   Tensor grad_switches;
@@ -154,7 +155,8 @@ Tensors matrix_backward(Backward backward, const Terms& terms) {
     TORCH_CHECK(gradient.dim() == 3, "em_deriv has no derivative. Differentiate em, or use prod_force.");
     grad_switches = gradient;
   }
-  auto [rij, positions, cell, table] = take_all<Tensor, Tensor, Tensor, Table>(backward.extras.data());
+  auto [rij, positions, cell, table, terms] =
+      take_all<Tensor, Tensor, Tensor, Table, Terms>(Stack(backward.extras).data());
   const Rows rows{terms, table.nlist};
   if (positions.defined() && at::GradMode::is_enabled()) {
     // make_fx records a saved result as detached, so the vectors get their history back from the inputs.
@@ -174,18 +176,16 @@ Tensors matrix_backward(Backward backward, const Terms& terms) {
 }
 
 const Gradient searched_rule(
-    searched_op, 2, Saves::no_inputs,
-    [](auto& backward, auto&, bool, auto& terms) { return matrix_backward(backward, terms); },
-    [](auto& results, auto& search, bool, auto&) {
-      return saved_for_matrix(search.positions, search.cell, results, results[nlist_result],
-                              search.with_shifts ? results[shifts_result] : Tensor());
+    searched_op, 2, Saves::only_extras, [](auto& backward, auto&...) { return matrix_backward(backward); },
+    [](auto& results, auto& search, bool, auto& terms) {
+      const Tensor shifts = search.with_shifts ? results[shifts_result] : Tensor();
+      return saved_for_matrix(search.positions, search.cell, results, {terms, results[nlist_result]}, shifts);
     });
 
 const Gradient given_rule(
-    given_op, 2, Saves::no_inputs,
-    [](auto& backward, auto&, auto&, auto&, bool, auto, bool, auto& rows) { return matrix_backward(backward, rows); },
+    given_op, 2, Saves::only_extras, [](auto& backward, auto&...) { return matrix_backward(backward); },
     [](auto& results, auto& positions, auto& cell, auto& shifts, bool, auto, bool, auto& rows) {
-      return saved_for_matrix(positions, cell, results, rows.nlist, shifts);
+      return saved_for_matrix(positions, cell, results, rows, shifts);
     });
 
 }  // namespace

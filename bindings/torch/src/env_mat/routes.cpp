@@ -58,7 +58,8 @@ std::int64_t n_types_of(const EnvMatOptions& options) {
 }
 
 /// The results are em, em_deriv, rij, nlist, dropped, status, types and dstd of an EnvMat, and the Outcome of a search.
-std::array<Tensor, 9> matrix_steps(const Tensor& positions, Tensor types, Tensor cell, const EnvMatOptions& options) {
+std::array<Tensor, 9> matrix_steps(const Tensor& positions, const Tensor& types, Tensor cell,
+                                   const EnvMatOptions& options) {
   const std::int64_t n_types = n_types_of(options);
   TORCH_CHECK_VALUE(options.truncation == "per_type" || options.truncation == "nearest",
                     "truncation must be 'per_type' or 'nearest'; got '", options.truncation, "'");
@@ -124,8 +125,8 @@ void check_table_kernel(const Tensor& status, const Tensor& nlist, const c10::Sy
 
 /// Throws the fault of a search with its culprit: a type, or else whatever the search for a list meets.
 void raise_matrix_fault(const Tensor& positions, const Tensor& types, const Tensor& cell, const EnvMatOptions& options,
-                        const Tensor& status) {
-  if (status.is_meta() || status.item<std::int32_t>() == 0) return;
+                        const Tensor& status, std::int64_t outcome) {
+  if (outcome != table_faulted || status.is_meta()) return;
   const std::int64_t n_types = n_types_of(options);
   expect_nowhere(types.to(at::kLong).ge(n_types), types, c10::str("types must be below ", n_types));
   search_list(
@@ -158,8 +159,8 @@ const Operator matrix_op(
 const Operator check_table_op("_check_env_mat(Tensor status, Tensor nlist, SymInt n_atoms) -> ()", check_table_kernel,
                               {.no_gradient = true, .reads_device = true});
 const Operator raise_fault_op(
-    "_raise_env_mat_fault(Tensor positions, Tensor types, Tensor? cell, {}, Tensor status) -> ()", raise_matrix_fault,
-    {.no_gradient = true, .reads_device = true});
+    "_raise_env_mat_fault(Tensor positions, Tensor types, Tensor? cell, {}, Tensor status, int outcome) -> ()",
+    raise_matrix_fault, {.no_gradient = true, .reads_device = true});
 const Operator force_op("_prod_force(Tensor net_deriv, {}) -> Tensor", force_steps, {.composite = true});
 const Operator virial_op("_prod_virial(Tensor net_deriv, {}) -> (Tensor virial, Tensor atom_virials)", virial_steps,
                          {.composite = true});
@@ -176,8 +177,8 @@ EnvMat env_mat(const Tensor& positions, const Tensor& types, const std::optional
       env::matrix_op(positions, types, cell, options);
   const bool reads = options.check && outcome.defined();
   if (reads) Call("positions", positions).expect_to_read("env_mat");
-  if (reads && outcome.item<std::int32_t>() != table_complete) {
-    env::raise_fault_op(positions, types, cell, options, status);
+  if (const int found = reads ? outcome.item<std::int32_t>() : table_complete; found != table_complete) {
+    env::raise_fault_op(positions, types, cell, options, status, found);
     TORCH_WARN("Some atoms have more neighbours than sel=", at::IntArrayRef(options.sel),
                " holds; `dropped` counts them");
   }

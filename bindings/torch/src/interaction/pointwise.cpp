@@ -142,7 +142,7 @@ Tensors compute_pointwise(Pointwise function, const Tensors& arguments, const Re
                               backend::Bytes()};
   work.workspace = call.workspace(&backend::InteractionTable::workspace, work);
   call.run(&backend::InteractionTable::run, work);
-  return call.results;
+  return std::move(call.results);
 }
 
 using PointwiseOperator = Operator<Tensors, const Tensors&, const Request&>;

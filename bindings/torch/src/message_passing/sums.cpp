@@ -39,7 +39,7 @@ Tensor compute_sum(Sum sum, const Tensor& left, const Tensor& right, const Pairs
                         indices, known(n_sensitivities), known(n_features), {}};
   if (has_senders) work.workspace = call.workspace(&MessagePassingTable::workspace, work);
   call.run(has_senders ? &MessagePassingTable::sum : &MessagePassingTable::segment_product, work);
-  return call.results[0];
+  return std::move(call.results[0]);
 }
 
 template <Sum Which>

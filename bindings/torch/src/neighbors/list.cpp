@@ -11,7 +11,7 @@ void write_list(Counted& call, const Search& search, const c10::SymInt& capacity
   TORCH_CHECK_VALUE(search.n_systems,
                     "n_systems must be given with max_pairs, unless cell or pbc has a row per system; got None");
   const bool by_second = call.work.options.by_second;
-  backend::WriteCall list{{}, known(capacity), known(*search.n_systems), {}};
+  backend::WriteCall list{{}, known(capacity), known(search.n_systems.value_or(0)), {}};
   list.arrays.first = next_array({capacity}, at::kLong);
   list.arrays.second = next_array({capacity}, at::kLong);
   list.arrays.shifts = next_array({capacity, 3}, at::kInt);
@@ -19,7 +19,7 @@ void write_list(Counted& call, const Search& search, const c10::SymInt& capacity
   list.arrays.second_offsets = next_array({by_second ? search.n_atoms() + 1 : 0}, at::kInt);
   list.arrays.second_order = next_array({by_second ? capacity : 0}, at::kInt);
   list.arrays.systems = next_array({search.n_atoms()}, at::kLong);
-  list.arrays.system_offsets = next_array({*search.n_systems + 1}, at::kInt);
+  list.arrays.system_offsets = next_array({search.n_systems.value_or(0) + 1}, at::kInt);
   list.arrays.status = next_array({}, at::kInt);
   if (with_count) list.arrays.count = next_array({}, at::kLong);
   list.workspace = call.workspace(&NeighborsTable::write_workspace, list.capacity, call.work.options);

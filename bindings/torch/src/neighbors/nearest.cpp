@@ -54,24 +54,25 @@ TableResults nearest_steps(Search search, const c10::SymInt& k, const Tensor& sp
   search.flatten();
   const bool is_needed =
       at::GradMode::is_enabled() && (search.positions.requires_grad() || search.cell.requires_grad());
+  const Tensor flat_species = species.dim() > 1 ? species.flatten() : species;
+  if (!is_needed) return nearest_op(search, k, flat_species);
   Search values = search;
-  for (Tensor* tensor : {&values.positions, &values.cell}) {
-    if (is_needed && tensor->defined()) *tensor = tensor->detach();
-  }
-  TableResults results = nearest_op(values, k, species.defined() ? species.flatten() : species);
+  values.positions = search.positions.detach();
+  if (search.cell.defined()) values.cell = search.cell.detach();
+  TableResults results = nearest_op(values, k, flat_species);
   auto& [indices, shifts, vectors, table_species, dropped, status, outcome] = results;
-  if (is_needed) vectors = differentiable_vectors(search, indices, shifts, status);
+  vectors = differentiable_vectors(search, indices, shifts, status);
   return results;
 }
 
 /// The search for a list meets the same fault as that for a table, and names the culprit.
-void raise_table_fault(const Search& search, const Tensor& outcome) {
-  if (!outcome.is_meta() && outcome.item<std::int32_t>() == table_faulted) search_list(search, {.by_second = false});
+void raise_table_fault(const Search& search, std::int64_t outcome) {
+  if (outcome == table_faulted && !search.positions.is_meta()) search_list(search, {.by_second = false});
 }
 
 const Operator nearest_table_op("_nearest_table({}, SymInt k, Tensor? species)" + table_results, nearest_steps,
                                 {.composite = true});
-const Operator raise_table_fault_op("_raise_table_fault({}, Tensor outcome) -> ()", raise_table_fault,
+const Operator raise_table_fault_op("_raise_table_fault({}, int outcome) -> ()", raise_table_fault,
                                     {.no_gradient = true, .reads_device = true});
 
 }  // namespace
@@ -84,8 +85,8 @@ NeighborTable nearest_neighbors(const Tensor& positions, double cutoff, std::int
   const Search search = search_of(positions, cutoff, cell, pbc, batch, atoms);
   const auto [indices, shifts, vectors, species, dropped, status, outcome] = nearest_table_op(search, k, atoms.species);
   if (check) Call("positions", positions).expect_to_read("nearest_neighbors");
-  if (check && outcome.item<std::int32_t>() != table_complete) {
-    raise_table_fault_op(search, outcome);
+  if (const int found = check ? outcome.item<std::int32_t>() : table_complete; found != table_complete) {
+    raise_table_fault_op(search, found);
     TORCH_WARN("Some atoms have more than k=", k, " neighbours; `dropped` counts the rest");
   }
   return {indices, shifts, vectors, atoms.species.defined() ? species : Tensor(), dropped, status};

@@ -28,7 +28,7 @@ Tensor vectors_kernel(const Tensor& positions, const Tensor& atom_cells, const T
   work.atom_cells = call.values({"cell", atom_cells}, {pairs.n_atoms, 3, 3}, "(atoms, 3, 3)");
   work.vectors = call.result({n_items_of(pairs.by_first), 3});
   call.run(&backend::NeighborsTable::pair_vectors, work);
-  return call.results[0];
+  return std::move(call.results[0]);
 }
 
 /// Without shifts the second result has no rows.

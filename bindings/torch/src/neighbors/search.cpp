@@ -101,7 +101,7 @@ backend::SizedSystems Search::systems(Call& call) {
                                  call.indices({"batch", batch}, {n_atoms()}, "(atoms,)"),
                                  call.array({"mask", mask}, at::kBool, {n_atoms()}, "(atoms,)")};
   if (!n_systems && (!batch.defined() || n_atoms().maybe_as_int() == 0)) n_systems = batch.defined() ? 0 : 1;
-  TORCH_CHECK_VALUE(batch.defined() || holds(n_systems->sym_eq(1)),
+  TORCH_CHECK_VALUE(batch.defined() || holds(n_systems.value_or(1).sym_eq(1)),
                     "batch must give the system of each atom, since cell, pbc or n_systems is for ",
                     n_systems.value_or(1), " systems; got None");
   arrays.n_systems = known(n_systems.value_or(-1));

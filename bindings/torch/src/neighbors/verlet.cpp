@@ -39,7 +39,7 @@ Tensor check_skin_kernel(Search now, double skin, const OldInputs& old, const Te
   call.run(&backend::NeighborsTable::check_skin,
            backend::SkinCall{systems, then.systems(call), now.cutoff, skin,
                              call.array({"status", status}, at::kInt, {}, "()"), call.result({}, at::kBool)});
-  return call.results[0];
+  return std::move(call.results[0]);
 }
 
 const Operator check_skin_op("check_skin({}, float skin, {}, Tensor status) -> Tensor", check_skin_kernel,
@@ -66,7 +66,7 @@ Tensor update_steps(const Search& search, double skin, bool half, bool by_second
   OldInputs then;
   auto next = old.begin();
   for (std::size_t k = 0; k < now.size(); ++k) *inputs_of(then)[k] = now[k]->defined() ? *next++ : Tensor();
-  const Tensor stale = check_skin_op(search, skin, then, list[status_array]);
+  Tensor stale = check_skin_op(search, skin, then, list[status_array]);
   refresh_list(widened(search, skin), half, by_second, stale, list);
   for (std::size_t k = 0; k < now.size(); ++k) {
     const Tensor& kept = *inputs_of(then)[k];

@@ -25,7 +25,7 @@ Tensor rows_kernel(const Tensor& values, const Segments& segments) {
                          {}};
   if (Sums) rows.workspace = call.workspace(&SegmentsTable::segment_sum_workspace, rows);
   call.run(Sums ? &SegmentsTable::segment_sum : &SegmentsTable::gather_rows, rows);
-  return call.results[0];
+  return std::move(call.results[0]);
 }
 
 const Operator gather_rows_op("gather_rows(Tensor values, {}) -> Tensor", rows_kernel<false>);

@@ -21,8 +21,9 @@ Tensor check_status_kernel(const Tensor& status, const Tensors& ids, const std::
   TORCH_CHECK_VALUE((faults & species_out_of_range) == 0,
                     "species must be from 0 to n_species - 1, or -1 for padding; got another");
   if ((faults & capacity_exceeded) != 0) {
-    TORCH_CHECK_VALUE(!counts.empty() && counts[0], "max_pairs must be at least the count of the pairs; got less");
-    TORCH_CHECK_VALUE(false, "max_pairs must be at least ", counts[0]->item<std::int64_t>(), "; got ", ids[0].size(0));
+    const Tensor count = counts.empty() ? Tensor() : counts[0].value_or(Tensor());
+    TORCH_CHECK_VALUE(count.defined(), "max_pairs must be at least the count of the pairs; got less");
+    TORCH_CHECK_VALUE(false, "max_pairs must be at least ", count.item<std::int64_t>(), "; got ", ids[0].size(0));
   }
   const std::string rule = backend::rule_of_search(faults);
   TORCH_CHECK_VALUE(rule.empty(), rule,

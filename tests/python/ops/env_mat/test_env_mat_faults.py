@@ -138,7 +138,7 @@ def test_bad_arguments_are_named(device):
         (lambda: work.env(rcut_smth=4), "rcut_smth must be finite and below rcut"),
         (lambda: work.env(protection=-1), "protection must be"),
         (lambda: work.env(sel=[12, 11]), r"davg must have shape .* \[2, 23, 4\]"),
-        (lambda: work.env(sel=24, davg=torch.tensor(1.0)), r"davg must have shape .* \(1, 24, 4\)"),
+        (lambda: work.env(sel=24, davg=torch.tensor(1.0)), r"davg must have shape .* \[1, 24, 4\]"),
         (lambda: work.env(sel=[1.5, 2]), "sel must be a whole number"),
         (lambda: work.env(sel=[], **bare), "sel must hold from 1 to 255"),
         (lambda: work.env(sel=[4, -1], **bare), "each number of sel must be"),
@@ -151,3 +151,15 @@ def test_bad_arguments_are_named(device):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+def test_the_backward_pass_keeps_no_periodicity_and_one_table(device):
+    positions, types, cell = random_frames(2, 9, 2, device=device)
+    pbc = torch.ones(2, 3, dtype=torch.bool, device=device)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        options = {"rcut": 3, "rcut_smth": 1, "sel": [4, 5], "check": False}
+        nlist = kmlip.env_mat(positions.requires_grad_(), types, cell, pbc=pbc, **options).nlist
+        kmlip.env_mat(positions, types, nlist=nlist, **options)
+    assert not any(tensor.dtype == torch.bool for tensor in saved)
+    assert [tensor.shape for tensor in saved].count(nlist.shape) == 2

@@ -45,7 +45,7 @@ def nearest_neighbors(
     """
     search = search_of(positions, cutoff, cell, pbc, batch, n_systems, mask, species, n_centers)
     indices, shifts, vectors, table_species, dropped, status, outcome = ops._nearest_table.default(*search, k, species)
-    if check and outcome.item():
-        ops._raise_table_fault.default(*search, outcome)
+    if check and (found := outcome.item()):
+        ops._raise_table_fault.default(*search, found)
         warnings.warn(f"Some atoms have more than k={k} neighbours; `dropped` counts the rest", stacklevel=2)
     return NeighborTable(indices, shifts, vectors, None if species is None else table_species, dropped, status)
