@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+import bench_calls
 import bench_neighbors
 import bench_sums
 import compare
@@ -282,3 +283,11 @@ def test_a_bad_result_file_is_named(stored, capsys, content, cause):
     with pytest.raises(SystemExit):
         compare.main([str(stored)])
     assert f"old.json {cause}" in capsys.readouterr().err
+
+
+def test_every_small_call_is_checked_and_timed(run_path, device, monkeypatch):
+    monkeypatch.setattr(measure, "MOST_REPEATS", 5)
+    driver.main(bench_calls.BENCHMARK, [f"--device={device.type}", f"--json={run_path}"])
+    results = Run.load(run_path).results
+    assert len(results) == 3 * len(bench_calls.BENCHMARK.defaults[device.type])
+    assert all(result.launches > 0 and result.error < 1e-3 for result in results)
