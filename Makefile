@@ -5,6 +5,8 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python
 export PATH := $(BIN):$(PATH)
 export CMAKE_GENERATOR := Ninja
+# Many tests start Python again, and each would compile torch's modules anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow install
 
@@ -12,14 +14,16 @@ demo: install
 	$(INSTALL) -r pyproject.toml --extra examples
 	python examples/train_hipnn.py
 
+# Threads that spin would take the cores that the other tests need.
+test: export OMP_WAIT_POLICY := passive
 test: install
 	$(INSTALL) -r pyproject.toml --extra test
 	cmake --preset openmp -DKMLIP_TORCH=ON -DKMLIP_DEVICE=none -DPython_EXECUTABLE=$(BIN)/python
-	cmake --build --preset openmp
-	ctest --preset openmp
+	cmake --build --preset openmp --target kmlip_tests
+	ctest --preset openmp --parallel 2
 	gpu=$$(python -c 'import kmlip, torch; print(torch.cuda.is_available() and kmlip.build_info()["device_backend"] or "")') && \
-	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu && ctest --preset $$gpu; fi
-	python -m pytest
+	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu --target kmlip_tests && ctest --preset $$gpu; fi
+	python -m pytest --require-peers --numprocesses logical --maxprocesses 4 --dist worksteal
 
 # What is too slow or too large for CI.
 test-slow: install

@@ -67,8 +67,12 @@ function(kmlip_provide_kokkos result)
   elseif(KMLIP_BACKEND STREQUAL "hip")
     # With asynchronous allocation Kokkos waits for the stream, which a graph capture forbids.
     list(APPEND options -DKokkos_ENABLE_ROCTHRUST=OFF -DKokkos_ENABLE_IMPL_HIP_MALLOC_ASYNC=OFF)
+  elseif(NOT KMLIP_KOKKOS_SOURCE)
+    # This takes a third of the time. It is the default only for the releases and backends that CI runs.
+    list(APPEND options -DCMAKE_UNITY_BUILD=ON)
   endif()
-  kmlip_build_once(prefix kokkos-${KMLIP_BACKEND} "${source}" ${options})
+  separate_arguments(more_options NATIVE_COMMAND "${KMLIP_KOKKOS_OPTIONS}")
+  kmlip_build_once(prefix kokkos-${KMLIP_BACKEND} "${source}" ${options} ${more_options})
   set(${result} "${prefix}" PARENT_SCOPE)
 endfunction()
 

@@ -7,7 +7,8 @@ include(ExternalProject)
 
 set(device_options -DKMLIP_BACKEND=${KMLIP_DEVICE_LIBRARY} -DKMLIP_GPU_ARCH=${device_arch}
                    "-DKMLIP_TILES=${KMLIP_TILES_FILE}")
-foreach(setting CMAKE_BUILD_TYPE CMAKE_CXX_FLAGS KMLIP_CACHE_DIR KMLIP_KOKKOS_SOURCE Python_EXECUTABLE)
+foreach(setting CMAKE_BUILD_TYPE CMAKE_CXX_FLAGS KMLIP_CACHE_DIR KMLIP_KOKKOS_OPTIONS KMLIP_KOKKOS_SOURCE
+                Python_EXECUTABLE)
   list(APPEND device_options "-D${setting}=${${setting}}")
 endforeach()
 # That build keeps its cache, so what is no longer set must be removed. Its default Kokkos may differ from the host's.

@@ -1,3 +1,13 @@
-add_executable(kmlip_bench cpp/bench_sums.cpp)
-target_link_libraries(kmlip_bench PRIVATE kmlip_oracle)
-add_test(NAME benchmark COMMAND kmlip_bench --json "${CMAKE_CURRENT_BINARY_DIR}/small.json" small)
+add_library(kmlip_bench_main OBJECT cpp/bench_sums.cpp)
+target_include_directories(kmlip_bench_main PUBLIC ../tests/oracle)
+target_link_libraries(kmlip_bench_main PUBLIC kmlip_tuned)
+target_compile_options(kmlip_bench_main PRIVATE ${KMLIP_TEST_FLAGS})
+
+add_executable(kmlip_bench ../tests/oracle/kokkos_kernels_envsum.cpp)
+target_link_libraries(kmlip_bench PRIVATE kmlip_bench_main Kokkos::kokkoskernels)
+
+# The test of the benchmark takes the tests' unoptimised Kokkos Kernels, so the times that it prints mean nothing.
+add_executable(kmlip_bench_test $<TARGET_OBJECTS:kmlip_bench_main>)
+target_link_libraries(kmlip_bench_test PRIVATE kmlip_oracle)
+add_dependencies(kmlip_tests kmlip_bench_test)
+add_test(NAME benchmark COMMAND kmlip_bench_test --json "${CMAKE_CURRENT_BINARY_DIR}/small.json" small)

@@ -1,13 +1,23 @@
-# Kokkos Kernels is slow to compile, so it is kept to one file, which the benchmark shares.
+# Kokkos Kernels is very slow to optimise, and a reference needs no speed. perf/ builds it again for the benchmark.
 add_library(kmlip_oracle STATIC oracle/kokkos_kernels_envsum.cpp)
 target_include_directories(kmlip_oracle PUBLIC oracle)
 target_link_libraries(kmlip_oracle PUBLIC kmlip_tuned PRIVATE Kokkos::kokkoskernels)
+target_compile_options(kmlip_oracle PRIVATE -O0)
 
-add_executable(kmlip_core_tests core/main.cpp core/test_aev.cpp core/test_env_mat.cpp core/test_interaction.cpp
-                                core/test_message_passing.cpp core/test_neighbors.cpp core/test_segments.cpp
-                                core/test_sparse.cpp)
+# The files that use the same kernels are compiled as one, so that each kernel is compiled once.
+set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_sparse.cpp core/main.cpp)
+set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
+add_executable(kmlip_core_tests ${search_tests} ${other_tests})
+set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
+target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
-add_test(NAME core COMMAND kmlip_core_tests)
+foreach(shard 0 1)
+  add_test(NAME core_${shard} COMMAND kmlip_core_tests --order lex --shard-count 2 --shard-index ${shard})
+endforeach()
+
+# All that ctest runs.
+add_custom_target(kmlip_tests)
+add_dependencies(kmlip_tests kmlip_core_tests)
 
 # The GPU libraries' schedules, with no GPU. Each program notes the launches and runs none.
 if(KMLIP_LIBRARY STREQUAL "host" AND NOT KMLIP_SANITIZE)
@@ -18,12 +28,12 @@ if(KMLIP_LIBRARY STREQUAL "host" AND NOT KMLIP_SANITIZE)
   foreach(library cuda hip)
     kmlip_write_tile_table("${CMAKE_CURRENT_BINARY_DIR}/${library}/tile_table.hpp" ${library} device "")
     add_executable(kmlip_${library}_card_tests core/main.cpp cards/test_cards.cpp)
-    target_include_directories(kmlip_${library}_card_tests PRIVATE ../backends/${library}
-                                                                   "${CMAKE_CURRENT_BINARY_DIR}/${library}")
+    target_include_directories(kmlip_${library}_card_tests PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${library}")
     set_property(TARGET kmlip_${library}_card_tests PROPERTY COMPILE_OPTIONS -Wall -Wextra -O1)
     target_compile_definitions(kmlip_${library}_card_tests PRIVATE KMLIP_CARDS_LIBRARY="${library}"
                                                                    "KMLIP_TILE_CHOICES=${choices}")
     target_link_libraries(kmlip_${library}_card_tests PRIVATE kmlip::core Catch2::Catch2)
+    add_dependencies(kmlip_tests kmlip_${library}_card_tests)
     add_test(NAME ${library}_cards COMMAND kmlip_${library}_card_tests)
   endforeach()
 endif()
@@ -34,6 +44,7 @@ if(CUDAToolkit_FOUND)
   set_target_properties(kmlip_smaller_card PROPERTIES CXX_VISIBILITY_PRESET default)
   target_compile_features(kmlip_smaller_card PRIVATE cxx_std_17)
   target_link_libraries(kmlip_smaller_card PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
+  add_dependencies(kmlip_tests kmlip_smaller_card)
 endif()
 
 # pytest builds these outside the checkout. They are here so that clang-tidy finds their flags.
@@ -46,7 +57,10 @@ if(KMLIP_TORCH)
   target_link_libraries(kmlip_torch_outsiders PRIVATE kmlip::torch)
   file(GLOB torch_tests CONFIGURE_DEPENDS torch/*.cpp)
   add_executable(kmlip_torch_tests ${torch_tests})
+  set_target_properties(kmlip_torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(kmlip_torch_tests PRIVATE -O0)
   target_include_directories(kmlip_torch_tests PRIVATE ../backends/loader)
   target_link_libraries(kmlip_torch_tests PRIVATE kmlip::torch Catch2::Catch2WithMain)
+  add_dependencies(kmlip_tests kmlip_torch_tests)
   add_test(NAME libtorch COMMAND kmlip_torch_tests)
 endif()

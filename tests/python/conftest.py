@@ -1,4 +1,8 @@
+import importlib
+import importlib.metadata
 import os
+import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,6 +20,22 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.differing_executors],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-peers", action="store_true", help="fail where a peer is missing, and skip no test for it"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("require_peers"):
+        return
+    pytest.importorskip = importlib.import_module
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    peers = [re.match(r"[\w-]+", peer)[0] for peer in project["optional-dependencies"]["peers"]]
+    if missing := [peer for peer in peers if not any(importlib.metadata.distributions(name=peer))]:
+        raise pytest.UsageError(f"These peers are not installed: {', '.join(missing)}")
 
 
 @pytest.fixture(autouse=True)

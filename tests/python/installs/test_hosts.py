@@ -27,18 +27,19 @@ def installed(tmp_path_factory):
 
 
 def own_kokkos(version, backend, folder):
-    """A shared Kokkos with nothing hidden, as sites have it. kmlip's configuration only fetches the source."""
-    run(
-        "cmake",
-        "-S",
-        CHECKOUT,
-        "-B",
-        folder / "fetch",
-        f"-DKMLIP_BACKEND={backend}",
-        f"-DKMLIP_KOKKOS_VERSION={version}",
-    )
+    """A shared Kokkos with nothing hidden, as sites have it. It is not optimised, so that it builds quickly."""
+    (folder / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
+project(fetch NONE)
+set(CMAKE_MODULE_PATH "{CHECKOUT}/cmake")
+include(KmlipOptions)
+include(KmlipDependencies)
+file(LOCK "${{KMLIP_CACHE_DIR}}/locks/kokkos")
+kmlip_kokkos_source(source kokkos KMLIP_KOKKOS_SOURCE)
+""")
+    run("cmake", "-S", folder, "-B", folder / "fetch", f"-DKMLIP_KOKKOS_VERSION={version}", KMLIP_KOKKOS_SOURCE="")
     source = Path(setting_of(folder / "fetch", "KMLIP_CACHE_DIR"), "sources", f"kokkos-{version}")
     options = ["-DBUILD_SHARED_LIBS=ON", f"-DKokkos_ENABLE_{backend.upper()}=ON", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    options += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
     run("cmake", "--install", build(source, folder / "kokkos-build", *options), "--prefix", folder / "kokkos")
     return folder / "kokkos"
 
