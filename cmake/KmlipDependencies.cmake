@@ -68,7 +68,8 @@ function(kmlip_provide_kokkos result)
     # With asynchronous allocation Kokkos waits for the stream, which a graph capture forbids.
     list(APPEND options -DKokkos_ENABLE_ROCTHRUST=OFF -DKokkos_ENABLE_IMPL_HIP_MALLOC_ASYNC=OFF)
   elseif(NOT KMLIP_KOKKOS_SOURCE)
-    # This takes a third of the time. It is the default only for the releases and backends that CI runs.
+    # A unity build compiles Kokkos in a third of the time. It is the default only for what CI runs: kmlip's own
+    # releases of Kokkos, on a CPU.
     list(APPEND options -DCMAKE_UNITY_BUILD=ON)
   endif()
   separate_arguments(more_options NATIVE_COMMAND "${KMLIP_KOKKOS_OPTIONS}")

@@ -11,7 +11,7 @@ foreach(setting CMAKE_BUILD_TYPE CMAKE_CXX_FLAGS KMLIP_CACHE_DIR KMLIP_KOKKOS_OP
                 Python_EXECUTABLE)
   list(APPEND device_options "-D${setting}=${${setting}}")
 endforeach()
-# That build keeps its cache, so what is no longer set must be removed. Its default Kokkos may differ from the host's.
+# The GPU build chooses its own default Kokkos version. It keeps its CMake cache, so an earlier choice must be removed.
 if(KMLIP_KOKKOS_VERSION STREQUAL default_kokkos)
   list(APPEND device_options -UKMLIP_KOKKOS_VERSION)
 else()

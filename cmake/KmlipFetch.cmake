@@ -95,7 +95,7 @@ function(kmlip_build_once result name source)
       "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}" ${ARGN})
   file(REAL_PATH "${CMAKE_CXX_COMPILER}" compiler)
   string(REPLACE "${CMAKE_CXX_COMPILER}" "${compiler}" identity "${source};${options}")
-  # A path in the cache stands for its contents. A folder of the user's may be edited, or hold another release.
+  # Sources in the cache never change, so their path identifies them. A user's folder may change, so it is hashed.
   cmake_path(IS_PREFIX KMLIP_CACHE_DIR "${source}" NORMALIZE is_cached)
   if(NOT is_cached)
     kmlip_digest_sources(digest "${source}")

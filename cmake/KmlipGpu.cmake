@@ -19,7 +19,7 @@ function(kmlip_detect_gpu result backend)
 endfunction()
 
 # Sets `result` to the option for an architecture such as sm_90 or gfx90a, of the Kokkos whose source is in `source`.
-# That source is asked, since Kokkos ignores an architecture that it does not know.
+# The option is looked up in that source, since Kokkos silently ignores an architecture that it does not know.
 function(kmlip_kokkos_arch_option result backend arch source)
   file(READ "${source}/cmake/kokkos_arch.cmake" table)
   string(TOUPPER "${table}" table)

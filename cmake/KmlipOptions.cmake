@@ -2,7 +2,7 @@
 
 # A setting that the environment can give too, which is how pip users pass it.
 macro(kmlip_setting name default help)
-  # pip keeps its build folder, where a variable of an earlier install must not linger.
+  # pip reuses its build folder, so a value that an earlier install took from the environment is removed first.
   if(DEFINED ${name}_FROM_ENVIRONMENT AND "${${name}}" STREQUAL "${${name}_FROM_ENVIRONMENT}")
     unset(${name} CACHE)
   endif()

@@ -7,6 +7,6 @@ from importlib import metadata
 def dynamic_metadata(field: str, settings: Mapping[str, str]) -> list[str]:
     try:
         major, minor, *_ = metadata.version("torch").split(".")
-    except metadata.PackageNotFoundError:  # Nothing can be compiled then, so a tool is only asking about the source.
+    except metadata.PackageNotFoundError:  # Without torch this is no build: a tool only wants the metadata.
         return ["torch>=2.11"]
     return [f"torch=={major}.{minor}.*"]

@@ -77,7 +77,7 @@ inline bool cpu_has([[maybe_unused]] const InstructionSet& set) {
 #endif
 }
 
-/// The names of the sets that this CPU lacks, of those whose macros are in the text. Empty if it has them all.
+/// Lists the instruction sets that `macros` names and this CPU lacks. The result is empty if it lacks none.
 inline std::string missing_instruction_sets(std::string_view macros) {
   std::string missing;
   for (const InstructionSet& set : instruction_sets) {

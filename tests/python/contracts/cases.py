@@ -15,7 +15,7 @@ _MOST_NEIGHBOURS = 40
 class Scene(NamedTuple):
     positions: Tensor  # (frames, atoms, 3)
     cell: Tensor
-    features: Tensor  # (frames, atoms, 12): rows of whole packs, which aligned arrays are read in
+    features: Tensor  # (frames, atoms, 12): rows of a multiple of 16 bytes, so that vector loads are used
     species: Tensor
 
     @classmethod
@@ -30,9 +30,9 @@ class Scene(NamedTuple):
 
 
 class Case(nn.Module):
-    """With `reads=False` a case takes the forms that read nothing from the device."""
+    """A small program. With `reads=False` it uses `max_pairs` or `check=False`, so it reads nothing from the device."""
 
-    n_reads = 1  # With `reads=True`.
+    n_reads = 1  # How often it reads from the device with `reads=True`.
     has_dense_layers = False  # Whether torch's matrix products take part.
 
     def __init__(self, reads=True):
@@ -109,7 +109,7 @@ class Interaction(Case):
 
 
 class InteractionSteps(Case):
-    """As hippynn's accelerated layers call them."""
+    """The steps of an interaction, called as the hippynn adapter calls them."""
 
     has_dense_layers = True
 
@@ -221,7 +221,7 @@ CASES = [
 
 
 def results_of(function, scene, order=2):
-    """The output and its derivatives. Each is its own weight for the next, so no reduction of torch's takes part."""
+    """The output and its derivatives. Each is passed as its own grad_output, so that no torch sum affects the bits."""
     inputs = [tensor.detach().requires_grad_() for tensor in scene[:3]]
     latest = [function(*inputs, scene.species)]
     results = list(latest)

@@ -1,4 +1,4 @@
-"""Torch's matrix products round by the thread count, on some CPUs at any size. This keeps that out of a comparison."""
+"""Runs torch's own operators on one thread, since the rounding of its matrix products depends on the thread count."""
 
 import contextlib
 

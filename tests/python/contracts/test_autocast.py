@@ -15,7 +15,7 @@ def under_autocast(case, device, narrow):
 def test_full_precision_is_kept(case, device, dtype, narrow):
     case, scene = case.to(dtype), Scene.random(device, dtype=dtype)
     results, expected = results_of(under_autocast(case, device, narrow), scene), results_of(case, scene)
-    if case.has_dense_layers:  # Its dense layers are torch's, and narrow as asked.
+    if case.has_dense_layers:  # Its dense layers are torch's, which autocast runs in half precision.
         assert_close(results[0], expected[0], 0.05)
         assert all(result.isfinite().all() for result in results)
     else:
@@ -23,7 +23,7 @@ def test_full_precision_is_kept(case, device, dtype, narrow):
 
 
 def test_narrow_arguments_are_widened(case, scene, device):
-    """Features come from dense layers, so under autocast they are narrow. Geometry is not."""
+    """Features come from dense layers, so under autocast they are in half precision. Positions are not."""
 
     def fed(positions, cell, features, species):
         return case(positions, cell, features.bfloat16(), species)

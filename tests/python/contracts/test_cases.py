@@ -1,4 +1,4 @@
-"""The other files here prove nothing about an operator that no case runs."""
+"""The cases must run every operator, since the other tests in this folder check only what the cases run."""
 
 import torch
 

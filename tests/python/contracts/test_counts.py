@@ -1,4 +1,7 @@
-"""Launches are labelled and bounded. Once warm, nothing allocates or fences, and only an index is read."""
+"""Launches are labelled and bounded in number.
+
+After a first call, no kernel allocates or fences, and only a call that builds an index reads from the device.
+"""
 
 import ctypes
 import os

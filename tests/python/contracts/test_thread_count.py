@@ -20,7 +20,7 @@ def n_running():
 
 
 def threads_as_torch_changes(counts):
-    """For each count: the threads that a search has added, those after every case, and what torch then says."""
+    """For each thread count: the size of the pool after a search and after all cases, and torch.get_num_threads()."""
     torch.set_num_threads(1)
     jobs = [(kind(), Scene.random("cpu")) for kind in CASES]
     results_of(*jobs[0])  # Autograd starts a thread for each GPU.
@@ -58,7 +58,7 @@ def openmp_runtimes():
 
 
 def test_one_openmp_runtime_is_loaded():
-    assert len(in_new_process(openmp_runtimes)) == 1  # In this process, peers have brought their own.
+    assert len(in_new_process(openmp_runtimes)) == 1  # Here, other libraries have loaded their own runtimes.
 
 
 def mismatches_with_four_threads():

@@ -163,7 +163,7 @@ FLOATS = [torch.float32, torch.float64]
 @pytest.mark.parametrize("search", ["all_pairs", "cell_list"])
 @pytest.mark.parametrize("periodic", [False, True])
 def test_float32_positions_in_a_float64_model(device, search, periodic):
-    """TorchANI's own repulsion refuses them, so the models have none."""
+    """The models have no repulsion term, since TorchANI's own refuses float32 positions in a float64 model."""
     models = models_of(device, repulsion=False, neighborlist=search)
     species, positions = random_molecules([12], 7, 1.7, device)
     box = (6 * torch.eye(3, device=device), torch.ones(3, dtype=torch.bool, device=device)) if periodic else ()

@@ -27,7 +27,7 @@ class Layer(nn.Module):
 
 
 def derivatives(function, x, parameters, order_of_arguments):
-    """Each derivative is of the one before, by x alone or by everything."""
+    """Differentiates repeatedly, each time with respect to x alone or to x and the parameters."""
     results = [function(function(x)[:, :4])]
     last = results
     for index, by_all in enumerate(order_of_arguments):

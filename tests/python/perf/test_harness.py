@@ -194,7 +194,7 @@ def test_scaling_with_threads_is_judged_on_a_cpu_alone(stored):
 
 @pytest.fixture
 def run_path(tmp_path, monkeypatch):
-    """Where to store a run whose ceilings are not measured."""
+    """A path for a run's results. It also skips measuring the machine's bandwidth and arithmetic rate."""
     for ceiling in ("copy_bandwidth", "arithmetic_rate"):
         monkeypatch.setattr(measure, ceiling, lambda *_: 1.0)
     return tmp_path / "run.json"

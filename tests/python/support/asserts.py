@@ -4,7 +4,7 @@ import torch
 
 
 def assert_close(actual, expected, tolerance=None):
-    """Relative to the largest expected value."""
+    """The tolerance is relative to the largest expected value."""
     tolerance = tolerance or {torch.float32: 1e-5, torch.float64: 1e-13}[actual.dtype]
     expected = torch.as_tensor(expected, dtype=torch.float64).cpu()
     scale = float(expected.detach().abs().max()) if expected.numel() else 0

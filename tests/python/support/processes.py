@@ -49,13 +49,13 @@ def limited_file_size(n_bytes):
 
 
 def run_python(code, **environment):
-    """In a new process that imports what this one does."""
+    """Runs `code` in a new Python process, with the import path of this one."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, env=environment)
 
 
 def in_new_process(function, *arguments, **environment):
-    """What a function of a test file returns there, by way of JSON."""
+    """Calls a function of a test file in a new process, and returns its result by way of JSON."""
     call = f"{function.__module__}.{function.__name__}(*{arguments!r})"
     # Torch aborts if Python shuts down while its autograd thread for a GPU is still dropping tensors.
     code = f"import json, time, {function.__module__}; print(json.dumps({call})); time.sleep(0.2)"

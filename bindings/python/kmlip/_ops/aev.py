@@ -1,4 +1,4 @@
-"""The routes to the AEV operator, which kmlip's module and TorchANI's accelerated one share."""
+"""Calls the AEV operators, for both kmlip.nn.AEV and the TorchANI adapter."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from kmlip._ops.pairs import Pairs
 
 
 class Terms(NamedTuple):
-    """In the operator's order."""
+    """The constants of an AEV, in the order in which the operators take them."""
 
     radial_eta: Tensor
     radial_shifts: Tensor

@@ -46,7 +46,7 @@ class EnvMat(Record):
         ops._check_env_mat.default(self.status, self._operands()["nlist"], self._metadata["n_atoms"])
 
     def _arguments(self) -> tuple[Tensor | float | None, ...]:
-        """What the force and the virial take of the matrix."""
+        """The fields that the force and virial operators take, in their order."""
         tensors = map(self._operands().get, ("rij", "nlist", "status", "types", "dstd"))
         return *tensors, *map(self._metadata.get, ("n_atoms", "rcut", "rcut_smth", "protection"))
 
@@ -76,7 +76,7 @@ def env_mat(
         cell, pbc: As for `neighbor_list`.
         sel: The number of slots for each type of neighbour, or one number for a single block of all types.
         davg, dstd: (types, slots, 4), by the type of the centre.
-        deriv: Also stores `em_deriv`. Nothing of kmlip's needs it.
+        deriv: Also stores `em_deriv`. It is for your own code; kmlip does not use it.
         truncation: "per_type" keeps the nearest of each type, as DeePMD-kit's compiled operators do. "nearest" first
             keeps the nearest `sum(sel)` of any type, as its PyTorch back end does.
         protection: Added to each distance in a denominator.
@@ -114,7 +114,10 @@ def prod_force(net_deriv: Tensor, env: EnvMat) -> Tensor:
 
 
 def prod_virial(net_deriv: Tensor, env: EnvMat) -> tuple[Tensor, Tensor]:
-    """The (frames, 3, 3) virial, −∂E/∂strain, and its (frames, atoms, 3, 3) shares, by each pair's neighbour."""
+    """The (frames, 3, 3) virial, −∂E/∂strain, and the (frames, atoms, 3, 3) virial per atom.
+
+    In the virial per atom, each pair's term goes to the neighbour.
+    """
     expect_type("env", env, EnvMat)
     expect_type("net_deriv", net_deriv, Tensor)
     return cast(tuple[Tensor, Tensor], ops._prod_virial.default(net_deriv, *env._arguments()))

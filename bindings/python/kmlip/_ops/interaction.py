@@ -52,7 +52,7 @@ def norm_messages(
 def _one_at_a_time(
     operator: Any, info: Any, axes: tuple[Any, ...], arguments: list[Tensor], *request: object
 ) -> tuple[list[Tensor], list[int]]:
-    """For torch.func.vmap, which loops over the batch for other operators, but not where they take a list."""
+    """Loops over the batch for torch.func.vmap. Torch does that itself only for operators that take no list."""
     columns = [
         [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
         for tensor, axis in zip(arguments, axes[0], strict=True)

@@ -1,4 +1,4 @@
-"""The pair list that all families share."""
+"""The pair list that the searches return and the other operators take."""
 
 from collections.abc import Iterable
 from typing import cast
@@ -19,7 +19,7 @@ _NAMES = (
 
 
 class Pairs(Record):
-    """Groups anyone's pair list, once and on its device. Pair p has the receiver `first[p]` and the sender `second[p]`.
+    """Groups your own pair list, once and on its device. Pair p has the receiver `first[p]` and the sender `second[p]`.
 
     The pairs keep their order, and may be unsorted, repeated, one-way or of an atom with itself. The indices
     are copied, so later changes to the arguments have no effect. The fields are copies too: a Pairs cannot be edited.
@@ -149,7 +149,7 @@ class Pairs(Record):
 
     @property
     def _length(self) -> int:
-        """With any padding."""
+        """The number of entries, padding included."""
         return self._tensors["first"].shape[0]
 
     def _segments(self, name: str) -> Segments:

@@ -28,7 +28,7 @@ class AEV(nn.Module):
         angular_eta, angular_shifts: Those of the Gaussians in the mean distance of two neighbours.
         zeta, sections: The sharpness and the centres, in radians, of the peaks in the angle between them.
         cutoff_function: "cosine" or "smooth".
-        dtype: That of the constants, by default torch's. They are rounded to it.
+        dtype: The constants are rounded to this dtype, which is by default torch's default dtype.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class AEV(nn.Module):
 
     @property
     def cutoff(self) -> float:
-        """How far a list for `from_pairs` must reach."""
+        """The least cutoff that a list for `from_pairs` must have."""
         return self._terms().cutoff
 
     def forward(

@@ -146,7 +146,7 @@ class Hipnn(nn.Module):
 
         def vectors_of(positions: Tensor) -> Tensor:
             vectors = pair_vectors(positions, pairs, cell)
-            # This puts them beyond the cutoff, where a pair has no weight and no gradient.
+            # Pairs with a padding atom are moved beyond the cutoff, where they have no weight and no gradient.
             return vectors if with_padding is None else vectors.masked_fill(with_padding.unsqueeze(1), self.cutoff)
 
         def atom_energies(vectors: Tensor) -> Tensor:
@@ -207,7 +207,7 @@ def _check_atoms(numbers: Tensor, positions: Tensor, weight: Tensor) -> None:
 
 
 def _pairs_with_padding(pairs: Pairs, real: Tensor) -> Tensor:
-    """Which pairs hold a padding atom. The extra entry serves the list's own padding, and indices with a fault."""
+    """Which pairs hold a padding atom. Indices of −1 or out of range read an extra entry, which is False."""
     n_atoms = real.shape[0]
     padding = nn.functional.pad(~real, (0, 1))
     own = pairs._tensors

@@ -16,7 +16,7 @@ SMOOTHING = 1.0
 
 
 def as_count(name: str, value: int, least: int = 1) -> int:
-    """A plain int, since a file that holds one of NumPy's does not load with `weights_only=True`."""
+    """Checks a count and returns a plain int: a file with a NumPy integer does not load with `weights_only=True`."""
     try:
         count = operator.index(value)
     except TypeError:
@@ -80,7 +80,7 @@ class HipnnInteraction(nn.Module):
 
     @property
     def smoothing(self) -> float:
-        """The layer's own, which a loaded state dict replaces."""
+        """The smoothing of this layer's norms. Loading a state dict replaces it."""
         return self._epsilon
 
     def forward(self, features: Tensor, vectors: Tensor, pairs: Pairs) -> Tensor:
@@ -94,7 +94,7 @@ class HipnnInteraction(nn.Module):
         has_ghosts = pairs.n_centers != features.shape[0]
         return cast(Tensor, messages + self.selfint(features[: pairs.n_centers] if has_ghosts else features))
 
-    # Not get_extra_state, which would give the key to layers of order 0 too.
+    # These two stand in for get_extra_state and set_extra_state, which would add the key to layers of order 0 too.
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._scale_names:

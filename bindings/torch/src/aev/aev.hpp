@@ -1,4 +1,4 @@
-// What the AEV's routes use of its kernels.
+// What routes.cpp and constants.cpp use from kernels.cpp.
 #pragma once
 
 #include "segments/groups.hpp"

@@ -39,7 +39,7 @@ AevConstants aev_preset(const std::string& name) {
   return {5.1, 19.7F, steps(0.8, 5.1, 16), 3.5, 12.5F, 14.1F, steps(0.8, 3.5, 8), sections(4)};
 }
 
-/// Reads the constants, which a call cannot afford.
+/// Checks the values of the constants. That reads from the device, so it is done at construction and not in each call.
 void check_aev_terms(const AevTerms& terms, const std::string& cutoff_function) {
   TORCH_CHECK_VALUE(terms.n_species >= 1 && terms.n_species <= max_species, "n_species must be from 1 to ", max_species,
                     "; got ", terms.n_species);

@@ -136,7 +136,7 @@ const Gradient aev_tangent_rule(
       return aev_backward(backward, {"aev", Derivative::second, {input, tangent, output}, {result}}, setting);
     });
 
-/// As several torch operators this would take longer than the search that it prepares.
+/// The kernel of screened_atoms. Written as several torch operators, it would take longer than the search itself.
 std::array<Tensor, 2> screen_kernel(const Tensor& positions, const Tensor& species, std::int64_t n_species) {
   Call call("positions", positions);
   const c10::SymInt n_atoms = species.sym_numel();

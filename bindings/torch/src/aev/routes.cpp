@@ -1,4 +1,5 @@
-// Takes an AEV from a list, from a search or from all pairs of small molecules, and names the culprit of a fault.
+// Computes an AEV by one of three routes: from a given list, from a search, or from all pairs of small molecules.
+// After a fault it finds the atom that caused it.
 #include "aev/aev.hpp"
 #include "neighbors/search.hpp"
 

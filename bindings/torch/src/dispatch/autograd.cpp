@@ -194,7 +194,8 @@ Tensors twice_differentiable(const Backward& backward, const DerivativeCall& cal
     given[call.inputs[k]] = backward.inputs[k];
     needed[call.inputs[k]] = backward.needs[k];
   }
-  // The gradient that comes in for an output is an output's gradient. That for an input's gradient is a tangent.
+  // Sorts the incoming gradients. Where the result was an output of f, its gradient goes to that output's place. Where
+  // the result was the gradient of an input, its gradient acts as that input's tangent.
   Placed with_grad_outputs = given;
   Placed with_tangents = given;
   std::fill(&with_grad_outputs[output], &with_grad_outputs[known_output], Tensor());
@@ -228,8 +229,8 @@ Tensors twice_differentiable(const Backward& backward, const DerivativeCall& cal
         " has two derivatives, which serve force training and Hessians; a third was asked for. For a Hessian or "
         "its product with a vector, give the energy, not the forces, to torch.autograd.functional.hessian or "
         "hvp. To train on Hessians, or for cubic force constants, take finite differences of the forces.");
-    // The results are the Jacobian and the symmetric Hessian times the tangents. Neither has a third derivative in its
-    // gradient for the tangents, nor has the first in its gradient for the inputs.
+    // This call gave the Jacobian times the tangents, and the symmetric Hessian times the tangents. Both are linear in
+    // the tangents, so only the gradient of the Hessian's product for the other arrays needs a third derivative.
     add(has_grad_outputs, Derivative::second, with_grad_outputs, of_inputs, 0);
     std::fill(&with_grad_outputs[tangent], with_grad_outputs.end(), Tensor());
     add(has_grad_outputs, Derivative::first, with_grad_outputs, needed >> tangent, tangent);

@@ -119,7 +119,7 @@ Address Call::array(const Named& argument, at::ScalarType dtype, c10::SymIntArra
 
 Tensor Call::allocate(c10::SymIntArrayRef shape, std::optional<at::ScalarType> dtype) const {
   Tensor tensor = at::empty_symint(shape, leader.tensor.options().dtype(dtype.value_or(leader.tensor.scalar_type())));
-  // A large result is fresh memory, and faulting it in by small pages takes longer than computing it.
+  // Asks for huge pages: with small ones, the page faults of a large new result take longer than computing it.
   constexpr std::uintptr_t huge_page = std::uintptr_t{2} << 20;
   if (tensor.is_cpu() && tensor.nbytes() >= 2 * huge_page) {
     char* const data = address(tensor);

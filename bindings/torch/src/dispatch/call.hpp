@@ -33,12 +33,12 @@ void expect_same_dtype(const Named& argument, const Named& other);
 void expect_within_limit(const char* name, const c10::SymInt& size, std::int64_t limit = max_items);
 void expect_positive(const char* name, double value);
 void expect_not_negative(const char* name, double value);
-/// Reads `is_wrong`, and throws for its first true element with `rule`, what `values` has there, and the place.
+/// Reads `is_wrong`, and throws if any element is true. The message has `rule`, and the first such value and its index.
 void expect_nowhere(const Tensor& is_wrong, const Tensor& values, const std::string& rule);
 /// The numbers of a small tensor, for a message.
 std::string listed(const Tensor& values);
 
-/// Converts to whichever pointer the struct of a kernel has at its place.
+/// An untyped pointer that converts to whichever pointer type a kernel's argument has.
 struct Address {
   void* data = nullptr;
 

@@ -1,5 +1,5 @@
-// The environment matrix from positions, with a search or on a given table. Several operators would take the host
-// longer than these kernels take a GPU, so each form is one operator, and its plain gradient is one more.
+// The environment matrix from positions, with a search or on a given table. Each form is a single operator, and its
+// first derivative is one more, because calling several would take the CPU longer than the kernels take on a GPU.
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include <numeric>
@@ -46,7 +46,7 @@ void find_table(Call& call, const TableSearch& search, const Tensor& types, doub
            call.workspace(&EnvMatTable::neighbors_workspace, call.precision(), arrays));
 }
 
-/// For DeePMD-kit, which asks for the table and the matrix apart.
+/// For DeePMD-kit, which asks for the table and the matrix in separate calls.
 Three table_kernel(const Tensor& positions, const Tensor& types, const Tensor& cell, double rcut,
                    const std::vector<std::int64_t>& sel, std::int64_t n_types) {
   Call call("positions", positions);
@@ -132,7 +132,8 @@ const Operator plain_gradient_op(
 const Operator copies_op("_env_copies(Tensor types, Tensor? nlist, Tensor? dstd) -> Tensor[]", copies_kernel,
                          {.no_gradient = true});
 
-/// The vectors, the table, its terms, and for a tracer the inputs. The shifts are kept only for the gradient of a cell.
+/// What the backward pass needs: the vectors, the table, its terms, and while tracing also the positions and cell. The
+/// shifts are saved only where the cell needs a gradient.
 Stack saved_for_matrix(const Tensor& positions, const Tensor& cell, const Tensors& results, const Rows& rows,
                        const Tensor& shifts) {
   const bool for_cell = cell.defined() && cell.requires_grad();

@@ -1,4 +1,4 @@
-// The environment matrix as its users call it, its force and virial, and the culprit of a fault.
+// The public env_mat, prod_force and prod_virial, and the checks that name the input that caused a fault.
 #include <numeric>
 
 #include "env_mat/env_mat.hpp"

@@ -1,4 +1,4 @@
-// Four maps on a table of neighbours. Each is linear in each of its inputs, so their derivatives are one another.
+// Four maps on a table of neighbours. Each is linear in each of its inputs, so its gradients are among the four.
 #include "env_mat/env_mat.hpp"
 
 namespace kmlip::ops::env {

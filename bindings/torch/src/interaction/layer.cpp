@@ -16,7 +16,7 @@ void expect_weights(const Tensor& weights) {
   expect_dimensions({"int_weights", weights}, 3, "(sensitivities, out, in)");
 }
 
-/// The (centers, out) sums of order 0. They run over the narrower of the inputs and the outputs.
+/// The (centers, out) sums of order 0. The weights are applied first if there are fewer outputs than inputs.
 Tensor scalar_messages(const Tensor& features, const Tensor& weights, const Tensor& sense, const Pairs& pairs) {
   expect_weights(weights);
   if (weights.sym_size(2) > weights.sym_size(1))
@@ -77,7 +77,7 @@ Tensor tensor_messages(const Tensor& features, const Tensor& weights, const Geom
   const c10::SymInt n_out = weights.sym_size(1);
   const c10::SymInt n_in = weights.sym_size(2);
   const c10::SymInt n_components = harmonics.sym_size(1);
-  // The weights are applied first, unless a pair then has the wider row.
+  // The weights are applied before the sum over pairs where that leaves fewer values for each pair.
   if (n_components * n_in > n_out) {
     const Tensor weighted = at::linear(features, weights.flatten(0, 1)).unflatten_symint(1, {n_sensitivities, n_out});
     return tensor_interaction(harmonics, sense, weighted, pairs);

@@ -17,7 +17,7 @@ constexpr Names sum_arrays[] = {{"blocks", "weights", "rows"}, {"env", "sense", 
 constexpr Names sum_shapes[] = {{"(segments, weights, columns)", "(items, weights)", "(items, columns)"},
                                 {"(centers, sensitivities, features)", "(pairs, sensitivities)", "(atoms, features)"}};
 
-/// The products over segments come as a list with no second atoms.
+/// Computes any of the sums. A product over segments passes them as `pairs.by_first`, with `by_second` left empty.
 Tensor compute_sum(Sum sum, const Tensor& left, const Tensor& right, const Pairs& pairs) {
   const bool has_senders = pairs.by_second.ids.defined();
   const auto& [names, meanings] = std::tie(sum_arrays[has_senders], sum_shapes[has_senders]);

@@ -65,7 +65,7 @@ TableResults nearest_steps(Search search, const c10::SymInt& k, const Tensor& sp
   return results;
 }
 
-/// The search for a list meets the same fault as that for a table, and names the culprit.
+/// After a fault, runs the search for a list on the same input. That meets the same fault, and throws with its cause.
 void raise_table_fault(const Search& search, std::int64_t outcome) {
   if (outcome == table_faulted && !search.positions.is_meta()) search_list(search, {.by_second = false});
 }

@@ -19,9 +19,9 @@ struct Search {
 
   c10::SymInt n_atoms() const { return positions.sym_size(0); }
   c10::SymInt n_rows() const { return n_centers.value_or(n_atoms()); }
-  /// Turns padded (systems, atoms, 3) positions and their mask into a ragged batch. `known_batch` saves making that.
+  /// Turns padded (systems, atoms, 3) positions and their mask into a ragged batch. It uses `known_batch` if given.
   void flatten(const Tensor& known_batch = {});
-  /// Flattens and checks the arguments. It fills in n_systems, unless only the values of `batch` tell it.
+  /// Flattens and checks the arguments. It fills in n_systems, unless that would need a read of `batch`.
   backend::SizedSystems systems(Call& call);
   /// Raises the fault of a summary that has been read, and names its culprit.
   [[noreturn]] void raise(const SearchSummary& summary) const;
@@ -39,7 +39,8 @@ void fields(Search& search, auto&& field) {
   field("SymInt? n_centers", search.n_centers);
 }
 
-/// Gives `pbc` as the operators take it, with axes wherever it is given. Flags on the CPU become axes where they can.
+/// Converts `pbc` to the form that the operators take. The result has `axes` unless `pbc` was left out. A CPU tensor of
+/// three flags becomes `axes` alone, so that nothing is copied to the device.
 Periodicity resolved(const Periodicity& pbc, const Tensor& cell, const Tensor& positions);
 Search search_of(const Tensor& positions, double cutoff, const std::optional<Tensor>& cell, const Periodicity& pbc,
                  const std::optional<Tensor>& batch, const AtomOptions& atoms);

@@ -1,4 +1,4 @@
-// A neighbour list that outlasts small motions.
+// The Verlet list: a neighbour list that stays valid while the atoms move only a little.
 #include <ATen/ops/ones.h>
 #include <c10/core/InferenceMode.h>
 
@@ -87,7 +87,7 @@ struct VerletList::Built {
   Tensors arrays;
   Pairs pairs;
 
-  /// Whether only the values of another search's inputs differ.
+  /// Whether another search has the same options, and inputs of the same shapes, dtypes and devices.
   bool suits(const Search& other) const {
     const auto alike = [](const Tensor* one, const Tensor* two) {
       if (!one->defined() || !two->defined()) return one->defined() == two->defined();

@@ -24,7 +24,7 @@ std::array<Tensor, 4> group_ids_kernel(const Tensor& ids, const c10::SymInt& n, 
   return call.result_array<4>();
 }
 
-/// With all the digits that tell it from other numbers, as Python writes it.
+/// Formats a number as Python does, with the fewest digits that identify it exactly.
 std::string written(double value) {
   std::array<char, 32> text{};
   const std::string digits(text.data(), std::to_chars(text.begin(), text.end(), value).ptr);

@@ -71,7 +71,7 @@ inline backend::SizedSegments sized(Call& call, const Segments& segments) {
 }
 backend::SizedPairs sized(Call& call, const Pairs& pairs);
 void expect_by_second(const Pairs& pairs, const char* needed_by);
-/// `whose` is such as "the layer's".
+/// Throws if the list's cutoff is below `cutoff`. `whose` names its owner in the message, as in "the layer's".
 void expect_to_reach(const Pairs& pairs, double cutoff, const char* whose);
 
 /// Groups ids with no read from the device. The ids from `count` on, which may be undefined, are padding.

@@ -1,4 +1,4 @@
-// Makes a Pairs from anyone's indices, and joins several.
+// Makes a Pairs from a caller's own indices, and joins several Pairs into one.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
@@ -106,7 +106,7 @@ Segments joined(const std::vector<Pairs>& lists, const auto& segments_of, const 
   return {at::cat(ids), has_offsets ? at::cat(offsets) : Tensor(), has_order ? at::cat(orders) : Tensor(), {}};
 }
 
-/// `tensors` holds those of PairTensors for one list after another.
+/// `tensors` holds the fields of PairTensors for the first list, then those for the second, and so on.
 PairTensors cat_steps(const std::vector<std::optional<Tensor>>& tensors, const std::vector<c10::SymInt>& n_atoms,
                       const std::vector<bool>& half) {
   Stack stack(tensors.begin(), tensors.end());

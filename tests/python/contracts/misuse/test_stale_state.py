@@ -1,4 +1,4 @@
-"""Whatever keeps a caller's tensor, or hands out its own, is right after a later write, or raises."""
+"""After a write to a tensor that kmlip has kept or returned, later results are still correct, or the call raises."""
 
 import copy
 

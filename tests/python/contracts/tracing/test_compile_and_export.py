@@ -1,4 +1,4 @@
-"""torch.compile and torch.export take every case whole, and the result follows new data."""
+"""torch.compile and torch.export trace every case as one graph, which is also right for new inputs."""
 
 import io
 

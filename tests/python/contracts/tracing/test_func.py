@@ -59,7 +59,8 @@ def test_a_slope(case, device, route):
     values, tangents = scene[:3], tuple(map(torch.randn_like, scene[:3]))
 
     def total(*floats):
-        # The plain terms give a tangent to the result, so that one that kmlip dropped would pass unnoticed.
+        # The plain sums always give the result a tangent. If kmlip dropped its own, the slope would then be wrong,
+        # and no error from torch would hide that.
         return case(*floats, scene.species).square().sum() + sum(value.sum() for value in floats)
 
     expected = along(torch.autograd.functional.jacobian(total, values), tangents)

@@ -1,4 +1,4 @@
-"""Whatever reads nothing can be captured, and replays with new data."""
+"""Every call that reads nothing from the device can be captured in a graph, and replayed with new data."""
 
 import pytest
 import torch

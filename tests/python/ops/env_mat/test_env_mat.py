@@ -186,7 +186,7 @@ def test_a_given_table_with_ghosts(device, n_atoms):
 
 @pytest.mark.parametrize("n_centers", [2, 40_000])
 def test_forces_keep_their_precision_at_any_scale(device, dtype, n_centers):
-    """Each of the last atoms is named by every centre, with terms of its own size and one sign."""
+    """Each of the last 8 atoms is a neighbour of every centre, and gets terms of one sign and its own magnitude."""
     limits = torch.finfo(dtype)
     sizes = torch.tensor(
         [0, limits.tiny, 1e-20, 1, 1e20, limits.max / 2 / n_centers, torch.inf, torch.nan], dtype=dtype

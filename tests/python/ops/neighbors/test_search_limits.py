@@ -1,4 +1,4 @@
-"""A hopeless search is refused at once, and a legal one takes time that follows its pairs."""
+"""A search far past the limit on pairs is refused at once, and a legal one takes time in proportion to its pairs."""
 
 import time
 
@@ -20,7 +20,7 @@ HIPNN = {"cutoff": 5.0, "n_features": 4, "n_sensitivities": 3}
 
 
 def seconds_of(action):
-    """Of this process's own work, which a busy machine does not lengthen."""
+    """The CPU time that `action` takes, which a busy machine does not lengthen."""
     with thread_count(1):
         start = time.process_time()
         action()
@@ -96,7 +96,7 @@ def test_padding_does_not_count_towards_the_limit(device):
 
 @pytest.mark.parametrize("form", ["full", "half", "one way", "nearest"])
 def test_a_million_ghosts_round_one_center(device, form):
-    """In time that followed their number squared, this would take many minutes."""
+    """This would take many minutes if the time grew with the square of the number of ghosts."""
     positions = 50 * torch.rand(1_000_000, 3, dtype=torch.float64, device=device)
     if form == "nearest":
         table = kmlip.nearest_neighbors(positions, 100.0, 3, n_centers=1, check=False)

@@ -30,7 +30,7 @@ def neighbor_list(
     """Every pair closer than `cutoff`, sorted by `first`. Reads from the device once, or with `max_pairs` not at all.
 
     Args:
-        positions: (atoms, 3), wrapped or not. Or (systems, atoms, 3), whose atoms are then counted through.
+        positions: (atoms, 3), wrapped or not. Or (systems, atoms, 3), with the atoms numbered across all systems.
         cutoff: A pair at exactly this distance is left out.
         cell: (3, 3) or (systems, 3, 3), with the vectors as rows. Those of open axes are not used.
         pbc: One bool, three, or (systems, 3). By default, periodic where a cell is given.

@@ -1,4 +1,4 @@
-"""A neighbour list that outlasts small motions."""
+"""The Verlet list: a neighbour list that stays valid while the atoms move only a little."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,10 @@ class _Built(NamedTuple):
 
 
 def _in_new_memory(built: _Built) -> _Built:
-    """Leaves the old tensors to whatever holds them. Every Pairs that was returned shares the dict, and so follows."""
+    """Moves the list to new tensors, so that the next search does not overwrite those that something still holds.
+
+    Every Pairs that was returned shares one dict of tensors, so all of them switch to the new ones.
+    """
     with torch.inference_mode(False):
         copies = {id(array): array.clone() for array in built.arrays}
     tensors = built.pairs._tensors

@@ -32,7 +32,7 @@ def _search(
     box: Tensor | None = None,
     cap_neighbors: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The positions, types and owners of the atoms and their images, and the table of those."""
+    """The positions, types and original atom indices of the atoms and their images, and the neighbour table."""
     if not cap_neighbors or atype.numel() == 0 or coord.element_size() < 4:
         plain = their_search(coord, atype, rcut, sel, mixed_types, box, cap_neighbors)
         return cast(tuple[Tensor, Tensor, Tensor, Tensor], plain)
@@ -78,7 +78,7 @@ def _matrix(
     protection: float = 0.0,
     use_exp_switch: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The matrix, the vectors and the switches."""
+    """The environment matrix, the vectors to the neighbours, and the values of the switching function."""
     if radial_only or use_exp_switch or nlist.numel() == 0 or extended_coord.element_size() < 4:
         options = (radial_only, protection, use_exp_switch)
         plain = their_matrix(extended_coord, nlist, atype, mean, stddev, rcut, rcut_smth, *options)

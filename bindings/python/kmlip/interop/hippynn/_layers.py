@@ -34,7 +34,7 @@ def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) 
 
 
 def _is_own_invariant_layer(module: Any) -> bool:
-    """By name, since hippynn's releases keep this class in different files."""
+    """Whether this is hippynn's plain HopInvariantLayer. It goes by name, since releases keep it in different files."""
     kind = type(module)
     return kind.__name__ == "HopInvariantLayer" and kind.__module__.startswith("hippynn.") and is_plain(module, kind)
 

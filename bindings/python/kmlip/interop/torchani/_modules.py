@@ -41,7 +41,7 @@ def unsupported_parts_of(module: Any) -> list[str]:
 
 
 def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
-    """With the constants in the dtype that torch's arithmetic would give them and the geometry together."""
+    """The computer's constants, promoted with the geometry's dtype, or None where kmlip cannot compute this AEV."""
     if obstacles := unsupported_parts_of(computer):
         warnings.warn(f"kmlip leaves this AEV to TorchANI, since it now has {', '.join(obstacles)}", stacklevel=2)
         return None
@@ -59,7 +59,7 @@ def _like(tensor: Tensor | None, other: Tensor) -> Any:
 
 
 def _is_known(search: Any) -> bool:
-    """Whether it surely gives the pairs that kmlip's own search does."""
+    """Whether this is an unmodified neighbour list of TorchANI's, so that kmlip's search gives the same pairs."""
     return is_plain(search, *_LISTS, *SWAPS.values())
 
 
@@ -69,7 +69,7 @@ def _expect_both_or_neither(cell: Tensor | None, pbc: Tensor | None) -> None:
 
 
 def _renamed(method: Any, name: str) -> Any:
-    """TorchScript knows a method by its own name, not by that of its attribute."""
+    """Copies a method under a new name, since TorchScript goes by a function's `__name__` and not by its attribute."""
     twin = types.FunctionType(method.__code__, method.__globals__, name, method.__defaults__, method.__closure__)
     twin.__annotations__ = method.__annotations__
     return twin
@@ -100,7 +100,7 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
             return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
         first, second = neighbors.indices
         pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
-        # Its vectors are minus ours, which changes no length and no angle.
+        # TorchANI's vectors have the opposite sign to kmlip's, which changes no length and no angle.
         computed = aev_of_pairs(terms, elem_idxs, _like(neighbors.diff_vectors, terms.zeta), pairs)
         ops._check_aev.default(computed.status, elem_idxs, coords, terms.n_species)
         return computed.features

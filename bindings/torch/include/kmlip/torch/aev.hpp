@@ -7,7 +7,7 @@
 
 namespace kmlip::ops {
 
-/// docs/descriptors.md has the formulas in which these stand.
+/// docs/descriptors.md has the formulas that use these constants.
 struct AevConstants {
   double radial_cutoff, radial_eta;
   std::vector<double> radial_shifts;
@@ -25,7 +25,7 @@ struct AevTerms {
 
 struct AevOptions {
   at::Tensor batch{};        ///< The system of each atom, for species of shape (atoms).
-  OptionalSize max_pairs{};  ///< With this nothing is read from the device, and a fault is left to check().
+  OptionalSize max_pairs{};  ///< A fixed list length. Nothing is then read from the device; call check().
   OptionalSize n_systems{};
 };
 
@@ -42,7 +42,7 @@ class KMLIP_API AEV {
   /// The same AEV on another device or in another dtype.
   AEV to(at::TensorOptions options) const;
   std::int64_t n_features() const;
-  /// How far a list for from_pairs must reach.
+  /// The least cutoff that a list for from_pairs must have.
   double cutoff() const;
 
   /// Takes (molecules, atoms) or (atoms) species from 0 on, with -1 for padding, and the rest as neighbor_list does. It
@@ -50,7 +50,8 @@ class KMLIP_API AEV {
   at::Tensor operator()(const at::Tensor& species, const at::Tensor& positions,
                         const std::optional<at::Tensor>& cell = {}, const Periodicity& pbc = {},
                         const AevOptions& options = {});
-  /// A row for each centre of a full or half list. It reads nothing, so a fault is left to check().
+  /// Returns a row for each centre of a full or half list. It reads nothing from the device, so only check() throws for
+  /// a bad species or an overflow.
   at::Tensor from_pairs(const at::Tensor& species, const at::Tensor& vectors, const Pairs& pairs);
   /// Reads the status of the last call, or of its last replay in a graph, and throws the fault that it holds. Since
   /// each call stores its status here, give each thread a copy of the AEV.
@@ -58,7 +59,7 @@ class KMLIP_API AEV {
 
  private:
   AevTerms terms_;
-  // These are of the last call. The indices and count of a padded list serve to name the culprit of a fault.
+  // These come from the last call. With a padded list's indices and count, check() can say what caused a fault.
   at::Tensor status_, first_, count_;
   std::int64_t n_centers_ = 0;
 };

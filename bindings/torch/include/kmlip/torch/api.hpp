@@ -10,7 +10,7 @@
 
 namespace kmlip::ops {
 
-/// A size that may be left out. It takes a plain integer.
+/// A size that may be left out. A plain integer converts to it.
 using OptionalSize = std::optional<c10::SymInt>;
 
 }  // namespace kmlip::ops

@@ -1,4 +1,4 @@
-// The facts of a build.
+// Reports how this library was built.
 #pragma once
 
 #include <kmlip/torch/api.hpp>

@@ -13,7 +13,7 @@ struct EnvMatOptions {
   std::vector<std::int64_t> sel;  ///< The number of slots for each type of neighbour.
   bool mixed_types = false;       ///< `sel` holds one number, for a single block of all types.
   at::Tensor davg{}, dstd{};      ///< (types, slots, 4), by the type of the centre.
-  bool deriv = false;             ///< Also stores em_deriv, which nothing of kmlip's needs.
+  bool deriv = false;             ///< Also stores em_deriv, for your own code. kmlip does not use it.
   Periodicity pbc{};
   /// "per_type" keeps the nearest of each type. "nearest" first keeps as many of the nearest of any type as a row has
   /// slots.
@@ -50,8 +50,8 @@ KMLIP_API EnvMat env_mat(const at::Tensor& positions, const at::Tensor& types, c
 /// The (frames, atoms, 3) forces of an energy whose gradient for env.em is `net_deriv`.
 KMLIP_API at::Tensor prod_force(const at::Tensor& net_deriv, const EnvMat& env);
 
-/// The (frames, 3, 3) virial, which is minus the derivative of the energy for a strain, and its (frames, atoms, 3, 3)
-/// shares.
+/// The (frames, 3, 3) virial, which is minus the derivative of the energy for a strain, and the (frames, atoms, 3, 3)
+/// virial per atom, in which each pair's term goes to the neighbour.
 KMLIP_API std::pair<at::Tensor, at::Tensor> prod_virial(const at::Tensor& net_deriv, const EnvMat& env);
 
 }  // namespace kmlip::ops

@@ -24,7 +24,8 @@ struct Geometry {
   at::Tensor harmonics;      ///< (pairs, (order + 1)^2), where the order is above 0.
 };
 
-/// `lengths` may be undefined where `vectors` is given, and `vectors` at order 0. `mu` and `sigma` may both be.
+/// The sensitivities and harmonics of each pair. `lengths` may be undefined if `vectors` is given. At order 0,
+/// `vectors` may be undefined if `lengths` is given. Leave both `mu` and `sigma` undefined to get no sensitivities.
 KMLIP_API Geometry pair_geometry(const at::Tensor& lengths, const at::Tensor& vectors, const at::Tensor& mu,
                                  const at::Tensor& sigma, double cutoff, std::int64_t order);
 
@@ -32,10 +33,12 @@ KMLIP_API Geometry pair_geometry(const at::Tensor& lengths, const at::Tensor& ve
 KMLIP_API at::Tensor tensor_messages(const at::Tensor& features, const at::Tensor& weights, const Geometry& geometry,
                                      const Pairs& pairs);
 
-/// HIP-NN-TS's (rows, columns) sum of the scalar part and the scaled norms of (rows, components, columns).
+/// For HIP-NN-TS: takes (rows, components, columns) tensors, and adds each order's norm, times its scale, to the scalar
+/// component. It returns (rows, columns).
 KMLIP_API at::Tensor tensor_norms(const at::Tensor& tensors, const std::vector<at::Tensor>& scales, double smoothing);
 
-/// HIP-HOP-NN's (rows, invariants, columns) of (rows, components, columns), up to a degree from 1 to 4.
+/// For HIP-HOP-NN: takes (rows, components, columns) tensors, and returns their (rows, invariants, columns) invariants
+/// up to `degree`, which is from 1 to 4.
 KMLIP_API at::Tensor tensor_invariants(const at::Tensor& tensors, std::int64_t degree);
 
 }  // namespace kmlip::ops

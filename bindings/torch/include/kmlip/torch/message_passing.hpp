@@ -1,4 +1,4 @@
-// HIP-NN's three sums. The forms with bare indices group them on every call.
+// HIP-NN's three sums. The overloads that take `first` and `second` build a Pairs on every call.
 #pragma once
 
 #include <kmlip/torch/pairs.hpp>

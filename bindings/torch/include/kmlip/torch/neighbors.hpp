@@ -26,7 +26,7 @@ struct Periodicity {
 struct AtomOptions {
   /// Needed with a batch if the last systems are empty or max_pairs is given, unless cell or pbc is per system.
   OptionalSize n_systems{};
-  OptionalSize n_centers{};  ///< Only the first so many atoms are ever `first`. The others are ghosts.
+  OptionalSize n_centers{};  ///< Only the first n_centers atoms are ever `first`. The others are ghosts.
   at::Tensor mask{};         ///< An atom is padding where this is false.
   at::Tensor species{};      ///< An atom is padding where this is negative.
 };

@@ -1,4 +1,4 @@
-// The pair list that all families share.
+// The pair list that the searches return and the other operators take.
 #pragma once
 
 #include <kmlip/torch/segments.hpp>
@@ -14,7 +14,7 @@ struct KMLIP_API Pairs {
   c10::SymInt n_atoms;
   at::Tensor shifts;   ///< (pairs, 3) int32. Defined where the list was made with a cell or with shifts.
   Segments by_system;  ///< The atoms of each system. Its ids are defined where the list was searched or has a batch.
-  at::Tensor count{};  ///< An int64 scalar, defined where the list may have padding: the entries from it on.
+  at::Tensor count{};  ///< An int64 scalar, defined if the list may have padding. Entries from `count` on are padding.
   bool half = false;   ///< Whether the list has only one of each pair and its reverse.
   std::optional<double> cutoff{};  ///< The distance within which the list is complete, where known.
   bool uses_shifts = true;         ///< False after a search with a cell whose axes were all open.
@@ -23,7 +23,7 @@ struct KMLIP_API Pairs {
   const at::Tensor& second() const { return by_second.ids; }
   const at::Tensor& batch() const { return by_system.ids; }
   const at::Tensor& status() const { return by_first.status; }
-  /// Only so many atoms receive. The others are ghosts.
+  /// Only the first n_centers() atoms receive. The others are ghosts.
   c10::SymInt n_centers() const { return by_first.n(); }
   c10::SymInt n_systems() const { return batch().defined() ? by_system.n() : 1; }
   /// Whether the vectors of these pairs need a cell.
@@ -36,19 +36,19 @@ struct KMLIP_API Pairs {
   static Pairs cat(const std::vector<Pairs>& lists);
 };
 
-/// All but `check` set the members of their names.
+/// Each option but `check` sets what Pairs has under the same name.
 struct PairsOptions {
   bool check = true;  ///< With false nothing is read from the device, and an index out of range sets the status.
   at::Tensor shifts{};
   OptionalSize n_centers{};
-  at::Tensor batch{};  ///< It comes together with n_systems.
+  at::Tensor batch{};  ///< The system of each atom. Give it together with n_systems.
   OptionalSize n_systems{};
   at::Tensor count{};
   bool half = false;
   std::optional<double> cutoff{};
 };
 
-/// Groups anyone's int32 or int64 pair list, as Python's Pairs(...) does. The indices are copied and keep their order.
+/// Groups your own int32 or int64 pair list, as Python's Pairs(...) does. The indices are copied and keep their order.
 KMLIP_API Pairs group_pairs(const at::Tensor& first, const at::Tensor& second, std::int64_t n_atoms,
                             const PairsOptions& options = {});
 
