@@ -46,8 +46,9 @@ void* open_cpu_library() {
 void* open_gpu_library() {
   if (std::string_view(device_library) == "none") {
     throw std::runtime_error(
-        std::string("kmlip was built for the CPU alone but got a GPU tensor. Build it again where the GPU "
-                    "and its compiler are visible, or with KMLIP_GPU_ARCH set to such as sm_90 or gfx90a: ") +
+        std::string(
+            "kmlip was built for the CPU alone but got a GPU tensor. Build it again where the GPU "
+            "and its compiler are visible, or with KMLIP_GPU_ARCH set to an architecture such as sm_90 or gfx90a: ") +
         rebuild_command);
   }
   return open_library(device_library);

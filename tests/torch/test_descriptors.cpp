@@ -135,6 +135,31 @@ TEST_CASE("The interaction layer of order 1 follows its formula, with ghosts and
   }
 }
 
+TEST_CASE("A number that has no default must be set") {
+  const Crystal crystal;
+  EnvMatOptions options;
+  options.rcut = 3;
+  options.sel = {30, 30};
+  CHECK_THROWS_WITH(env_mat(crystal.positions.unsqueeze(0), crystal.species.unsqueeze(0), {}, options),
+                    StartsWith("rcut_smth must be finite"));
+  const AevConstants constants{.radial_cutoff = 5,
+                               .radial_eta = 1,
+                               .radial_shifts = {1},
+                               .angular_cutoff = 3,
+                               .angular_eta = 1,
+                               .angular_shifts = {1},
+                               .sections = {1}};
+  CHECK_THROWS_WITH(AEV(2, constants), StartsWith("zeta must be one finite number"));
+  const Pairs pairs = neighbor_list(crystal.positions, 3);
+  const Tensor vectors = pair_vectors(crystal.positions, pairs).to(at::kFloat);
+  const HipnnInteraction layer{
+      3, at::ones({1, 2}), at::ones({1, 2}), at::ones({2, 5, 1}), at::ones({5, 1}), at::ones({5}), {at::ones({5})}};
+  CHECK_THROWS_WITH(layer(at::ones({12, 1}), vectors, pairs), StartsWith("smoothing must be positive"));
+  const Geometry geometry = pair_geometry({}, vectors, layer.mu, layer.sigma, 3, 1);
+  CHECK_THROWS_WITH(tensor_messages(at::ones({12, 2}), at::ones({1, 9, 2}), geometry, pairs),
+                    StartsWith("sensitivities must have shape"));
+}
+
 TEST_CASE("The build reports the torch that runs it") {
   CHECK(build_info().torch == TORCH_VERSION);
   CHECK(build_info().device_backend.has_value() == build_info().device_architecture.has_value());

@@ -1,6 +1,6 @@
 // kmlip for LibTorch programs, with the names, checks and results of the Python package. These functions call the
 // torch.ops.kmlip operators, so autograd follows them and they run on the current stream. docs/python.md and
-// docs/descriptors.md give their formulas and conventions. Bad input throws a c10::Error.
+// docs/descriptors.md give their formulas and conventions. Bad input throws an exception that names it.
 #pragma once
 
 #include <kmlip/torch/aev.hpp>

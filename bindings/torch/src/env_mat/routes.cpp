@@ -179,8 +179,8 @@ EnvMat env_mat(const Tensor& positions, const Tensor& types, const std::optional
   if (reads) Call("positions", positions).expect_to_read("env_mat");
   if (const int found = reads ? outcome.item<std::int32_t>() : table_complete; found != table_complete) {
     env::raise_fault_op(positions, types, cell, options, status, found);
-    TORCH_WARN("Some atoms have more neighbours than sel=", at::IntArrayRef(options.sel),
-               " holds; `dropped` counts them");
+    TORCH_WARN_ONCE("Some atoms have more neighbours than sel=", at::IntArrayRef(options.sel),
+                    " holds; `dropped` counts them");
   }
   return {em,
           em_deriv,

@@ -77,6 +77,9 @@ Tensor tensor_messages(const Tensor& features, const Tensor& weights, const Geom
   const c10::SymInt n_out = weights.sym_size(1);
   const c10::SymInt n_in = weights.sym_size(2);
   const c10::SymInt n_components = harmonics.sym_size(1);
+  expect_shape({"features", features}, {pairs.n_atoms, n_in}, "(atoms, in)");
+  expect_shape({"sensitivities", sense}, {n_items_of(pairs.by_first), n_sensitivities}, "(pairs, sensitivities)");
+  expect_shape({"harmonics", harmonics}, {n_items_of(pairs.by_first), n_components}, "(pairs, components)");
   // The weights are applied before the sum over pairs where that leaves fewer values for each pair.
   if (n_components * n_in > n_out) {
     const Tensor weighted = at::linear(features, weights.flatten(0, 1)).unflatten_symint(1, {n_sensitivities, n_out});
@@ -89,7 +92,7 @@ Tensor tensor_messages(const Tensor& features, const Tensor& weights, const Geom
 }
 
 Tensor HipnnInteraction::operator()(const Tensor& features, const Tensor& vectors, const Pairs& pairs) const {
-  expect_positive("smoothing", smoothing);
+  if (!scales.empty()) expect_positive("smoothing", smoothing);
   const Tensor messages =
       layer_messages_op(features, vectors, int_weights, mu, sigma, scales, cutoff, smoothing, {{pairs}});
   const bool has_ghosts = pairs.n_centers() != pairs.n_atoms;

@@ -232,6 +232,7 @@ Geometry pair_geometry(const Tensor& lengths, const Tensor& vectors, const Tenso
 
 Tensor tensor_norms(const Tensor& tensors, const Tensors& scales, double smoothing) {
   TORCH_CHECK_VALUE(scales.size() <= 2, "scales must hold a vector for each order, up to 2; got ", scales.size());
+  expect_not_negative("smoothing", smoothing);
   Placed given{tensors};
   std::ranges::copy(scales, &given[input + 1]);
   return norms_function(given, Wanted().set(output), Derivative::none, smoothing, 0)[output];

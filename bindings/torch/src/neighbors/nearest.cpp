@@ -87,7 +87,7 @@ NeighborTable nearest_neighbors(const Tensor& positions, double cutoff, std::int
   if (check) Call("positions", positions).expect_to_read("nearest_neighbors");
   if (const int found = check ? outcome.item<std::int32_t>() : table_complete; found != table_complete) {
     raise_table_fault_op(search, found);
-    TORCH_WARN("Some atoms have more than k=", k, " neighbours; `dropped` counts the rest");
+    TORCH_WARN_ONCE("Some atoms have more than k=", k, " neighbours; `dropped` counts the rest");
   }
   return {indices, shifts, vectors, atoms.species.defined() ? species : Tensor(), dropped, status};
 }

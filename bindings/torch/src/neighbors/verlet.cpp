@@ -50,7 +50,7 @@ void check_verlet(double cutoff, double skin) {
   expect_not_negative("skin", skin);
 }
 
-Search widened(Search search, double skin) {
+Search with_skin(Search search, double skin) {
   search.cutoff += skin;
   return search;
 }
@@ -67,7 +67,7 @@ Tensor update_steps(const Search& search, double skin, bool half, bool by_second
   auto next = old.begin();
   for (std::size_t k = 0; k < now.size(); ++k) *inputs_of(then)[k] = now[k]->defined() ? *next++ : Tensor();
   Tensor stale = check_skin_op(search, skin, then, list[status_array]);
-  refresh_list(widened(search, skin), half, by_second, stale, list);
+  refresh_list(with_skin(search, skin), half, by_second, stale, list);
   for (std::size_t k = 0; k < now.size(); ++k) {
     const Tensor& kept = *inputs_of(then)[k];
     if (kept.defined()) kept.copy_(now[k]->detach().where(stale, kept));
@@ -128,7 +128,7 @@ Pairs VerletList::operator()(const Tensor& positions, const std::optional<Tensor
   // Later calls may be outside inference mode, and could neither save nor overwrite tensors that were made in it.
   std::optional<c10::InferenceMode> ordinary_mode;
   if (c10::InferenceMode::is_enabled()) ordinary_mode.emplace(false);
-  const Tensors arrays = search_list(widened(search, skin_), list_);
+  const Tensors arrays = search_list(with_skin(search, skin_), list_);
   for (Tensor* kept : inputs_of(search)) {
     if (kept->defined()) *kept = kept->detach().clone(at::MemoryFormat::Contiguous);
   }

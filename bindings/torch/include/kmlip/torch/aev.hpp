@@ -9,18 +9,18 @@ namespace kmlip::ops {
 
 /// docs/descriptors.md has the formulas that use these constants.
 struct AevConstants {
-  double radial_cutoff, radial_eta;
+  double radial_cutoff = required, radial_eta = required;
   std::vector<double> radial_shifts;
-  double angular_cutoff, angular_eta, zeta;
+  double angular_cutoff = required, angular_eta = required, zeta = required;
   std::vector<double> angular_shifts, sections;
 };
 
 /// The constants as the operators take them.
 struct AevTerms {
   at::Tensor radial_eta, radial_shifts, angular_eta, zeta, angular_shifts, sections;
-  std::int64_t n_species;
-  double radial_cutoff, angular_cutoff;
-  bool smooth;
+  std::int64_t n_species = 0;
+  double radial_cutoff = required, angular_cutoff = required;
+  bool smooth = false;
 };
 
 struct AevOptions {

@@ -9,7 +9,7 @@
 namespace kmlip::ops {
 
 struct EnvMatOptions {
-  double rcut, rcut_smth;
+  double rcut = required, rcut_smth = required;
   std::vector<std::int64_t> sel;  ///< The number of slots for each type of neighbour.
   bool mixed_types = false;       ///< `sel` holds one number, for a single block of all types.
   at::Tensor davg{}, dstd{};      ///< (types, slots, 4), by the type of the centre.
@@ -35,7 +35,7 @@ struct KMLIP_API EnvMat {
   at::Tensor status;    ///< An int32 scalar: 0, or a fault that has turned the results to NaN.
   at::Tensor types, dstd;
   c10::SymInt n_atoms;
-  double rcut, rcut_smth, protection;
+  double rcut = required, rcut_smth = required, protection = 0;
 
   /// Reads `status`, and throws the fault that it holds.
   void check() const;

@@ -8,12 +8,14 @@ namespace kmlip::ops {
 
 /// The parameters of kmlip.nn.HipnnInteraction, which the caller makes or loads.
 struct KMLIP_API HipnnInteraction {
-  double cutoff;
+  double cutoff = required;
   at::Tensor mu, sigma;                     ///< (1, sensitivities)
   at::Tensor int_weights;                   ///< (sensitivities, out, in)
   at::Tensor selfint_weight, selfint_bias;  ///< (out, in) and (out)
   std::vector<at::Tensor> scales{};  ///< For HIP-NN-TS: vecscales, and for order 2 also quadscales. Each is (out).
-  double smoothing = 1.0;
+  /// Needed with `scales`. It belongs to the weights: a state dict has it as "cusp_reg" in `_extra_state`. New models
+  /// have 1.
+  double smoothing = required;
 
   /// Takes (atoms, in) and (pairs, 3), and returns (centers, out). The list must be full and reach the cutoff.
   at::Tensor operator()(const at::Tensor& features, const at::Tensor& vectors, const Pairs& pairs) const;
@@ -30,6 +32,7 @@ KMLIP_API Geometry pair_geometry(const at::Tensor& lengths, const at::Tensor& ve
                                  const at::Tensor& sigma, double cutoff, std::int64_t order);
 
 /// The (centers, components, out) sums of the messages, for weights of shape (sensitivities, out, in).
+/// The geometry must have harmonics; at order 0, use envsum.
 KMLIP_API at::Tensor tensor_messages(const at::Tensor& features, const at::Tensor& weights, const Geometry& geometry,
                                      const Pairs& pairs);
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 #include <kmlip/torch/pairs.hpp>
 #include <memory>
+#include <type_traits>
 
 namespace kmlip::ops {
 
@@ -16,7 +16,8 @@ struct Periodicity {
 
   Periodicity() = default;
   Periodicity(std::nullopt_t /*none*/) {}
-  Periodicity(std::same_as<bool> auto all) : Periodicity(all, all, all) {}
+  template <class Bool, class = std::enable_if_t<std::is_same_v<Bool, bool>>>  // No pointer or number converts.
+  Periodicity(Bool all) : Periodicity(all, all, all) {}
   Periodicity(bool x, bool y, bool z) : axes({x, y, z}) {}
   Periodicity(at::Tensor tensor) : flags(std::move(tensor)) {}
   Periodicity(const std::optional<at::Tensor>& tensor) : flags(tensor.value_or(at::Tensor())) {}
