@@ -3,8 +3,9 @@ target_include_directories(kmlip_bench_main PUBLIC ../tests/oracle)
 target_link_libraries(kmlip_bench_main PUBLIC kmlip_tuned)
 target_compile_options(kmlip_bench_main PRIVATE ${KMLIP_TEST_FLAGS})
 
-add_executable(kmlip_bench ../tests/oracle/kokkos_kernels_envsum.cpp)
-target_link_libraries(kmlip_bench PRIVATE kmlip_bench_main Kokkos::kokkoskernels)
+kmlip_add_oracle(kmlip_optimised_oracle)
+add_executable(kmlip_bench $<TARGET_OBJECTS:kmlip_bench_main>)
+target_link_libraries(kmlip_bench PRIVATE kmlip_optimised_oracle)
 
 # The test of the benchmark takes the tests' unoptimised Kokkos Kernels, so the times that it prints mean nothing.
 add_executable(kmlip_bench_test $<TARGET_OBJECTS:kmlip_bench_main>)

@@ -1,8 +1,12 @@
+function(kmlip_add_oracle name)
+  add_library(${name} STATIC "${PROJECT_SOURCE_DIR}/tests/oracle/kokkos_kernels_envsum.cpp")
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/tests/oracle")
+  target_link_libraries(${name} PUBLIC kmlip_tuned PRIVATE Kokkos::kokkoskernels)
+  target_compile_options(${name} PRIVATE ${ARGN})
+endfunction()
+
 # Kokkos Kernels is very slow to optimise, and a reference needs no speed. perf/ builds it again for the benchmark.
-add_library(kmlip_oracle STATIC oracle/kokkos_kernels_envsum.cpp)
-target_include_directories(kmlip_oracle PUBLIC oracle)
-target_link_libraries(kmlip_oracle PUBLIC kmlip_tuned PRIVATE Kokkos::kokkoskernels)
-target_compile_options(kmlip_oracle PRIVATE -O0)
+kmlip_add_oracle(kmlip_oracle -O0)
 
 # The files that use the same kernels are compiled as one, so that each kernel is compiled once.
 set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_sparse.cpp core/main.cpp)

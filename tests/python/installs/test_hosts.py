@@ -91,7 +91,8 @@ report()
 @pytest.mark.parametrize(("version", "backend"), [("4.5.01", "serial"), ("5.0.2", "openmp")])
 def test_a_program_with_its_own_kokkos(installed, version, backend, tmp_path):
     kokkos = own_kokkos(version, backend, tmp_path)
-    folder = build(HOSTS / "kokkos", tmp_path / "host", f"-Dkmlip_ROOT={installed}", f"-DKokkos_ROOT={kokkos}")
+    options = [f"-Dkmlip_ROOT={installed}", f"-DKokkos_ROOT={kokkos}", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
+    folder = build(HOSTS / "kokkos", tmp_path / "host", *options)
     assert f"{kokkos}/lib/libkokkoscore.so.{version[:3]}" in run("ldd", folder / "embedded_atoms")
     assert_embedded_atoms_are_right(folder / "embedded_atoms")
     assert_python_works_beside(kokkos, tmp_path)

@@ -16,7 +16,8 @@ def test_compiled_autograd(case, device):
     inputs = [tensor.detach().requires_grad_() for tensor in scene[:3]]
     output = case(*inputs, scene.species)
     torch.compiler.reset()
-    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+    # The captured graph runs as it is. Dynamo would take a minute over it, only to call each node unchanged.
+    with torch._dynamo.compiled_autograd._enable(lambda graph: graph):
         output.backward(output.detach())
     gradients = [tensor.grad for tensor in inputs if tensor.grad is not None]
     assert_all_close(gradients, results_of(case, scene, order=1)[1:])
