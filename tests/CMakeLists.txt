@@ -7,12 +7,18 @@ endfunction()
 
 # Kokkos Kernels is very slow to optimise, and a reference needs no speed. perf/ builds it again for the benchmark.
 kmlip_add_oracle(kmlip_oracle -O0)
+if(KMLIP_SANITIZE)
+  # UBSan doubles the time to compile Kokkos Kernels, which is not the code under test.
+  target_compile_options(kmlip_oracle PRIVATE -fno-sanitize=undefined,float-cast-overflow)
+endif()
 
 # The files that use the same kernels are compiled as one, so that each kernel is compiled once.
 set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_sparse.cpp core/main.cpp)
 set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
 add_executable(kmlip_core_tests ${search_tests} ${other_tests})
-set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
+if(KMLIP_LIBRARY STREQUAL "host") # nvcc's front end takes many times as long over the joined files.
+  set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
+endif()
 target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
 foreach(shard 0 1)
