@@ -26,7 +26,7 @@ set(KMLIP_BACKEND openmp CACHE STRING "The Kokkos backend of this build: serial,
 option(KMLIP_TORCH "Build the torch operators" OFF)
 option(KMLIP_SANITIZE "Build a host backend with the address and undefined-behaviour sanitizers" OFF)
 option(KMLIP_TESTS "Build the Catch2 tests and the C++ benchmark" OFF)
-set(KMLIP_TEST_FLAGS "" CACHE STRING "More compiler flags for the Catch2 tests and the benchmark, such as -O0")
+set(KMLIP_TEST_FLAGS "" CACHE STRING "More compiler flags for the Catch2 tests, such as -O0")
 kmlip_setting(KMLIP_DEVICE auto "The GPU library built beside the torch operators: auto, none, cuda or hip")
 kmlip_setting(KMLIP_GPU_ARCH "" "GPU architecture, such as sm_90 or gfx90a; by default this machine's")
 kmlip_setting(KMLIP_HOST_ARCH native "CPU architecture, as -march takes it, or none")

@@ -1,7 +1,6 @@
 add_library(kmlip_bench_main OBJECT cpp/bench_sums.cpp)
 target_include_directories(kmlip_bench_main PUBLIC ../tests/oracle)
 target_link_libraries(kmlip_bench_main PUBLIC kmlip_tuned)
-target_compile_options(kmlip_bench_main PRIVATE ${KMLIP_TEST_FLAGS})
 
 kmlip_add_oracle(kmlip_optimised_oracle)
 add_executable(kmlip_bench $<TARGET_OBJECTS:kmlip_bench_main>)

@@ -13,11 +13,12 @@ if(KMLIP_SANITIZE)
 endif()
 
 # The files that use the same kernels are compiled as one, so that each kernel is compiled once.
-set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_sparse.cpp core/main.cpp)
+set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_neighbor_views.cpp core/test_sparse.cpp
+                 core/main.cpp)
 set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
 add_executable(kmlip_core_tests ${search_tests} ${other_tests})
-if(KMLIP_LIBRARY STREQUAL "host") # nvcc's front end takes many times as long over the joined files.
-  set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
+if(KMLIP_LIBRARY STREQUAL "host") # nvcc does not finish compiling the joined files.
+  set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 endif()
 target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
