@@ -11,8 +11,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow install
 
 demo: install
-	$(INSTALL) -r pyproject.toml --extra examples
-	python examples/train_hipnn.py
+	$(INSTALL) -r pyproject.toml --extra train
+	$(BIN)/kmlip train
 
 # Threads that spin would take the cores that the other tests need.
 test: export OMP_WAIT_POLICY := passive

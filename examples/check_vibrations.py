@@ -5,11 +5,13 @@ from EMT's frequencies over their RMS, in per cent, at the worst of three displa
 """
 
 import argparse
+import dataclasses
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import torch
 from ase import Atoms
 from ase.build import bulk, molecule
 from ase.calculators.calculator import Calculator
@@ -19,11 +21,10 @@ from ase.optimize import BFGS
 from numpy.typing import NDArray
 
 import kmlip
-import train_hipnn
-from common.frames import Frame
-from common.options import count, positive, settings_of
-from common.reading import frame_of
-from common.training import adam_for, training_steps
+from kmlip._command.networks import network_options, new_model
+from kmlip._command.options import count, positive
+from kmlip._command.training_options import add_model_and_data_options, given_in, settings_of
+from kmlip.data import Frames
 
 DISPLACEMENTS = (1e-4, 1e-3, 1e-2)
 _N_FRAMES = 80
@@ -58,7 +59,7 @@ STRUCTURES: dict[str, Callable[[], Atoms]] = {
 }
 
 
-def rattled_frames(structure: Atoms) -> list[Frame]:
+def rattled_frames(structure: Atoms) -> Frames:
     """Copies with random displacements of width 2 to 5% of the shortest bond. A crystal is strained too."""
     generator, frames = np.random.default_rng(0), []
     distances = structure.get_all_distances(mic=bool(structure.pbc.any()))
@@ -70,8 +71,8 @@ def rattled_frames(structure: Atoms) -> list[Frame]:
         atoms.positions += generator.normal(0, width, (len(atoms), 3))
         atoms.calc = EMT()
         atoms.get_forces()
-        frames.append(frame_of(atoms))
-    return frames
+        frames.append(atoms)
+    return kmlip.data.from_atoms(frames, stress_key="none")
 
 
 def _internal_motions(structure: Atoms) -> NDArray[np.float64]:
@@ -101,21 +102,23 @@ def frequencies(structure: Atoms, calculator: Calculator, displacement: float) -
     return result
 
 
-def frequency_error(structure: Atoms, frames: Sequence[Frame], arguments: Sequence[str]) -> float:
-    """Trains a model with these options of train_hipnn.py, and returns its frequency error in per cent."""
+def frequency_error(structure: Atoms, frames: Frames, arguments: Sequence[str]) -> float:
+    """Trains a model with these options of `kmlip train`, and returns its frequency error in per cent."""
     soft_min = "2" if structure.numbers.min() > 10 else "0.75"
-    options = train_hipnn.make_parser().parse_args([*_NETWORK.split(), "--soft-min", soft_min, *arguments])
-    settings = settings_of(options)
-    model = train_hipnn.make_model(options, frames, settings)
-    for _ in training_steps(train_hipnn.predictor_of(model), adam_for(model.parameters()), frames, settings):
-        pass
+    parser = argparse.ArgumentParser()
+    add_model_and_data_options(parser)
+    options = given_in(parser.parse_args([*_NETWORK.split(), "--soft-min", soft_min, *arguments]))
+    settings = dataclasses.replace(settings_of(options), valid_share=0, core=False)
+    torch.manual_seed(settings.seed)
+    model = new_model(network_options(options, frames), frames.elements, frames)
+    kmlip.train.fit(model, frames, quiet=True, **dataclasses.asdict(settings))
     right, calculator = frequencies(structure, EMT(), 1e-3), kmlip.interop.ase.calculator(model.double())
     errors = [np.linalg.norm(frequencies(structure, calculator, size) - right) for size in DISPLACEMENTS]
     return 100 * float(max(errors) / np.linalg.norm(right))
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Any other option goes to train_hipnn.py.")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Any other option is one of `kmlip train`.")
     add = parser.add_argument
     add("--structures", nargs="+", choices=STRUCTURES, default=list(STRUCTURES), help="default: all")
     add("--smoothings", nargs="+", type=positive, default=[], metavar="S", help="to try beside the default")

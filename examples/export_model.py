@@ -14,9 +14,9 @@ from torch._inductor import aoti_compile_and_package
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kmlip
-from common.frames import DataError
-from common.options import device_of
 from kmlip._base.storage import write_whole
+from kmlip._command import ending_in_a_message
+from kmlip._command.options import device_of
 
 # Tracing assumes that equal sizes are always equal, so this number of atoms must differ from every layer's width.
 _TRACED_ATOMS = 211
@@ -46,17 +46,15 @@ def export(model: kmlip.nn.Hipnn, path: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", type=Path, help="what train_hipnn.py or Hipnn.save wrote")
+    parser.add_argument("model", type=Path, help="what `kmlip train` or Hipnn.save wrote")
     parser.add_argument("package", type=Path, help="the .pt2 file to write")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, where kmlip can use one")
     options = parser.parse_args(arguments)
     if options.package.suffix != ".pt2" or not options.package.parent.is_dir():
         parser.error(f"the package must be a .pt2 file in a folder that exists; got {options.package}")
-    try:
-        model = kmlip.nn.Hipnn.load(options.model).to(device_of(options))
+    with ending_in_a_message(parser):
+        model = kmlip.nn.Hipnn.load(options.model).to(device_of(options.device))
         export(model, options.package)
-    except (DataError, OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
     print(f"Saved {options.package}")
 
 

@@ -10,34 +10,39 @@ from ase.io import Trajectory
 from ase.md.verlet import VelocityVerlet
 
 import kmlip
-from common.frames import DataError
-from common.options import count, device_of, number, positive
-from common.reading import read_atoms
+from kmlip._command import ending_in_a_message
+from kmlip._command.options import add_device_options, add_read_options, count, model_of, not_negative, positive
+from kmlip._command.predicting import frames_in
+from kmlip.data import DataError
 
 _N_REPORTS = 20
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    kelvin = number(float, "finite and not negative", lambda value: 0 <= value < math.inf)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="as train_hipnn.py saves it")
+    add("model", type=Path, metavar="MODEL", help="as `kmlip train` saves it")
     add("file", type=Path, metavar="FILE", help="in any format that ASE reads")
     add("--steps", type=count, default=1000, metavar="N", help="default: %(default)s")
     add("--timestep", type=positive, default=0.5, metavar="FS", help="default: %(default)s")
-    add("--temperature", type=kelvin, default=300, metavar="K", help="of the initial velocities (default: %(default)s)")
+    add(
+        "--temperature",
+        type=not_negative,
+        default=300,
+        metavar="K",
+        help="of the initial velocities (default: %(default)s)",
+    )
     add("--trajectory", type=Path, metavar="FILE", help="a new ASE trajectory, with a frame at each report")
-    add("--float64", action="store_true", help="compute in double precision")
-    add("--device", choices=["cpu", "cuda"], help="default: the GPU, where kmlip can use one")
+    add_device_options(parser)
+    add_read_options(parser, with_labels=False)
     return parser
 
 
 def starting_point(options: argparse.Namespace) -> Atoms:
-    model = kmlip.nn.Hipnn.load(options.model).to(device_of(options))
-    (atoms,) = read_atoms(options.file, lambda atoms: atoms, limit=1)
+    model, atoms = model_of(options), next(frames_in(options))
     if not len(atoms):
         raise DataError(f"{options.file}, frame 0: it has no atoms")
-    atoms.calc = kmlip.interop.ase.calculator(model.double() if options.float64 else model)
+    atoms.calc = kmlip.interop.ase.calculator(model)
     widths = np.sqrt(atoms.get_masses() * units.kB * options.temperature)
     atoms.set_momenta(np.random.default_rng(0).standard_normal((len(atoms), 3)) * widths[:, None])
     return atoms
@@ -67,12 +72,8 @@ def run(options: argparse.Namespace) -> float:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = make_parser()
-    try:
+    with ending_in_a_message(parser):
         run(parser.parse_args(arguments))
-    except (DataError, OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
-    except KeyboardInterrupt:
-        parser.exit(130, "interrupted\n")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import hippynn
 
 from harness import driver
 from harness.driver import Trial
+from training_step.network import operations
 from training_step.targets import verdicts
 from training_step.workloads import NETWORKS, Potential, frames_for
 
@@ -30,7 +31,7 @@ def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
             dtype=work.positions.dtype,
             sizes=potential.sizes,
             n_bytes=work.positions.nbytes,
-            n_operations=potential.operations(training=name in _TRAINED),
+            n_operations=operations(*potential.sizes[:2], training=name in _TRAINED),
             check=potential.error,
         )
         kernel, call = ("inference", potential.infer) if name in _INFERRED else ("eager", potential.train)

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 import kmlip
 from harness.measure import checked_error
+from training_step.network import ATOM_LAYERS, CUTOFF, FEATURES, INTERACTIONS, SENSITIVITIES
 
 NETWORKS = {"order0": Hipnn, "order1": HipnnVec, "order2": HipnnQuad, "hop": HipHopNNModule}
-FEATURES, SENSITIVITIES, CUTOFF, ATOM_LAYERS, INTERACTIONS = 128, 20, 6.5, 3, 2
 ELEMENTS = [1, 6, 7, 8]
 _CHECKED_ATOMS = 200
 _TOLERANCE = 1e-3
@@ -85,15 +85,6 @@ class Potential:
         self._graph: torch.cuda.CUDAGraph | None = None
         self.sizes = (len(work.positions), len(work.first), SENSITIVITIES, FEATURES)
         set_custom_kernels(kernels)
-
-    def operations(self, training: bool) -> float:
-        """The arithmetic of the dense layers and of the second interaction, with its weights applied before the sum.
-
-        Each product of the forward pass stands for six in a training step, and for two in inference with forces.
-        """
-        n_atoms, n_pairs, *_ = self.sizes
-        per_atom = (INTERACTIONS * (2 * ATOM_LAYERS + 1) + 1 + SENSITIVITIES) * FEATURES**2
-        return (6 if training else 2) * 2 * (n_atoms * per_atom + n_pairs * SENSITIVITIES * FEATURES)
 
     def infer(self) -> Tensor:
         return energies_and_gradient(self._modules, self._work, create_graph=False)[1]

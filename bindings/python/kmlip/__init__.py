@@ -1,5 +1,8 @@
 """Portable kernels for machine-learned interatomic potentials, as differentiable PyTorch operators."""
 
+import importlib
+from types import ModuleType
+
 from kmlip import interop, nn
 from kmlip._base.library import build_info
 from kmlip._base.public import publish as _publish
@@ -11,6 +14,7 @@ from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
 from kmlip._ops.neighbors.verlet import VerletList
 from kmlip._ops.pairs import Pairs
 from kmlip._ops.segments import Segments, gather_rows, segment_sum
+from kmlip.nn._loading import load
 
 __all__ = [
     "EnvMat",
@@ -24,6 +28,7 @@ __all__ = [
     "featsum",
     "gather_rows",
     "interop",
+    "load",
     "nearest_neighbors",
     "neighbor_list",
     "nn",
@@ -36,3 +41,10 @@ __all__ = [
 ]
 
 _publish(__name__, NeighborTable, VerletList)
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These two need the packages of the `train` extra, so they are imported on use.
+    if name in ("data", "train"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,11 +3,10 @@
 import pytest
 import torch
 
-import train_hipnn
-from common.demo_data import demo_frames
-from common.options import settings_of
-from common.training import adam_for, training_steps
+import kmlip
 from harness.measure import host_bytes
+from kmlip.train import Settings
+from kmlip.train._run import Run
 
 N_STEPS = 10_000
 MIB = 2**20
@@ -26,11 +25,9 @@ def memory_in_use(device):
 def test_ten_thousand_steps(device, eager):
     if device.type == "cpu" and not eager:
         pytest.skip("needs a GPU")
-    arguments = [f"--steps={N_STEPS}", f"--device={device.type}", "--tensor-order=2", "--batch-size=4", "--features=16"]
-    options = train_hipnn.make_parser().parse_args([*arguments, "--atom-layers=1", *["--eager"] * eager])
-    frames, settings = demo_frames(60, 0), settings_of(options)
-    model = train_hipnn.make_model(options, frames, settings)
-    steps = training_steps(train_hipnn.predictor_of(model), adam_for(model.parameters()), frames, settings)
+    frames = kmlip.data.demo(60)
+    model = kmlip.nn.Hipnn(frames.elements, cutoff=5.0, n_features=16, n_sensitivities=10, tensor_order=2).to(device)
+    steps = Run(model, frames.split(0.1), Settings(N_STEPS, batch_size=4), capture=not eager).steps()
     losses, memory = torch.empty(N_STEPS, device=device), []
     for step, (loss, _) in enumerate(steps):
         losses[step] = loss

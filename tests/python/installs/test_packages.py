@@ -46,6 +46,7 @@ class Environment:
 
     def assert_it_trains(self, examples=CHECKOUT / "examples"):
         assert "environment matrix are right" in self.run("-m", "kmlip")
+        assert "Test RMSE" in self.run(self.python.with_name("kmlip"), "train", "--steps=3", "--features=8")
         copy = shutil.copytree(examples, self.folder / "examples", dirs_exist_ok=True)
         assert "Test RMSE" in self.run(copy / "train_hipnn.py", "--steps=3", "--features=8")
 

@@ -17,8 +17,6 @@ import train_ani
 import train_deep_pot
 import train_hipnn
 import tune
-from common.frames import collate
-from common.reading import read_frames
 from harness.results import Run
 from support.asserts import assert_close
 from support.tile_tables import header_from
@@ -29,41 +27,59 @@ EXPECTED = json.loads((FILES / "expected.json").read_text())
 
 @pytest.fixture
 def frame():
-    return read_frames(FILES / "frames.xyz", "energy", "forces")[0]
+    return kmlip.data.read(FILES / "frames.xyz")[0]
 
 
-def assert_predicts(name, predict, frame, dtype, device):
-    tolerance = 1e-5 if dtype == torch.float32 else 1e-9
-    for ours, key in zip(predict(collate([frame], dtype, device)), ("energy", "forces"), strict=True):
-        assert_close(ours, EXPECTED[name][key], tolerance)
+def assert_predicts(expected, model, frame, device="cpu"):
+    tolerance = 1e-5 if next(model.parameters()).dtype == torch.float32 else 1e-9
+    prediction = model.to(device)(*frame.batch(device=device)[:5])
+    for key in ("energy", "forces"):
+        assert_close(getattr(prediction, key), expected[key], tolerance)
+    assert model.core is None
 
 
-def test_a_hipnn(frame, device):
-    model = kmlip.nn.Hipnn.load(FILES / "hipnn.pt").to(device)
-    assert model.blocks[0][0].base_layer.smoothing == 1e-6
-    assert_predicts("hipnn", train_hipnn.predictor_of(model), frame, torch.float32, device)
+@pytest.mark.parametrize(
+    ("name", "kind"), [("hipnn", kmlip.nn.Hipnn), ("ani", train_ani.Ani), ("deep_pot", train_deep_pot.DeepPot)]
+)
+def test_a_model(frame, device, tmp_path, name, kind):
+    kind.load(FILES / f"{name}.pt").save(tmp_path / "again.pt")
+    for path in (FILES / f"{name}.pt", tmp_path / "again.pt"):
+        assert_predicts(EXPECTED[name], kmlip.load(path), frame, device)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("ani", train_ani.Ani), ("deep_pot", train_deep_pot.DeepPot)])
-def test_a_model_of_an_example(frame, device, name, kind):
-    assert_predicts(name, kind.load(FILES / f"{name}.pt").to(device), frame, torch.float32, device)
+def test_a_model_keeps_its_smoothing():
+    assert kmlip.load(FILES / "hipnn.pt").architecture["smoothing"] == 1e-6
 
 
-@pytest.mark.parametrize("smoothing", ["", " --smoothing 1e-6"])
-def test_an_unfinished_checkpoint_goes_on_to_the_same_model(frame, tmp_path, capsys, smoothing):
+@pytest.mark.parametrize("repeated", [True, False])
+def test_an_unfinished_checkpoint_goes_on_to_the_same_model(frame, tmp_path, capsys, repeated):
     shutil.copy(FILES / "checkpoint.pt", tmp_path)
     options = "--tensor-order 2 --features 3 --sensitivities 3 --interactions 1 --atom-layers 1 --steps 4"
-    options += " --batch-size 2 --float64 --device cpu --resume" + smoothing
-    train_hipnn.main([str(FILES / "frames.xyz"), *options.split(), "--output", str(tmp_path)])
+    options += " --batch-size 2 --float64 --smoothing 1e-6"
+    where = [str(FILES / "frames.xyz"), "--device=cpu", "--resume", f"--output={tmp_path}"]
+    train_hipnn.main([*where, *options.split() * repeated])
     assert "Resuming after step 2" in capsys.readouterr().out
-    model = kmlip.nn.Hipnn.load(tmp_path / "model.pt")
-    assert_predicts("resumed", train_hipnn.predictor_of(model), frame, torch.float64, "cpu")
+    assert_predicts(EXPECTED["resumed"], kmlip.load(tmp_path / "model.pt"), frame)
+
+    train_hipnn.main(["--device=cpu", "--resume", f"--output={tmp_path}", "--steps=6"])
+    assert "Resuming after step 4" in capsys.readouterr().out
+    assert kmlip.load(tmp_path / "model.pt").core is None
+
+
+@pytest.mark.parametrize(("name", "example"), [("ani", train_ani), ("deep_pot", train_deep_pot)])
+def test_a_checkpoint_of_a_descriptor_goes_on_with_the_labels_that_it_began_with(tmp_path, capsys, name, example):
+    """These frames also have a free energy, a stress and an isolated atom, which a new run would use."""
+    shutil.copy(FILES / f"{name}_checkpoint.pt", tmp_path / "checkpoint.pt")
+    example.main([str(FILES / "smeared.xyz"), "--device=cpu", "--resume", f"--output={tmp_path}"])
+    assert "Resuming after step 2" in capsys.readouterr().out
+    expected = json.loads((FILES / "resumed_descriptors.json").read_text())[name]
+    assert_predicts(expected, kmlip.load(tmp_path / "model.pt"), kmlip.data.read(FILES / "smeared.xyz")[1])
 
 
 def test_pickled_records(frame, device):
     stored = torch.load(FILES / "records.pt", weights_only=True)
     pairs, segments, env = (stored[name].to(device) for name in ("pairs", "segments", "env_mat"))
-    positions, cell = frame.positions.to(device), 3 * torch.eye(3, dtype=torch.float64, device=device)
+    positions, cell = frame.batch().positions.to(device), 3 * torch.eye(3, dtype=torch.float64, device=device)
     results = {
         "envsum": kmlip.envsum(kmlip.pair_vectors(positions, pairs, cell), positions, pairs),
         "segment_sum": kmlip.segment_sum(positions, segments),

@@ -1,4 +1,4 @@
-"""The training examples under torchrun."""
+"""Training under torchrun."""
 
 import os
 import subprocess
@@ -8,21 +8,13 @@ from pathlib import Path
 import torch
 
 import kmlip
-import train_ani
-import train_deep_pot
-import train_hipnn
-from common.demo_data import demo_frames
-from common.options import settings_of
-from common.ranks import joined, own_rank
-from common.training import adam_for, evaluate, training_steps
-from support.command_line import failure_of
-
-SMALL = {
-    train_hipnn: ["--features=8", "--sensitivities=4", "--atom-layers=1", "--tensor-order=1"],
-    train_ani: ["--width=8", "--layers=1"],
-    train_deep_pot: ["--width=8", "--layers=1", "--cutoff=4"],
-}
-COMMON = ["--float64", "--batch-size=3"]  # Two ranks get unequal shares.
+from kmlip import _command
+from kmlip._command.options import device_of
+from kmlip.train import Settings
+from kmlip.train._ranks import joined, own_rank
+from kmlip.train._run import Run
+from support.command_line import SMALL, failure_of
+from support.frames import KINDS, small_model
 
 
 def torchrun(*arguments, n_ranks=2):
@@ -37,15 +29,16 @@ def torchrun(*arguments, n_ranks=2):
 
 
 def first_gradients_and_errors():
-    results, frames = [], demo_frames(7, 0)
-    for example, small in SMALL.items():
-        options = example.make_parser().parse_args([*small, *COMMON, "--device=cpu", "--steps=2"])
-        settings = settings_of(options)
-        model = example.make_model(options, frames, settings)
-        predict = train_hipnn.predictor_of(model) if example is train_hipnn else model
-        for loss, _ in training_steps(predict, adam_for(model.parameters()), frames, settings):
-            results.append([loss, *(parameter.grad.clone() for parameter in model.parameters())])
-        results += [evaluate(predict, part, settings)[:] for part in (frames, frames[:1])]
+    results, frames = [], kmlip.data.demo(8)
+    settings = Settings(steps=2, batch_size=3, reference_energies={"Cu": 3.51})  # Two ranks get unequal shares.
+    for kind in KINDS:
+        torch.manual_seed(0)
+        model = small_model(kind).double()
+        for loss, squares in Run(model, (frames, frames[:0]), settings, capture=False).steps():
+            results.append([loss, squares, *(parameter.grad.clone() for parameter in model.parameters())])
+        results.append(
+            [[*report.train, *report.valid] for report in kmlip.train.fit(model, frames, frames[2], steps=1)]
+        )
     return results
 
 
@@ -57,19 +50,27 @@ def test_two_ranks_give_the_gradients_of_the_whole_batch(tmp_path):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, rtol=1e-9, atol=1e-11)
 
 
-def test_the_example_trains_the_same_model_and_speaks_once(device, tmp_path):
+def test_the_command_trains_the_same_model_and_speaks_once(device, tmp_path):
     n_ranks = 2 if device.type == "cpu" else min(2, torch.cuda.device_count())
-    arguments = [*SMALL[train_hipnn], *COMMON, "--steps=4", f"--device={device.type}", "--eager"]
-    result = torchrun(train_hipnn.__file__, *arguments, f"--output={tmp_path}/two", n_ranks=n_ranks)
+    arguments = [
+        "train",
+        *SMALL["hipnn"],
+        "--float64",
+        "--batch-size=3",
+        "--steps=4",
+        f"--device={device.type}",
+        "--eager",
+    ]
+    result = torchrun("-m", "kmlip", *arguments, f"--output={tmp_path}/two", n_ranks=n_ranks)
     assert result.returncode == 0, result.stderr
     assert (result.stdout.count("in 2 ranks"), result.stdout.count("Test RMSE")) == (n_ranks - 1, 1)
-    train_hipnn.main([*arguments, f"--output={tmp_path}/one"])
+    _command.main([*arguments, f"--output={tmp_path}/one"])
     one, two = (list(kmlip.nn.Hipnn.load(tmp_path / name / "model.pt").parameters()) for name in ("one", "two"))
     torch.testing.assert_close(two, one, rtol=0, atol=1e-8)
 
 
 def test_a_batch_too_small_to_share_is_refused(tmp_path):
-    result = torchrun(train_hipnn.__file__, "--batch-size=1", "--device=cpu", f"--output={tmp_path}")
+    result = torchrun("-m", "kmlip", "train", "--batch-size=1", "--device=cpu", f"--output={tmp_path}")
     assert result.returncode != 0
     assert "error: a batch needs a frame for each of the 2 ranks; it has 1" in result.stderr
 
@@ -79,9 +80,9 @@ def test_each_rank_takes_its_own_gpu(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert settings_of(train_hipnn.make_parser().parse_args([])).device == torch.device("cuda:1")
+    assert device_of(None) == torch.device("cuda:1")
     monkeypatch.setenv("LOCAL_RANK", "2")
-    assert "each rank needs a GPU of its own, and this node shows 2" in failure_of(capsys, train_hipnn, [])
+    assert "each rank needs a GPU of its own, and this node shows 2" in failure_of(capsys, _command, ["train"])
 
 
 if __name__ == "__main__":

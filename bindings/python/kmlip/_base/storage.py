@@ -1,12 +1,14 @@
 """Writes files atomically, and saves and loads tensors together with their format, version and checksums."""
 
+import contextlib
 import io
 import os
 import shutil
 import uuid
 import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch.utils.serialization import config as serialization
@@ -17,24 +19,30 @@ _FOLDER_ATTRIBUTE = 0x10
 
 
 def write_whole(path: AnyPath, contents: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(contents)
+
+
+@contextlib.contextmanager
+def replacing(path: AnyPath) -> Iterator[io.BufferedWriter]:
     """Replaces the file atomically, so a failure leaves the old one intact. Keeps its mode, and follows a symlink."""
     target = Path(os.path.realpath(path))
+    is_special = Path(path).exists() and not target.is_file()  # A device or a pipe, which must not be replaced.
     try:
-        if Path(path).exists() and not target.is_file():
-            Path(path).write_bytes(contents)  # A device or a pipe, which must not be replaced.
-        else:
-            _write_and_rename(target, contents)
+        with Path(path).open("wb") if is_special else _renamed_when_whole(target) as file:
+            yield file
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
-def _write_and_rename(target: Path, contents: bytes | memoryview) -> None:
+@contextlib.contextmanager
+def _renamed_when_whole(target: Path) -> Iterator[io.BufferedWriter]:
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
-            file.write(contents)
+            yield file
             file.flush()
             os.fsync(file.fileno())  # Otherwise a crash could keep the rename and lose the contents.
         partial.replace(target)
@@ -45,27 +53,38 @@ def _write_and_rename(target: Path, contents: bytes | memoryview) -> None:
 def save_stored(path: AnyPath, kind: str, version: int, contents: dict[str, Any]) -> None:
     # Save to memory first, because torch.save reports a full disk as an obscure error about its archive.
     buffer = io.BytesIO()
-    with serialization.patch({"save.compute_crc32": True}):  # type: ignore[attr-defined]
-        torch.save({"format": kind, "version": version, **contents}, buffer)
+    write_stored(buffer, kind, version, contents)
     write_whole(path, buffer.getbuffer())
 
 
-def load_stored(path: AnyPath, kind: str, version: int) -> dict[str, Any]:
-    """Loads onto the CPU. Raises ValueError if the file is damaged, of another kind, or of another version."""
+def write_stored(file: IO[bytes], kind: str, version: int, contents: dict[str, Any]) -> None:
+    with serialization.patch({"save.compute_crc32": True}):  # type: ignore[attr-defined]
+        torch.save({"format": kind, "version": version, **contents}, file)
+
+
+def load_stored(path: AnyPath, title: str, versions: Mapping[str, int], *, mmap: bool = False) -> dict[str, Any]:
+    """Loads onto the CPU. Raises ValueError if the file is damaged, of another kind, or of a later version.
+
+    Args:
+        title: What the messages call such a file.
+        versions: The newest version of each kind that the file may have.
+    """
     with Path(path).open("rb") as file:
         try:
             damaged = _damaged_part(file)
             file.seek(0)
-            stored = None if damaged else torch.load(file, map_location="cpu", weights_only=True, mmap=False)
+            source = path if mmap else file
+            stored = None if damaged else torch.load(source, map_location="cpu", weights_only=True, mmap=mmap)
         except Exception as error:  # zipfile and torch.load raise many kinds of error for a broken archive.
-            raise ValueError(f"{path} is not a saved {kind}, or it is damaged") from error
+            raise ValueError(f"{path} is not a saved {title}, or it is damaged") from error
     if damaged:
         raise ValueError(f"{path} is damaged: its part {damaged} does not match its checksum")
-    if not isinstance(stored, dict) or stored.get("format") != kind:
-        raise ValueError(f"{path} is not a saved {kind}")
-    if stored.get("version") != version:
+    if not isinstance(stored, dict) or stored.get("format") not in list(versions):
+        raise ValueError(f"{path} is not a saved {title}")
+    newest = versions[stored["format"]]
+    if stored.get("version") not in range(1, newest + 1):
         raise ValueError(
-            f"{path} has format {stored.get('version')}, and this kmlip reads format {version}. Upgrade kmlip."
+            f"{path} has format {stored.get('version')}, and this kmlip reads up to format {newest}. Upgrade kmlip."
         )
     return stored
 

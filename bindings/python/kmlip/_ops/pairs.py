@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kmlip._base.library import ops
 from kmlip._base.record import Record, expect_tensors, expect_type
@@ -161,6 +162,12 @@ class Pairs(Record):
         if "batch" in self._tensors:
             return self._segments("batch")
         return Segments._single(self.n_atoms, self.status)._sharing_checks_with(self)
+
+    def _at_both_ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The value of each pair's receiver and sender. An index of −1 or out of range gets 0 or False."""
+        n_atoms, own = values.shape[0], self._tensors
+        padded = pad(values, (0, 1))
+        return padded[own["first"].clamp(-1, n_atoms)], padded[own["second"].clamp(-1, n_atoms)]
 
     def _whole(self) -> tuple[Tensor | int | float | None, ...]:
         """All of the list, as the composite operators take it."""

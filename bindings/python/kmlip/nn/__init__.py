@@ -2,11 +2,24 @@
 
 from kmlip._base.public import publish as _publish
 from kmlip.nn._aev import AEV
+from kmlip.nn._ani import Ani
 from kmlip.nn._capture import CapturedStep
+from kmlip.nn._deep_pot import DeepPot
+from kmlip.nn._ensemble import Ensemble
 from kmlip.nn._hipnn import Hipnn
 from kmlip.nn._interaction import HipnnInteraction
-from kmlip.nn._prediction import Prediction
+from kmlip.nn._prediction import Prediction, PredictionWithFeatures
 
-__all__ = ["AEV", "CapturedStep", "Hipnn", "HipnnInteraction", "Prediction"]
+__all__ = [
+    "AEV",
+    "Ani",
+    "CapturedStep",
+    "DeepPot",
+    "Ensemble",
+    "Hipnn",
+    "HipnnInteraction",
+    "Prediction",
+    "PredictionWithFeatures",
+]
 
-_publish(__name__, AEV, CapturedStep, Hipnn, HipnnInteraction, Prediction)
+_publish(__name__, *(globals()[name] for name in __all__))

@@ -55,12 +55,19 @@ class CapturedStep:
         self._recorded_for: list[object] = []
         self._reset()
 
-    def __call__(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> list[Tensor]:
+    def __call__(
+        self,
+        per_atom: Mapping[str, Tensor],
+        per_system: Mapping[str, Tensor],
+        *,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> list[Tensor]:
         """Returns what `loss_of` does, detached. A loss that is not finite takes no step, and changes no buffer.
 
         Args:
             per_atom: `numbers`, `positions`, `batch` and any labels, on any device.
             per_system: Any labels, and `cell` and `pbc` where systems are periodic. It must not be empty.
+            meanwhile: Called once while the device works, for instance to gather the next batch.
         """
         try:
             if self._batch.fill(per_atom, per_system):
@@ -70,6 +77,9 @@ class CapturedStep:
                     self._replay() if self._device.type == "cuda" else self._compute(self._current_external_state())
                 )
                 self._optimize(results)
+                if meanwhile is not None:
+                    meanwhile()
+                    meanwhile = None
                 is_unusable, status, count = results.outcome.tolist()
                 if is_unusable:
                     results.state_before.restore()

@@ -34,6 +34,20 @@ class Prediction(NamedTuple):
         ops.check_status.default(self.status, [], [], [], [])
 
 
+class PredictionWithFeatures(NamedTuple):
+    """A `Prediction`, and what `Hipnn`'s energy heads read."""
+
+    energy: Tensor
+    atom_energies: Tensor
+    forces: Tensor | None
+    stress: Tensor | None
+    status: Tensor
+    features: Tensor  #: (atoms, n_interactions × n_features), block after block; zeros for padding
+
+    def check(self) -> None:
+        Prediction(*self[:5]).check()
+
+
 def predict(
     vectors_of: Callable[[Tensor], Tensor],
     atom_energies_of: Callable[[Tensor], Tensor],

@@ -1,9 +1,10 @@
 """Runs trained models in ASE."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from kmlip._base.record import expect_type
-from kmlip.nn import Hipnn
+from kmlip.nn import Ensemble
+from kmlip.nn._model import Model
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import Calculator
@@ -11,9 +12,16 @@ if TYPE_CHECKING:
 __all__ = ["calculator"]
 
 
-def calculator(model: Hipnn, *, skin: float = 1.0) -> "Calculator":
-    """Gives energies, forces and stress on the model's device, from a Verlet list with this skin."""
+def calculator(model: Model | Ensemble | Sequence[Model], *, skin: float = 1.0) -> "Calculator":
+    """Gives energies, forces and stress on the model's device, from a Verlet list with this skin.
+
+    For an ensemble, or a list of models, these are the means. `energy_spread` and `forces_spread` are then the standard
+    deviations over the members.
+    """
     from kmlip.interop.ase._calculator import ModelCalculator
 
-    expect_type("model", model, Hipnn)
+    if isinstance(model, list | tuple):
+        model = Ensemble(model)
+    if not isinstance(model, Model | Ensemble):
+        raise TypeError(f"model must be a Hipnn, Ani, DeepPot or Ensemble; got {type(model).__name__}")
     return ModelCalculator(model, skin)

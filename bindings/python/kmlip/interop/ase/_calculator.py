@@ -1,5 +1,6 @@
 """An ASE calculator for a trained model."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,16 +10,19 @@ from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from kmlip._ops.neighbors.verlet import VerletList
-from kmlip.nn import Hipnn
+from kmlip.nn._ensemble import Ensemble, mean_of
+from kmlip.nn._model import Model
 
 
 class ModelCalculator(Calculator):
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
 
-    def __init__(self, model: Hipnn, skin: float) -> None:
+    def __init__(self, model: Model | Ensemble, skin: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._model, self._verlet = model, VerletList(model.cutoff, skin)
         self._with_stress = False
+        if isinstance(model, Ensemble):
+            self.implemented_properties = [*self.implemented_properties, "energy_spread", "forces_spread"]
 
     def calculate(
         self,
@@ -41,14 +45,22 @@ class ModelCalculator(Calculator):
         self._with_stress = has_stress and ("stress" in properties or self._with_stress)
         with torch.no_grad():
             pairs = self._verlet(positions, cell, atoms.pbc.tolist())
-            prediction = self._model(numbers, positions, cell, pairs=pairs, stress=self._with_stress)
+            members = self._model.members if isinstance(self._model, Ensemble) else [self._model]
+            each = [member(numbers, positions, cell, pairs=pairs, stress=self._with_stress) for member in members]
+        prediction = mean_of(each)
         if prediction.status:
             self._expect_known_elements(atoms)
             prediction.check()
         energy = prediction.energy.item()
+        if not math.isfinite(energy):
+            raise ValueError(f"the energy is {energy}: two atoms are in the same place, or the weights are not finite")
+        assert prediction.forces is not None
         self.results = {"energy": energy, "free_energy": energy, "energies": prediction.atom_energies.cpu().numpy()}
         self.results["forces"] = prediction.forces.double().cpu().numpy()
-        if self._with_stress:
+        if isinstance(self._model, Ensemble):
+            self.results["energy_spread"] = torch.cat([one.energy for one in each]).std(correction=0).item()
+            self.results["forces_spread"] = torch.stack([one.forces for one in each]).std(0, correction=0).cpu().numpy()
+        if prediction.stress is not None:
             self.results["stress"] = full_3x3_to_voigt_6_stress(prediction.stress[0].double().cpu().numpy())
 
     def _expect_known_elements(self, atoms: Atoms) -> None:

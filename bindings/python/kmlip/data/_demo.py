@@ -6,8 +6,8 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.cluster import Icosahedron, Octahedron
 
-from common.frames import Frame
-from common.reading import frame_of
+from kmlip.data._frames import Frames
+from kmlip.data._reading import from_atoms
 
 _LATTICE_CONSTANTS = {"Cu": 3.59, "Au": 4.06}
 
@@ -23,8 +23,8 @@ def _alloy(shape: Atoms, generator: np.random.Generator) -> Atoms:
     return atoms
 
 
-def demo_frames(count: int, seed: int) -> list[Frame]:
-    """Clusters of 13 and 19 atoms, and periodic crystals of 16."""
+def demo(count: int = 240, seed: int = 0, **options: str | None) -> Frames:
+    """Copper-gold clusters of 13 and 19 atoms, and periodic crystals of 16. It takes the options of `read`."""
     shapes = [
         Icosahedron("Cu", 2, latticeconstant=1),
         Octahedron("Cu", 3, latticeconstant=1),
@@ -36,5 +36,6 @@ def demo_frames(count: int, seed: int) -> list[Frame]:
         atoms = _alloy(shapes[index % len(shapes)], generator)
         atoms.calc = EMT()
         atoms.get_forces()
-        frames.append(frame_of(atoms))
-    return frames
+        atoms.info["config_type"] = "crystal" if atoms.pbc.any() else "cluster"
+        frames.append(atoms)
+    return from_atoms(frames, "copper-gold, model-labelled by ASE's EMT", **options)

@@ -3,16 +3,12 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, distributed, nn
 
-from common.frames import Batch, Predict
-
-Item = TypeVar("Item")
+from kmlip.data import Frames
 
 
 def n_ranks() -> int:
@@ -31,7 +27,7 @@ def local_rank() -> int | None:
 @contextlib.contextmanager
 def joined(device: torch.device) -> Iterator[None]:
     """Joins the other ranks, if torchrun started this process. Only the first prints."""
-    if local_rank() is None:
+    if local_rank() is None or distributed.is_initialized():
         yield
         return
     if device.type == "cuda":
@@ -44,8 +40,8 @@ def joined(device: torch.device) -> Iterator[None]:
     distributed.destroy_process_group()
 
 
-def own_share(items: Sequence[Item]) -> Sequence[Item]:
-    return items[own_rank() :: n_ranks()]
+def own_share(frames: Frames) -> Frames:
+    return frames[own_rank() :: n_ranks()]
 
 
 def summed(values: Tensor) -> Tensor:
@@ -65,18 +61,8 @@ def ranks_agree(value: int, device: torch.device) -> bool:
     return int(extremes.sum()) == 0
 
 
-class _Predictor(nn.Module):
-    def __init__(self, predict: Predict, parameters: Sequence[Tensor]) -> None:
-        super().__init__()
-        # partial keeps a model from becoming a submodule, whose buffers would be broadcast at every step.
-        self.predict = partial(predict)
-        self.weights = nn.ParameterList(parameters)
-
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.predict(batch)
-
-
-def with_shared_gradients(predict: Predict, parameters: Sequence[Tensor]) -> Predict:
+def with_shared_gradients(module: nn.Module) -> nn.Module:
     if not distributed.is_initialized():
-        return predict
-    return nn.parallel.DistributedDataParallel(_Predictor(predict, parameters))
+        return module
+    # Every rank has the same buffers already, and they would be broadcast at every step.
+    return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)

@@ -1,14 +1,15 @@
-"""The examples' reader, on files as users save them."""
+"""XYZ files as users save them."""
 
 import gzip
 import re
 
 import ase.io
 import pytest
+import torch
 from ase.constraints import FixAtoms
 
-from common.frames import DataError
-from common.reading import read_atoms, read_frames
+from kmlip.data import DataError, read
+from kmlip.data._xyz import xyz_frames
 
 FRAME = """2
 Lattice="9 0 0 0 9 0 0 0 9" Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 note="Å" pbc="T T F"
@@ -19,8 +20,11 @@ VALUES = [[1, 8], [[0, 0, 0], [1, 0, 0]], [[9, 0, 0], [0, 9, 0], [0, 0, 9]], [Tr
 VALUES.append([[0.25, 0, 0], [-0.25, 0, 0]])
 
 
-def values_in(path, energy_key="energy", force_key="forces"):
-    return [[field.tolist() for field in frame] for frame in read_frames(path, energy_key, force_key)]
+def values_in(path, **options):
+    frames = read(path, **options)
+    batches = [frames[index].batch(torch.float64) for index in range(len(frames))]
+    fields = [(one.numbers, one.positions, one.cell[0], one.pbc[0], one.energy[0], one.forces) for one in batches]
+    return [[field.tolist() for field in frame] for frame in fields]
 
 
 SAVED = {
@@ -37,6 +41,9 @@ SAVED = {
     "blank lines.xyz": f"\n{FRAME}\n \n{FRAME}\n\n".encode(),
     "no last newline.xyz": (2 * FRAME).rstrip().encode(),
     "run@300K.xyz": (2 * FRAME).encode(),
+    "OUTCAR_frames.xyz": (2 * FRAME).encode(),
+    "POSCAR_train.xyz": (2 * FRAME).encode(),
+    "from_XDATCAR.xyz": (2 * FRAME).encode(),
     "packed.xyz.gz": gzip.compress((2 * FRAME).encode()),
 }
 
@@ -66,9 +73,11 @@ def test_the_exact_spelling_wins_and_a_mere_word_is_no_cell(tmp_path):
     assert values_in(tmp_path / "in.xyz") == [VALUES]
 
 
-def test_named_keys(tmp_path):
-    (tmp_path / "in.xyz").write_text(FRAME.replace("energy", "REF_energy").replace("forces", "REF_forces"))
-    assert values_in(tmp_path / "in.xyz", "REF_energy", "REF_forces") == [VALUES]
+def test_a_name_that_tells_no_format(tmp_path):
+    (tmp_path / "frames.data7").write_text(FRAME)
+    with pytest.raises(DataError, match="--format extxyz"):
+        values_in(tmp_path / "frames.data7")
+    assert values_in(tmp_path / "frames.data7", format="extxyz") == [VALUES]
 
 
 @pytest.mark.parametrize(
@@ -76,10 +85,10 @@ def test_named_keys(tmp_path):
     [
         (
             "energy",
-            "E",
-            "the energy label 'energy' is missing; the frame has E, forces, note. Name it with --energy-key",
+            "U",
+            "the energy label is missing; the frame has U, forces, note. Name it with --energy-key",
         ),
-        ("forces", "F", "the force label 'forces' is missing"),
+        ("forces", "F", "no force label has a usual name, but it could be F"),
         ("-1.5", "nan", "the energy label 'energy' is not finite"),
         ("-1.5", "failed", "the energy label 'energy' is not a number; got 'failed'"),
         ("-1.5", '"1 2"', "the energy label 'energy' must have shape (); got (2,)"),
@@ -91,7 +100,7 @@ def test_named_keys(tmp_path):
         ("2\n", "two\n", "line 5 should hold the number of atoms; got 'two'"),
         ('Lattice="9 0', 'lattice="0', "lattice must hold 9 numbers; got 8"),
         ("T T F", "T T no", "pbc must hold T and F, or 1 and 0; got 'T T no'"),
-        ("O 1", "Qq 1", "ASE cannot read it"),
+        ("O 1", "Qq 1", "it cannot be read as extxyz"),
     ],
 )
 def test_a_fault_is_named_with_its_frame(tmp_path, old, new, cause):
@@ -103,4 +112,4 @@ def test_a_fault_is_named_with_its_frame(tmp_path, old, new, cause):
 @pytest.mark.parametrize("comment", ["water, no PBC", "PBC=none", "not a lattice"])
 def test_a_keyword_in_a_plain_comment_is_only_a_word(tmp_path, comment):
     (tmp_path / "plain.xyz").write_text(f"1\n{comment}\nH 0 0 0\n")
-    assert read_atoms(tmp_path / "plain.xyz", lambda atoms: atoms.pbc.tolist()) == [[False] * 3]
+    assert [atoms.pbc.tolist() for atoms in xyz_frames(tmp_path / "plain.xyz")] == [[False] * 3]

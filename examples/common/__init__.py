@@ -1,1 +1,0 @@
-"""The data handling and the training loop that the examples share."""
