@@ -6,6 +6,7 @@ import os
 import types
 
 import ase.build
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -22,6 +23,7 @@ from message_passing.targets import verdicts
 from message_passing.workloads import CASES, Workload, molecule_pairs
 from neighbors import targets as neighbors_targets
 from neighbors import workloads as structures
+from support.frames import chain
 
 FORMAT_1 = {
     "format": "kmlip-benchmark",
@@ -130,6 +132,26 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     monkeypatch.setattr(step_workloads, "_TOLERANCE", 1e-12)
     with pytest.raises(SystemExit, match="the force is wrong"):
         driver.main(bench_step.BENCHMARK, arguments)
+
+
+def test_the_training_loop_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    import bench_training
+
+    for name in ("water.xyz", "3bpa/train_300K.xyz"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        ase.io.write(tmp_path / name, [chain("HCO", energy) for energy in range(5)])
+    arguments = ["3bpa-20", f"--device={device.type}", f"--data={tmp_path}"]
+    driver.main(bench_training.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    loop = run.results[0]
+    assert [result.kernel for result in run.results] == ["loop", "replay"][: 1 + (device.type == "cuda")]
+    assert (loop.atoms, loop.pairs) == (15, 30)
+    run.results[1:] = [dataclasses.replace(loop, kernel="replay", median_ms=loop.median_ms / 1.2)]
+    assert bench_training.verdicts(run)[0][3:] == ("1.2×", False)
+
+    monkeypatch.setattr(bench_training, "_TOLERANCE", 1e-14)
+    with pytest.raises(SystemExit, match="the loss is wrong"):
+        driver.main(bench_training.BENCHMARK, arguments)
 
 
 def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
