@@ -195,8 +195,8 @@ def test_a_file_that_is_no_model_is_named(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"model\.pt is not a saved"):
             kmlip.nn.Hipnn.load(path)
-    torch.save({"format": "kmlip.nn.Hipnn", "version": 2}, path)
-    with pytest.raises(ValueError, match="has format 2"):
+    torch.save({"format": "kmlip.nn.Hipnn", "version": 3}, path)
+    with pytest.raises(ValueError, match="has format 3"):
         kmlip.nn.Hipnn.load(path)
 
 
