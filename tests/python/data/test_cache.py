@@ -38,6 +38,20 @@ def test_a_change_that_keeps_the_size_and_the_date_is_noticed(path):
     assert len(list(path.parent.glob("cache/frames/*.pt"))) == 1
 
 
+def test_a_change_behind_a_linked_folder_is_noticed(path):
+    system, store = path.parent / "system", path.parent / "store"
+    for folder in (system, store):
+        folder.mkdir()
+    (system / "type.raw").write_text("0\n")
+    (system / "type_map.raw").write_text("Cu\n")
+    (system / "set.000").symlink_to(store)
+    np.save(store / "box.npy", 3 * np.eye(3).reshape(1, 9))
+    np.save(store / "coord.npy", np.zeros((1, 3)))
+    for energy in (1.0, 5.0):
+        np.save(store / "energy.npy", [energy])
+        assert read(system).batch().energy.tolist() == [energy]
+
+
 def test_other_options_have_their_own_entry(path):
     read(path)
     assert_holds(read(path, energy_unit="meV"), FRAMES, scale=1e-3)

@@ -67,6 +67,35 @@ def test_a_folder_of_deepmd_systems_keeps_its_own_units(tmp_path, form):
         read(tmp_path)
 
 
+def test_linked_deepmd_folders_and_sets_with_other_labels(tmp_path):
+    frames = crystals(6)
+    deepmd_system(frames[:4]).to("deepmd/npy", str(tmp_path / "all/a"), set_size=2)
+    deepmd_system(frames[4:]).to("deepmd/npy", str(tmp_path / "elsewhere"))
+    (tmp_path / "all/b").symlink_to("../elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to("../all")
+    min((tmp_path / "all/a").glob("set.*/virial.npy")).unlink()
+    assert_holds(read(tmp_path / "all"), crystals(2, labels=["energy", "forces"]) + frames[2:], tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"Z": [3, 0, 0]}, "atomic numbers, not indices"),
+        ({"F": np.ones((6, 3))}, "F must have a row for each of the 2 frames"),
+        ({"e_unit": "kcal mol-1"}, "--energy-unit"),
+    ],
+)
+def test_arrays_that_could_be_misread_are_refused(tmp_path, changed, message):
+    frames = molecules("H2O", "H2O")
+    positions, energies, forces = stacked(frames)
+    arrays = {"Z": frames[0].numbers, "R": positions, "E": energies, "F": forces.reshape(2, 9)}
+    np.savez(tmp_path / "data.npz", **arrays | changed)
+    with pytest.raises(DataError, match=message):
+        read(tmp_path / "data.npz")
+    np.savez(tmp_path / "data.npz", **arrays, e_unit="kcal mol-1")
+    assert_holds(read(tmp_path / "data.npz", energy_unit="kcal/mol"), frames, scale=KCAL)
+
+
 def test_deepmds_mixed_types(tmp_path):
     frames = [*crystals(1, "Au3Cu"), *crystals(1, "AuCu3")]
     dpdata.MultiSystems(*(deepmd_system([atoms]) for atoms in frames)).to("deepmd/npy/mixed", str(tmp_path))

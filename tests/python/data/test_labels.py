@@ -6,6 +6,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import units
+from ase.calculators.emt import EMT
 
 from kmlip.data import DataError, from_atoms, read
 from support.frames import assert_holds, chain, crystals
@@ -60,9 +61,58 @@ def test_two_names_that_fit_are_listed():
     frames = relabelled(lambda e, f, s, v: {"pbe_energy": e, "xtb_energy": 0.0, "pbe_forces": f, "xtb_forces": -f})
     with pytest.raises(DataError, match=r"could be pbe_energy or xtb_energy\. Name it with --energy-key"):
         from_atoms(frames)
-    with pytest.raises(DataError, match="could be pbe_forces or xtb_forces"):
-        from_atoms(frames, energy_key="pbe_energy")
-    assert_holds(from_atoms(frames, energy_key="pbe_energy", force_key="pbe_forces"), FRAMES, with_stress=False)
+    assert_holds(from_atoms(frames, energy_key="pbe_energy"), FRAMES, with_stress=False)
+
+
+@pytest.mark.parametrize("with_stress", [True, False])
+def test_a_named_energy_brings_the_labels_of_its_own_method(with_stress):
+    def labels_of(e, f, s, v):
+        own = {"REF_energy": e, "REF_forces": f} | ({"REF_virial": -v * s} if with_stress else {})
+        return {"energy": e + 1, "forces": 2 * f, "stress": 2 * s, **own}
+
+    frames = from_atoms(relabelled(labels_of), energy_key="REF_energy")
+    assert_holds(frames, FRAMES, with_stress=with_stress)
+    assert "not taken: 'energy', 'forces', 'stress'" in str(frames)
+
+
+@pytest.mark.parametrize("name", ["energy_per_atom", "homo_energy", "FormationEnergy"])
+def test_another_kind_of_energy_is_not_taken_for_the_total(name):
+    with pytest.raises(DataError, match=f"the energy label is missing; the frame has .*{name}"):
+        from_atoms(relabelled(lambda e, f, s, v: {"U0": e, name: 1.0}))
+
+
+@pytest.mark.parametrize(("name", "sign"), [("dft_gradient", -1), ("negative_gradient", 1)])
+def test_a_gradient_is_minus_the_force(name, sign):
+    frames = from_atoms(relabelled(lambda e, f, s, v: {"energy": e, name: sign * f}), force_key=name)
+    assert_holds(frames, FRAMES, with_stress=False)
+    assert ("force from minus" in str(frames)) == (sign < 0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"dft_virial": np.ones(8)}, "dft_virial must hold 6 or 9 numbers"),
+        ({"REF_stress": "1.0D-02 " * 6}, "REF_stress must hold 6 or 9 numbers"),
+        ({"REF_forces": np.ones((3, 4))}, r"'REF_forces' must have shape \(4, 3\)"),
+    ],
+)
+def test_a_usual_name_with_another_shape_is_refused(labels, message):
+    with pytest.raises(DataError, match=message):
+        from_atoms(relabelled(lambda e, f, s, v: {"energy": e, **labels}))
+
+
+def test_flat_forces_and_a_stress_of_none():
+    frames = relabelled(lambda e, f, s, v: {"energy": e, "REF_forces": f.ravel(), "stress": None})
+    assert_holds(from_atoms(frames), FRAMES, with_stress=False)
+
+
+def test_frames_that_share_a_calculator_are_refused():
+    frames, shared = [atoms.copy() for atoms in FRAMES], EMT()
+    for atoms in frames:
+        atoms.calc = shared
+        atoms.get_forces()
+    with pytest.raises(DataError, match="frame 0: its calculator holds the results of other atoms"):
+        from_atoms(frames)
 
 
 @pytest.mark.parametrize("option", ["energy_key", "force_key", "stress_key", "virial_key"])
@@ -107,6 +157,22 @@ def test_a_stress_in_another_unit_is_refused_with_the_cure(unit, size):
         from_atoms(frames, stress_unit=unit)
     assert_holds(from_atoms(frames, stress_unit=unit, stress_sign="compression"), FRAMES)
     assert_holds(from_atoms(frames, stress_key="none"), FRAMES, with_stress=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"stress_unit": "bar"}, "too little"), ({"stress_sign": "compression"}, "wrong sign")]
+)
+def test_the_cure_for_one_file_does_not_spoil_another(options, message):
+    with pytest.raises(DataError, match=f"{message}.* holds for every file"):
+        from_atoms(FRAMES, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"stress_sign": "compression"}, {"stress_sign": "tension"}])
+def test_a_virial_of_the_other_sign_is_refused_with_the_cure(options):
+    frames = relabelled(lambda e, f, s, v: {"energy": e, "forces": f, "virial": v * s})
+    with pytest.raises(DataError, match="Add --virial-sign tension"):
+        from_atoms(frames, **options)
+    assert_holds(from_atoms(frames, virial_sign="tension", **options), FRAMES)
 
 
 def test_a_stress_and_a_virial_that_disagree_are_refused():

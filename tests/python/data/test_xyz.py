@@ -40,6 +40,8 @@ SAVED = {
     "latin.XYZ": (2 * FRAME).encode("latin-1"),
     "blank lines.xyz": f"\n{FRAME}\n \n{FRAME}\n\n".encode(),
     "no last newline.xyz": (2 * FRAME).rstrip().encode(),
+    "apostrophe.xyz": (2 * FRAME.replace("Lattice=", "name=2'-deoxy by='a b' Lattice=")).encode(),
+    "nested.xyz": (2 * FRAME.replace('"9 0 0 0 9 0 0 0 9"', "[[9, 0, 0], [0, 9, 0], [0, 0, 9]]")).encode(),
     "run@300K.xyz": (2 * FRAME).encode(),
     "OUTCAR_frames.xyz": (2 * FRAME).encode(),
     "POSCAR_train.xyz": (2 * FRAME).encode(),
@@ -66,6 +68,13 @@ def test_other_formats_keep_the_forces_of_fixed_atoms(tmp_path, suffix):
 def test_a_lattice_in_lower_case_is_periodic_and_keeps_its_rows(tmp_path):
     (tmp_path / "in.xyz").write_text(FRAME.replace('Lattice="9 0 0 0', 'lattice="9 0 0 2').replace(' pbc="T T F"', ""))
     assert values_in(tmp_path / "in.xyz")[0][2:4] == [[[9, 0, 0], [2, 9, 0], [0, 0, 9]], [True] * 3]
+
+
+@pytest.mark.parametrize(("start", "message"), [("cell=", "rename it Lattice"), ("name=[1 Lattice=", "is not closed")])
+def test_a_cell_that_would_be_lost_is_refused(tmp_path, start, message):
+    (tmp_path / "in.xyz").write_text(FRAME.replace("Lattice=", start))
+    with pytest.raises(DataError, match=message):
+        read(tmp_path / "in.xyz")
 
 
 def test_the_exact_spelling_wins_and_a_mere_word_is_no_cell(tmp_path):

@@ -77,6 +77,7 @@ def test_a_failed_prediction_loses_nothing(capsys):
     assert "b.xyz exists; add --overwrite" in failure_of(capsys, _command, arguments)
     assert "mixed.xyz, frame 1: atoms must hold only" in failure_of(capsys, _command, [*arguments, "--overwrite"])
     assert Path("b.xyz").read_bytes() == before
+    assert "is plain text" in failure_of(capsys, _command, [*arguments[:3], "--output=c.xyz.gz"])
 
 
 @pytest.mark.usefixtures("frames")

@@ -52,6 +52,7 @@ def add_read_options(parser: argparse.ArgumentParser, with_labels: bool = True) 
     either("--virial-key", metavar="KEY", help="a label that is −stress × volume")
     add("--stress-unit", metavar="U", help="GPa, kbar, bar or eV/A^3 (default: that of energy over volume)")
     add("--stress-sign", choices=STRESS_SIGNS, help="what a positive stress means (default: tension, as in ASE)")
+    add("--virial-sign", choices=STRESS_SIGNS, help="what a positive virial means (default: compression)")
 
 
 def read_options(options: Mapping[str, Any]) -> dict[str, str | None]:

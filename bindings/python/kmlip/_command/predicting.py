@@ -1,6 +1,7 @@
 """Writes each frame with a model's energy, forces and stress as extended XYZ, in eV and Å.
 
-The frames need no labels. Those that have the standard names are kept, with `input_` before the name.
+The frames need no labels. Those that have the standard names are kept, in their own units and with `input_` before the
+name.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io.extxyz import write_xyz
+from ase.io.formats import get_compression
 from ase.outputs import all_outputs
 from tqdm import tqdm
 
@@ -41,6 +43,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.output.is_file() and not options.overwrite:
         raise DataError(f"{options.output} exists; add --overwrite to replace it")
+    if get_compression(options.output.name)[1]:
+        raise DataError(f"the output is plain text, so name it without {options.output.suffix}")
     calculator = kmlip.interop.ase.calculator(model_of(options), skin=0)
     with replacing(options.output) as file:
         for index, atoms in enumerate(tqdm(frames_in(options), unit=" frames", delay=1, leave=False, disable=None)):
@@ -91,6 +95,6 @@ def _set_aside_labels(atoms: Atoms) -> None:
         while (name := f"input_{name}") in atoms.info or name in atoms.arrays:
             pass
         is_per_atom = np.shape(value)[:1] == (len(atoms),) and not any(
-            w in name for w in ("stress", "virial", "dipole")
+            word in name.lower() for word in ("stress", "virial", "dipole")
         )
         (atoms.arrays if is_per_atom else atoms.info)[name] = np.asarray(value) if is_per_atom else value

@@ -28,7 +28,8 @@ class Block(NamedTuple):
 def block_of(atoms: Atoms, units: Units) -> Block:
     # These are the stored labels: get_forces() would zero the forces of constrained atoms.
     stored: dict[str, Any] = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
-    labels = {str(name): _one_frame(value) for name, value in stored.items() if name not in ("numbers", "positions")}
+    del stored["numbers"], stored["positions"]
+    labels = {str(name): _one_frame(value) for name, value in stored.items() if value is not None}
     return Block(
         atoms.numbers[None], atoms.positions[None], atoms.cell.array[None], atoms.pbc[None], labels, units, atoms
     )
@@ -66,6 +67,8 @@ def atoms_in(block: Block) -> Iterator[Atoms]:
         for name, values in block.labels.items():
             if values.shape[1:] == block.positions.shape[1:] and name != "virial":
                 atoms.new_array(name, values[frame][real].astype(float))
+            elif values.dtype.kind in "SU" and values[frame].size == 1:
+                atoms.info[name] = np.asarray(values[frame]).astype(str).item()
             elif values.dtype.kind in "fiu" and values[frame].size in (1, 3, 6, 9):
                 atoms.info[name] = values[frame].item() if values[frame].size == 1 else values[frame]
         yield atoms

@@ -14,6 +14,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from kmlip._base.storage import load_stored, replacing, write_stored
+from kmlip.data._array_files import files_under
 from kmlip.data._frames import Arrays, Source, Table
 from kmlip.data._options import ReadOptions
 
@@ -53,7 +54,7 @@ def _folder() -> Path:
 
 def _stamps_of(paths: Sequence[Path]) -> list[tuple[str, int, int, int]]:
     """No program can set a file's ctime back, as `cp -p` does with its mtime. SQLite writes to -wal first."""
-    members = (sorted(path.rglob("*")) if path.is_dir() else [path, Path(f"{path}-wal")] for path in paths)
+    members = (files_under(path) if path.is_dir() else [path, Path(f"{path}-wal")] for path in paths)
     found = [(str(file), file.stat()) for files in members for file in files if file.is_file()]
     return [(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in found]
 

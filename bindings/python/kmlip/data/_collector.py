@@ -97,7 +97,7 @@ class _Collector:
         if not converter.n_taken:
             raise DataError(f"{name} holds no frame with an energy")
         sample = StressSample(*np.concatenate(samples, 1))
-        if fault := stress_fault(sample, self._options, is_virial=bool(converter.taken("virial"))):
+        if fault := stress_fault(sample, converter.stress_options(), is_virial=bool(converter.taken("virial"))):
             raise DataError(f"{name}: {fault}")
         self._meanings_found |= {meaning for meaning in ("force", "stress", "virial") if converter.taken(meaning)}
         end = converter.n_taken + (self._sources[-1].end if self._sources else 0)

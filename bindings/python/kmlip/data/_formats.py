@@ -38,8 +38,8 @@ def blocks_in(path: Path, file_format: str | None) -> Iterator[Block]:
             for block in _read(path, kind):
                 yield block
                 n_frames += len(block.positions)
-        except ImportError:
-            raise
+        except ModuleNotFoundError as error:
+            raise DataError(f"reading {path} needs the package {str(error.name).partition('.')[0]}") from error
         except Exception as error:  # The readers raise many kinds of error.
             unread = f"it cannot be read as {kind} ({type(error).__name__}: {error})"
             raise DataError(f"{path}, frame {n_frames}: {error if type(error) is ValueError else unread}") from error

@@ -13,13 +13,14 @@ Labels = Mapping[str, NDArray[Any]]
 
 # The words of a usual name, such as REF_energy or wb97x_dz.forces. The first is the standard name.
 _WORDS = {
-    "energy": ("energy", "energies", "toten", "etot"),
+    "energy": ("energy", "energies", "toten", "etot", "epot"),
     "force": ("forces", "force"),
     "stress": ("stress", "stresses"),
     "virial": ("virial", "virials"),
 }
 _LETTERS = {"energy": ("e", "t"), "force": ("f",)}  # MD17's and hippynn's names. Only array files use them.
-_OTHER_QUANTITIES = {"kinetic", "fermi", "spread", "std", "var", "variance", "error", "weight", "sigma", "mask"}
+_OTHER_QUANTITIES = {"kinetic", "fermi", "spread", "std", "var", "variance", "error", "weight", "sigma", "mask", "per"}
+_OTHER_QUANTITIES |= {"homo", "lumo", "gap", "hull", "formation", "zpe", "zero", "cutoff", "excitation", "ionization"}
 _OTHER_VECTORS = re.compile(r"momenta|vel|pos|mag|spin|dipole|move|mask|fix|disp|field|select|polar|cell|lattice")
 
 
@@ -35,20 +36,27 @@ class LabelNames(NamedTuple):
 def label_names(labels: Labels, n_atoms: int, options: ReadOptions, with_letters: bool) -> LabelNames:
     """Raises ValueError if the energy is missing, or if a label could be any of several."""
     fitting = {meaning: _fitting(labels, meaning, n_atoms, with_letters) for meaning in _WORDS}
+    candidates = dict(fitting)
 
     def choose(meaning: str, key: str | None) -> str | None:
         if key == NO_LABEL and meaning != "energy":
             return None
         if key is None:
-            return _only_one(labels, meaning, fitting[meaning])
+            others = set(fitting[meaning]) - set(candidates[meaning])
+            return _only_one(
+                {name: labels[name] for name in labels if name not in others}, meaning, candidates[meaning]
+            )
         name = _spelling_of(key, labels)
         if name is None and (meaning == "energy" or (fitting[meaning] and n_atoms > 1)):
             raise ValueError(_missing(f"the {meaning} label {key!r} is missing", meaning, labels))
         return name
 
-    energy, force = choose("energy", options.energy_key), choose("force", options.force_key)
+    energy = choose("energy", options.energy_key)
     if energy is None:
         raise ValueError(_missing("the energy label is missing", "energy", labels))
+    candidates |= _of_one_method(fitting, ["force"], energy, None)
+    force = choose("force", options.force_key)
+    candidates |= _of_one_method(fitting, ["stress", "virial"], force or energy, force)
     stress = choose("stress", options.stress_key) if options.virial_key is None else None
     virial = choose("virial", options.virial_key) if options.stress_key is None else None
     if force is None and options.force_key is None and n_atoms > 1:
@@ -59,9 +67,55 @@ def label_names(labels: Labels, n_atoms: int, options: ReadOptions, with_letters
                 f"no force label has a usual name, but it could be {' or '.join(unknown)}. "
                 f"Name it with --force-key, or give --force-key {NO_LABEL}"
             )
-    others = {name for meaning in ("energy", "force") for name in fitting[meaning]} - {energy, force}
+    if stress is None and virial is None and options.stress_key is None and options.virial_key is None:
+        _expect_no_damaged_tensor(labels, n_atoms)
+    others = {name for meaning in _WORDS for name in fitting[meaning]} - {energy, force, stress, virial}
     others = {name for name in others if _free_form(name) != energy.lower()}
     return LabelNames(energy, force, stress, virial, _spelling_of("config_type", labels), frozenset(others))
+
+
+def is_usual(name: str, meaning: str, with_letters: bool) -> bool:
+    words = _words_of(name)
+    has_word = bool(words & set(_WORDS[meaning])) or (with_letters and name.lower() in _LETTERS.get(meaning, ()))
+    return has_word and not words & _OTHER_QUANTITIES
+
+
+def is_gradient(name: str) -> bool:
+    """Whether a force label holds the gradient of the energy, which is minus the force."""
+    words = _words_of(name)
+    return bool(words & {"grad", "grads", "gradient", "gradients"}) and not words & {"neg", "negative", "minus"}
+
+
+def _words_of(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def _method_of(name: str) -> set[str]:
+    """The words that tell one calculation's labels from another's, such as REF or pbe."""
+    return _words_of(name).difference(*_WORDS.values(), {"free", "total", "tot", "potential"})
+
+
+def _of_one_method(
+    fitting: Mapping[str, list[str]], meanings: list[str], leader: str, force: str | None
+) -> dict[str, list[str]]:
+    """The names that go with `leader`, or else all but those that go with forces that were passed over."""
+    own = {
+        meaning: [name for name in fitting[meaning] if _method_of(name) == _method_of(leader)] for meaning in meanings
+    }
+    if any(own.values()):
+        return own
+    foreign = [_method_of(name) for name in fitting["force"] if force not in (None, name)]
+    return {meaning: [name for name in fitting[meaning] if _method_of(name) not in foreign] for meaning in meanings}
+
+
+def _expect_no_damaged_tensor(labels: Labels, n_atoms: int) -> None:
+    for name, values in labels.items():
+        if values.ndim > 2 or not (is_usual(name, "stress", False) or is_usual(name, "virial", False)):
+            continue
+        is_text = values.dtype.kind == "U"
+        count = len(str(values[0]).split()) if is_text else values[0].size
+        if count in (6, 9) if is_text else count > 3 and count not in (6, 9, n_atoms):
+            raise ValueError(f"{name} must hold 6 or 9 numbers; got {str(values[0])[:60]!r}")
 
 
 def _only_one(labels: Labels, meaning: str, fitting: list[str]) -> str | None:
@@ -83,12 +137,10 @@ def _free_form(name: str) -> str:
 
 
 def _fitting(labels: Labels, meaning: str, n_atoms: int, with_letters: bool) -> list[str]:
-    names = []
-    for name, values in labels.items():
-        words = set(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
-        is_usual = words & set(_WORDS[meaning]) or (with_letters and name.lower() in _LETTERS.get(meaning, ()))
-        if is_usual and not words & _OTHER_QUANTITIES and _has_shape(values, meaning, n_atoms):
-            names.append(name)
+    names = [name for name in labels if is_usual(name, meaning, with_letters)]
+    # Forces may be flat. Transposed ones count too, so that their shape is refused.
+    forms = ((3 * n_atoms,), (3, n_atoms)) if meaning == "force" else ()
+    names = [name for name in names if _has_shape(labels[name], meaning, n_atoms) or labels[name].shape[1:] in forms]
     # For a lone atom, an energy per atom has the size of a total.
     return [name for name in names if labels[name].ndim == 1] or names
 

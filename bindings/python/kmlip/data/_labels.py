@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kmlip.data._block import Block
 from kmlip.data._errors import FrameError
 from kmlip.data._frames import Arrays
-from kmlip.data._label_names import LabelNames, label_names
+from kmlip.data._label_names import LabelNames, is_gradient, label_names
 from kmlip.data._options import ENERGY_UNITS, LENGTH_UNITS, STRESS_SIGNS, STRESS_UNITS, ReadOptions, Units
 
 Floats = NDArray[np.float64]
@@ -25,7 +25,7 @@ class Converter:
         self._names: dict[object, LabelNames] = {}
         self._units = Units()
         self._n_seen = 0
-        self.n_taken = self.n_with_forces = self.n_with_stress = 0
+        self.n_taken = self.n_periodic = self.n_with_forces = self.n_with_stress = 0
 
     def convert(self, block: Block) -> tuple[Arrays, list[str], NDArray[np.int64]]:
         """Returns the frames, their config types and their places in the file. An absent label is NaN."""
@@ -42,7 +42,8 @@ class Converter:
         energy = to_ev * self._values(block, names.energy, "energy", ())
         forces = np.full(block.positions.shape, np.nan)
         if names.force is not None:
-            forces = to_ev / to_angstrom * self._values(block, names.force, "force", forces.shape[1:], real)
+            scale = (-1 if is_gradient(names.force) else 1) * to_ev / to_angstrom
+            forces = scale * self._values(block, names.force, "force", forces.shape[1:], real)
         stress = (
             self._stress(block, names, cell, units) if names.stress or names.virial else np.full((n_frames, 6), np.nan)
         )
@@ -56,6 +57,7 @@ class Converter:
         places = self._n_seen + np.flatnonzero(kept)
         self._n_seen += n_frames
         self.n_taken += len(places)
+        self.n_periodic += int(arrays.pbc.any(1).sum())
         self.n_with_forces += int((~np.isnan(forces[:, :, 0]) & real).any(1).sum())
         self.n_with_stress += int((~np.isnan(arrays.stress[:, 0])).sum())
         return arrays, [""] * len(places) if config_types is None else [*map(" ".join, config_types[kept])], places
@@ -63,22 +65,30 @@ class Converter:
     def taken(self, meaning: str) -> list[str]:
         return list(dict.fromkeys(name for names in self._names.values() if (name := getattr(names, meaning))))
 
+    def stress_options(self) -> ReadOptions:
+        """Those that hold for this file. A format that fixes its units fixes the sign of its stress too."""
+        return ReadOptions(virial_sign=self._options.virial_sign) if self._units.is_fixed else self._options
+
     def description(self) -> str:
         """Says which labels were taken, and in which units."""
-        units, options = self._units, self._options
+        units, options = self._units, self.stress_options()
 
         def part(meaning: str, n_frames: int, unit: str) -> str:
             if not n_frames or not self.taken(meaning):
                 return ""
             some = "" if n_frames == self.n_taken else f" for {n_frames} frames"
-            return f"; {meaning} from {' or '.join(map(repr, self.taken(meaning)))} in {unit}{some}"
+            names = ("minus " * (meaning == "force" and is_gradient(name)) + repr(name) for name in self.taken(meaning))
+            return f"; {meaning} from {' or '.join(names)} in {unit}{some}"
 
-        stress_unit = (not units.is_fixed and options.stress_unit) or f"{units.energy}/{units.length}³"
-        if not units.is_fixed and options.stress_sign:
+        stress_unit = options.stress_unit or f"{units.energy}/{units.length}³"
+        if options.stress_sign:
             stress_unit += f", positive under {options.stress_sign}"
-        text = f"{self.n_taken} frames in {units.length}" + part("energy", self.n_taken, units.energy)
+        virial_unit = units.energy + (f", positive under {options.virial_sign}" if options.virial_sign else "")
+        periodic = {0: "none", self.n_taken: "all"}.get(self.n_periodic, self.n_periodic)
+        text = f"{self.n_taken} frames in {units.length}, {periodic} periodic"
+        text += part("energy", self.n_taken, units.energy)
         text += part("force", self.n_with_forces, f"{units.energy}/{units.length}") or "; no forces"
-        tensors = part("stress", self.n_with_stress, stress_unit) + part("virial", self.n_with_stress, units.energy)
+        tensors = part("stress", self.n_with_stress, stress_unit) + part("virial", self.n_with_stress, virial_unit)
         text += tensors or "; no stress"
         if passed_over := sorted({name for names in self._names.values() for name in names.passed_over}):
             text += f"; not taken: {', '.join(map(repr, passed_over))}"
@@ -111,7 +121,7 @@ class Converter:
         """In ASE's sign and Voigt order. A frame with no periodic axis has none."""
         volume, is_periodic = np.abs(np.linalg.det(cell)), block.pbc.any(1)
         volume[(volume == 0) | ~is_periodic] = np.nan
-        options = ReadOptions() if units.is_fixed else self._options
+        options = self.stress_options()
         found = []
         if names.stress is not None:
             own_unit = ENERGY_UNITS[units.energy] / LENGTH_UNITS[units.length] ** 3
@@ -119,7 +129,8 @@ class Converter:
             scale = np.where(np.isnan(volume), np.nan, unit * STRESS_SIGNS[options.stress_sign or "tension"])
             found.append(scale[:, None] * self._tensor(block, names.stress, "stress"))
         if names.virial is not None:
-            found.append(-ENERGY_UNITS[units.energy] * self._tensor(block, names.virial, "virial") / volume[:, None])
+            unit = ENERGY_UNITS[units.energy] * STRESS_SIGNS[options.virial_sign or "compression"]
+            found.append(unit * self._tensor(block, names.virial, "virial") / volume[:, None])
         if len(found) == 2:
             differ = np.abs(found[0] - found[1]).max(1) > 1e-4 + 0.01 * np.abs(found[1]).max(1)
             cure = "Name the right one with --stress-key or --virial-key"
@@ -142,7 +153,7 @@ class Converter:
             values = given.astype(np.float64)
         except (TypeError, ValueError):
             raise FrameError(self._n_seen, f"{label} is not a number; got {str(given[0])[:40]!r}") from None
-        if values.shape[1:] != shape and (real is not None or values[0].size != math.prod(shape)):
+        if values[0].size != math.prod(shape) or (real is not None and values.ndim > 2 and values.shape[1:] != shape):
             raise FrameError(self._n_seen, f"{label} must have shape {shape}; got {values.shape[1:]}")
         values = values.reshape(len(values), *shape)
         if np.isfinite(values).all():

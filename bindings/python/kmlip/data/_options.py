@@ -28,6 +28,8 @@ _SPELLINGS |= dict.fromkeys(["ev/a^3", "ev/a3", "ev/å^3", "ev/ang^3"], "eV/Å³
 
 def name_among(known: Mapping[str, float], meaning: str, given: str) -> str:
     """The spelling that `known` uses."""
+    if given in known:
+        return given
     spellings = _SPELLINGS | {name.lower(): name for name in known}
     if (name := spellings.get(given.strip().lower(), "")) not in known:
         raise DataError(f"the {meaning} must be one of {', '.join(known)}; got {given!r}")
@@ -52,15 +54,21 @@ class ReadOptions:
     length_unit: str | None = None
     stress_unit: str | None = None
     stress_sign: str | None = None
+    virial_sign: str | None = None
     format: str | None = None
 
     def __post_init__(self) -> None:
         if self.stress_key and self.virial_key:
             raise DataError("give --stress-key or --virial-key, not both")
-        choices = {"energy_unit": ENERGY_UNITS, "length_unit": LENGTH_UNITS}
-        for option, known in (choices | {"stress_unit": STRESS_UNITS, "stress_sign": STRESS_SIGNS}).items():
+        choices = {"energy_unit": ENERGY_UNITS, "length_unit": LENGTH_UNITS, "stress_unit": STRESS_UNITS}
+        for option, known in (choices | {"stress_sign": STRESS_SIGNS, "virial_sign": STRESS_SIGNS}).items():
             if (given := getattr(self, option)) is not None:
                 setattr(self, option, name_among(known, option.replace("_", " "), given))
 
     def units_for(self, own: Units) -> Units:
-        return own if own.is_fixed else Units(self.energy_unit or own.energy, self.length_unit or own.length)
+        if own.is_fixed:
+            return own
+        energy = self.energy_unit or name_among(ENERGY_UNITS, "file's energy unit, or --energy-unit,", own.energy)
+        return Units(
+            energy, self.length_unit or name_among(LENGTH_UNITS, "file's length unit, or --length-unit,", own.length)
+        )

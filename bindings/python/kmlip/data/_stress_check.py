@@ -11,6 +11,8 @@ from kmlip.data._options import NO_LABEL, ReadOptions
 # Limits on stress × volume for each atom, in eV. Iron in the Earth's core has 15, and GPa read as eV/Å³ has 40
 # for every 2 GPa. The median may be higher where the user has named the unit.
 _USUAL_MEDIAN, _LARGEST_MEDIAN, _LARGEST = 25, 200, 10_000
+# Forces leave a virial of their own, so stress × volume for each atom is more than a force times this many Å.
+_LEAST_LEVER = 1e-3
 _CLEAR_TENSION = 0.03  # In eV/Å³, which is 5 GPa.
 _FEWEST_FOR_A_TREND = 5
 
@@ -22,16 +24,17 @@ class StressSample(NamedTuple):
     tension: NDArray[np.float64]  # The mean of the diagonal.
     atom_volume: NDArray[np.float64]
     mean_number: NDArray[np.float64]  # It tells compositions apart.
+    force: NDArray[np.float64]  # The mean magnitude of a component, or 0 without forces.
 
 
 def sample_of(frames: Arrays) -> NDArray[np.float64]:
     """The fields of StressSample as rows."""
     has_stress = ~np.isnan(frames.stress[:, 0])
-    mean_number = np.add.reduceat(frames.numbers, frames.sizes.cumsum() - frames.sizes, dtype=int) / frames.sizes
+    sizes, starts = frames.sizes[has_stress], frames.sizes.cumsum() - frames.sizes
+    per_atom = (frames.numbers, np.nan_to_num(np.abs(frames.forces).mean(1)))
+    means = [np.add.reduceat(values, starts, dtype=float)[has_stress] / sizes for values in per_atom]
     stress, volume = frames.stress[has_stress], np.abs(np.linalg.det(frames.cell[has_stress]))
-    return np.stack(
-        [np.abs(stress).max(1), stress[:, :3].mean(1), volume / frames.sizes[has_stress], mean_number[has_stress]]
-    )
+    return np.stack([np.abs(stress).max(1), stress[:, :3].mean(1), volume / sizes, *means])
 
 
 def stress_fault(sample: StressSample, options: ReadOptions, is_virial: bool) -> str | None:
@@ -48,13 +51,17 @@ def stress_fault(sample: StressSample, options: ReadOptions, is_virial: bool) ->
             f"{fault}. Name its unit with --stress-unit (GPa, kbar or bar), and add --stress-sign compression if it is "
             f"positive under compression, as VASP's and FitSNAP's are; {without}"
         )
-    if options.stress_sign is None and _pulls_when_squeezed(sample):
-        fault = "the densest frames are under the most tension, so the stress seems to have the wrong sign"
-        if is_virial:
-            return f"{fault}. A virial must be positive there. If it is right, add --stress-sign tension, {without}"
-        return (
-            f"{fault}. Add --stress-sign compression if it is positive there, or else --stress-sign tension; {without}"
-        )
+    if not is_virial and options.stress_unit and 0 < work.max() < _LEAST_LEVER * np.median(sample.force):
+        fault = f"the stress comes to at most {sample.largest.max():.3g} eV/Å³, too little beside the forces"
+        return f"{fault}. --stress-unit holds for every file, so convert those in another unit, {without}"
+    meaning, usual, other = ("virial", "compression", "tension") if is_virial else ("stress", "tension", "compression")
+    stated = options.virial_sign if is_virial else options.stress_sign
+    if stated != usual and _pulls_when_squeezed(sample):
+        fault = f"the densest frames are under the most tension, so the {meaning} seems to have the wrong sign"
+        if stated:
+            return f"{fault}. --{meaning}-sign holds for every file, so convert those of the other sign, {without}"
+        cure = f"Add --{meaning}-sign {other} if it is positive under {other}, or else --{meaning}-sign {usual}"
+        return f"{fault}. {cure}; {without}"
     return None
 
 

@@ -16,6 +16,10 @@ from ase.io.formats import open_with_compression
 # ASE refuses these two keys with six components, so it gets them under a marked name.
 _ANY_TENSOR, _MARK = re.compile(r"(?<!\S)(stress|virial)(?=\s*=)"), "\0"
 _CONFIG_TYPE = re.compile(r'(?<!\S)(config_type)\s*=\s*("[^"]*"|\S+)', re.IGNORECASE)
+# ASE takes an apostrophe within a word for the start of a quotation, which then swallows the keys after it.
+_QUOTATION_OR_APOSTROPHE = re.compile(r"""("(?:\\.|[^"\\])*"|(?<![^=\s])'[^']*'|\\.)|'""")
+_NESTED_LIST = re.compile(r"(?<==)\s*\[\s*\[[-+.,\s\deE\[\]]*\]\s*\]")
+_LATTICE = re.compile(r"""(?<!\S)lattice\s*=\s*["'\[{]\s*[-+.\d]""", re.IGNORECASE)
 
 
 def xyz_frames(path: Path) -> Iterator[Atoms]:
@@ -46,6 +50,8 @@ def _header_of(line: str) -> dict[str, Any]:
     ASE accepts one spelling only, and would read a crystal with `lattice=` as a cluster. GPUMD and KLIFF write other
     spellings.
     """
+    line = _QUOTATION_OR_APOSTROPHE.sub(lambda found: found[1] or r"\'", line)
+    line = _NESTED_LIST.sub(lambda found: '"{}"'.format(re.sub(r"[\[\],]", " ", found[0]).strip()), line)
     header: dict[str, Any] = key_val_str_to_dict(_ANY_TENSOR.sub(rf"\1{_MARK}", line))
     header = {key.replace(_MARK, ""): _unmarked(key, value) for key, value in header.items()}
     if (named := _CONFIG_TYPE.search(line)) and not isinstance(header.get(named[1], ""), str):
@@ -63,6 +69,12 @@ def _header_of(line: str) -> dict[str, Any]:
             header["pbc"] = header.pop(key)
     if isinstance(pbc := header.get("pbc"), str):
         raise ValueError(f"pbc must hold T and F, or 1 and 0; got {pbc!r}")
+    if "Lattice" not in header:
+        if _LATTICE.search(line) and not any(key.lower() == "lattice" for key in header):
+            raise ValueError("a quotation mark or bracket before Lattice is not closed")
+        cells = [key for key, value in header.items() if key.lower() in ("cell", "box") and np.size(value) == 9]
+        if cells and np.any(header.get("pbc", True)):
+            raise ValueError(f'{cells[0]} would not make the frame periodic; rename it Lattice, or add pbc="F F F"')
     return header
 
 
