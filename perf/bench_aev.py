@@ -1,4 +1,4 @@
-"""Times ANI-2x's AEV and its derivatives, search included, and a training step, beside TorchANI's."""
+"""Times ANI-2x's AEV and its derivatives, search included, and TorchANI's whole model, beside TorchANI alone."""
 
 import argparse
 import functools
@@ -9,11 +9,14 @@ from torchani import AEVComputer, csrc
 
 import kmlip
 from aev.targets import PASSES, verdicts
-from aev.workloads import FILES, Molecules, Passes, Training, molecules_for
+from aev.whole_model import WholeModel
+from aev.workloads import FILES, Molecules, Passes, molecules_for
 from harness import driver
 from harness.driver import Trial
 
 _TRAINED = [f"{name}-step" for name in FILES if name.startswith("conformers")]
+_ENSEMBLES = [f"{name}-ensemble" for name in ("one-molecule", "1C17", "water-box")]
+_N_MEMBERS = 8
 _FEATURES = 1008
 # Counting a transcendental function as one operation.
 _OPERATIONS_PER_PAIR, _OPERATIONS_PER_TRIPLE = 100, 170
@@ -31,7 +34,7 @@ def _peers(work: Molecules, options: argparse.Namespace) -> list[tuple[str, str]
 
 
 def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
-    work = molecules_for(name.removesuffix("-step"), options.data, options.device)
+    work = molecules_for(name.removesuffix("-step").removesuffix("-ensemble"), options.data, options.device)
     n_atoms, (n_pairs, n_triples) = work.species.numel(), work.counts()
     n_operations = n_pairs * _OPERATIONS_PER_PAIR + n_triples * _OPERATIONS_PER_TRIPLE
 
@@ -41,8 +44,12 @@ def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
 
     for side, search in [("kmlip", ""), *_peers(work, options)]:
         if name in _TRAINED:
-            training = Training(work, "pyaev" if side == "kmlip" else side, accelerated=side == "kmlip")
-            yield trial("training step", side, 3)(training.step, training.error)
+            model = WholeModel(work, side, search, 1, trains=True)
+            yield trial("training step", side, 3)(model.training_step, model.error)
+            continue
+        if name in _ENSEMBLES:
+            model = WholeModel(work, side, search, _N_MEMBERS, trains=False)
+            yield trial("energy and forces", side, 2)(model.gradient, model.error)
             continue
         torch.manual_seed(0)
         computer = AEVComputer.like_2x(strategy=side, neighborlist=search) if search else kmlip.nn.AEV.ani2x()
@@ -59,8 +66,8 @@ def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
 
 BENCHMARK = driver.Benchmark(
     __doc__,
-    {"cuda": [*FILES, *_TRAINED], "cpu": [name for name in FILES if name != "one-molecule"]},
-    [*FILES, *_TRAINED],
+    {"cuda": [*FILES, *_TRAINED, *_ENSEMBLES], "cpu": [name for name in FILES if name != "one-molecule"]},
+    [*FILES, *_TRAINED, *_ENSEMBLES],
     trials,
     verdicts,
 )

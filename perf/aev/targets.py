@@ -9,7 +9,7 @@ PASSES = ("forward", "backward", "double backward")
 
 # The target speed-up over TorchANI's fastest strategy, for the total time of the three passes.
 _GPU_SPEEDUPS = {"conformers-13": 3, "conformers-28": 3, "conformers-50": 3, "1C17": 3, "water-box": 5}
-_EACH_PASS, _CAPTURED, _CPU_SPEEDUP = 2, 10, 15
+_EACH_PASS, _CAPTURED, _CPU_SPEEDUP, _ENSEMBLE = 2, 10, 15, 3
 
 _Side = dict[str, Result]
 
@@ -47,4 +47,7 @@ def verdicts(run: Run) -> list[Verdict]:
         ours = sides.pop("kmlip")
         if sides and "forward" in ours:
             found += _compared(name, ours, list(sides.values()), run.on_gpu)
+        elif sides and name == "water-box-ensemble" and run.on_gpu:
+            mine, *theirs = (side["energy and forces"].median_ms for side in (ours, *sides.values()))
+            found.append(at_least(name, "eight networks, over cuAEV", _ENSEMBLE, min(theirs) / mine))
     return found

@@ -24,7 +24,7 @@ FILES = {
 }
 _CHECKED_MOLECULES = 4
 _CHECKED_RADIUS = 2.0
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 class Molecules(NamedTuple):
@@ -35,6 +35,20 @@ class Molecules(NamedTuple):
     @property
     def is_large(self) -> bool:
         return self.species.shape[1] > 1000
+
+    def sample(self) -> tuple["Molecules", tuple[slice, Tensor], Tensor]:
+        """A part in float64 that is small enough for a reference, its index, and the atoms of it to compare.
+
+        For a large system, the part is a ball. Only the atoms at least two cutoffs inside its surface are compared,
+        since the missing atoms cannot affect their results.
+        """
+        species, positions, box = self
+        offsets = positions.double() - positions[:, species.shape[1] // 2, None]
+        if box:
+            offsets -= (offsets @ box[0].double().inverse()).round() @ box[0].double()
+        distances = offsets[0].norm(dim=1) * self.is_large
+        part = (slice(_CHECKED_MOLECULES), distances < _CHECKED_RADIUS + 2 * CUTOFF)
+        return Molecules(species[part], offsets[part], ()), part, distances[part[1]] < _CHECKED_RADIUS
 
     def counts(self) -> tuple[int, int]:
         """The number of pairs, counted in both directions, and the number of triples."""
@@ -111,61 +125,11 @@ class Passes:
         """The relative error on part of the input, against TorchANI's Python path in float64 for the pass `like`."""
         reference, part, core = self._reference
         expected = getattr(reference, like)().detach()[:, core]
-        return checked_error(f"the {like} pass", call().detach()[part][:, core], expected, _TOLERANCE)
+        return checked_error(f"the {like} pass", call().detach()[part][:, core], expected, TOLERANCE)
 
     @functools.cached_property
     def _reference(self) -> tuple["Passes", tuple[slice, Tensor], Tensor]:
-        """The reference passes, the part of the input that they cover, and the atoms of that part to compare.
-
-        For a large system, the part is a ball. Only the atoms at least two cutoffs inside its surface are compared,
-        since the missing atoms cannot affect their results.
-        """
-        species, positions, box = self._work
-        offsets = positions.double() - positions[:, species.shape[1] // 2, None]
-        if box:
-            offsets -= (offsets @ box[0].double().inverse()).round() @ box[0].double()
-        distances = offsets[0].norm(dim=1) * self._work.is_large
-        part = (slice(_CHECKED_MOLECULES), distances < _CHECKED_RADIUS + 2 * CUTOFF)
-        computer = torchani.AEVComputer.like_2x().to(positions.device, torch.float64)
+        sample, part, core = self._work.sample()
+        computer = torchani.AEVComputer.like_2x().to(sample.positions.device, torch.float64)
         output_grads = (self._grad_features.detach()[part].double(), self._tangent[part].double())
-        reference = Passes(computer, Molecules(species[part], offsets[part], ()), output_grads)
-        return reference, part, distances[part[1]] < _CHECKED_RADIUS
-
-
-class Training:
-    """A step of TorchANI's own networks on energies and forces."""
-
-    def __init__(self, work: Molecules, strategy: str, accelerated: bool) -> None:
-        self._work, self._model = work, self._new_model(work, strategy)
-        if accelerated:
-            kmlip.interop.torchani.accelerate(self._model)
-        self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-5, fused=True)
-
-    def step(self) -> None:
-        energies, gradient = self._predict(self._model, self._work.species, self._work.positions)
-        self._optimizer.zero_grad()
-        (energies.square().mean() + gradient.square().mean()).backward(inputs=list(self._model.parameters()))
-        self._optimizer.step()
-
-    def error(self) -> float:
-        """The relative error of the forces on a few molecules, against plain torch in float64."""
-        reference = self._new_model(self._work, "pyaev").double()
-        reference.load_state_dict(self._model.state_dict())
-        species, positions = self._work.species[:_CHECKED_MOLECULES], self._work.positions[:_CHECKED_MOLECULES]
-        expected = self._predict(reference, species, positions.double())[1].detach()
-        return checked_error("the force", self._predict(self._model, species, positions)[1], expected, _TOLERANCE)
-
-    @staticmethod
-    def _new_model(work: Molecules, strategy: str) -> nn.Module:
-        torch.manual_seed(0)
-        like_2x = {"radial_start": 0.8, "angular_start": 0.8, "radial_cutoff": CUTOFF, "cutoff_fn": "cosine"}
-        model: nn.Module = torchani.arch.simple_ani(
-            SYMBOLS, "", **like_2x, repulsion=False, self_energies="zero", strategy=strategy, periodic_table_index=False
-        )
-        return model.to(work.positions.device)
-
-    @staticmethod
-    def _predict(model: nn.Module, species: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        positions = positions.detach().requires_grad_()
-        energies = model((species, positions)).energies
-        return energies, torch.autograd.grad(energies.sum(), positions, create_graph=True)[0]
+        return Passes(computer, sample, output_grads), part, core

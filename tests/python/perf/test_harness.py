@@ -160,18 +160,20 @@ def test_the_aev_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     from aev import workloads as aev_workloads
 
     (tmp_path / "conformers").mkdir()
-    for name in ("water.xyz", "conformers/13.xyz"):
+    for name in ("water.xyz", "conformers/13.xyz", "conformers/50.xyz"):
         ase.build.molecule("CH3CONH2").write(tmp_path / name)
-    arguments = ["conformers-13", "conformers-13-step", "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
+    arguments = ["conformers-13", "one-molecule-ensemble", "conformers-13-step"]
+    arguments += ["--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
     driver.main(bench_aev.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
     run = Run.load(tmp_path / "run.json")
-    assert [result.kernel for result in run.results[:3] + run.results[-1:]] == [*aev_targets.PASSES, "training step"]
+    kernels = [result.kernel for result in run.results[:3] + run.results[-2:]]
+    assert kernels == [*aev_targets.PASSES, "energy and forces", "training step"]
     run.results += [
         dataclasses.replace(ours, implementation="peer", median_ms=2.5 * ours.median_ms) for ours in run.results
     ]
     assert aev_targets.verdicts(run)[0][3:] == ("2.50×", False)
 
-    monkeypatch.setattr(aev_workloads, "_TOLERANCE", 1e-12)
+    monkeypatch.setattr(aev_workloads, "TOLERANCE", 1e-12)
     with pytest.raises(SystemExit, match="the forward pass is wrong"):
         driver.main(bench_aev.BENCHMARK, arguments)
 

@@ -1,4 +1,4 @@
-"""Makes a TorchANI model use kmlip's AEV and neighbour search."""
+"""Makes a TorchANI model use kmlip's AEV and neighbour search, and spares its networks needless work."""
 
 import warnings
 from typing import TypeVar
@@ -15,9 +15,10 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 
 def accelerate(model: _Model) -> _Model:
-    """Swaps the AEV computers and neighbour lists of a TorchANI model in place, and warns of what it cannot take over.
+    """Swaps the AEV computers, neighbour lists and networks of a TorchANI model in place.
 
-    The model keeps its state dict and hooks. It is saved as a plain one, which loads where kmlip is not installed.
+    It warns of an AEV or a list that it cannot take over. The model keeps its state dict and hooks. It is saved as a
+    plain one, which loads where kmlip is not installed.
     """
     expect_type("model", model, nn.Module)
     with adapting("torchani"):
@@ -30,14 +31,18 @@ def accelerate(model: _Model) -> _Model:
 
 
 def _swap_modules(model: nn.Module) -> list[str]:
-    """Swaps the AEV computers and neighbour lists, and returns the names of the parts that kmlip does not support."""
+    """Returns the names of the AEV's parts and the neighbour lists that kmlip does not support."""
+    from kmlip.interop.torchani import _models
     from kmlip.interop.torchani._modules import BASES, SWAPS, unsupported_parts_of
 
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, BASES)]
-    if not found:
+    holders = [module for module in model.modules() if isinstance(module, tuple(_models.SWAPS))]
+    if not found and not holders:
         raise ValueError(
-            f"model must hold an AEV computer or neighbour list of TorchANI; got a {type(model).__name__} with none"
+            f"model must hold an AEV, neighbour list or networks of TorchANI; got a {type(model).__name__} with none"
         )
+    for module in holders:
+        module.__class__ = _models.SWAPS.get(type(module), type(module))
     left_alone = []
     for name, module in found:
         if type(module) not in SWAPS and not isinstance(module, Swapped):

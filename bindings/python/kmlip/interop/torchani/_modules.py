@@ -40,7 +40,7 @@ def unsupported_parts_of(module: Any) -> list[str]:
     return found
 
 
-def _terms_of(computer: Any, geometry: Tensor) -> Terms | None:
+def terms_of(computer: Any, geometry: Tensor) -> Terms | None:
     """The computer's constants, promoted with the geometry's dtype, or None where kmlip cannot compute this AEV."""
     if obstacles := unsupported_parts_of(computer):
         warnings.warn(f"kmlip leaves this AEV to TorchANI, since it now has {', '.join(obstacles)}", stacklevel=2)
@@ -58,7 +58,7 @@ def _like(tensor: Tensor | None, other: Tensor) -> Any:
     return tensor if tensor is None or tensor.dtype == other.dtype else tensor.to(other.dtype)
 
 
-def _is_known(search: Any) -> bool:
+def is_known_search(search: Any) -> bool:
     """Whether this is an unmodified neighbour list of TorchANI's, so that kmlip's search gives the same pairs."""
     return is_plain(search, *_LISTS, *SWAPS.values())
 
@@ -68,7 +68,23 @@ def _expect_both_or_neither(cell: Tensor | None, pbc: Tensor | None) -> None:
         raise ValueError("cell and pbc must be given together; got only one of them")
 
 
-def _renamed(method: Any, name: str) -> Any:
+def features_of_systems(
+    terms: Terms, species: Tensor, positions: Tensor, cell: Tensor | None, pbc: Tensor | None
+) -> Tensor:
+    _expect_both_or_neither(cell, pbc)
+    return aev_of_systems(terms, species, _like(positions, terms.zeta), _like(cell, terms.zeta), pbc).features
+
+
+def features_of_neighbors(terms: Terms, species: Tensor, positions: Tensor, neighbors: Neighbors) -> Tensor:
+    first, second = neighbors.indices
+    pairs = Pairs(first, second, species.numel(), half=True, check=False)
+    # TorchANI's vectors have the opposite sign to kmlip's, which changes no length and no angle.
+    computed = aev_of_pairs(terms, species, _like(neighbors.diff_vectors, terms.zeta), pairs)
+    ops._check_aev.default(computed.status, species, positions, terms.n_species)
+    return computed.features
+
+
+def renamed(method: Any, name: str) -> Any:
     """Copies a method under a new name, since TorchScript goes by a function's `__name__` and not by its attribute."""
     twin = types.FunctionType(method.__code__, method.__globals__, name, method.__defaults__, method.__closure__)
     twin.__annotations__ = method.__annotations__
@@ -76,8 +92,8 @@ def _renamed(method: Any, name: str) -> Any:
 
 
 class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
-    _plain_forward = _renamed(aev.AEVComputer.forward, "_plain_forward")
-    _plain_from_neighbors = _renamed(aev.AEVComputer.compute_from_neighbors, "_plain_from_neighbors")
+    _plain_forward = renamed(aev.AEVComputer.forward, "_plain_forward")
+    _plain_from_neighbors = renamed(aev.AEVComputer.compute_from_neighbors, "_plain_from_neighbors")
 
     def forward(
         self, elem_idxs: Tensor, coords: Tensor | None = None, cell: Tensor | None = None, pbc: Tensor | None = None
@@ -85,25 +101,19 @@ class AEVComputer(Swapped, aev.AEVComputer):  # type: ignore[misc]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_forward(elem_idxs, coords, cell, pbc)  # type: ignore[no-any-return]
-        terms = None if coords is None or isinstance(elem_idxs, tuple) else _terms_of(self, coords)
-        if terms is None or not _is_known(self.neighborlist):
+        terms = None if coords is None or isinstance(elem_idxs, tuple) else terms_of(self, coords)
+        if terms is None or not is_known_search(self.neighborlist):
             return cast(Tensor, self._plain_forward(elem_idxs, coords, cell, pbc))
-        _expect_both_or_neither(cell, pbc)
-        return aev_of_systems(terms, elem_idxs, _like(coords, terms.zeta), _like(cell, terms.zeta), pbc).features
+        return features_of_systems(terms, elem_idxs, cast(Tensor, coords), cell, pbc)
 
     def compute_from_neighbors(self, elem_idxs: Tensor, coords: Tensor, neighbors: Neighbors) -> Tensor:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             warnings.warn("A scripted TorchANI model runs without kmlip", stacklevel=1)
             return self._plain_from_neighbors(elem_idxs, coords, neighbors)  # type: ignore[no-any-return]
-        terms = _terms_of(self, neighbors.diff_vectors)
+        terms = terms_of(self, neighbors.diff_vectors)
         if terms is None:
             return cast(Tensor, self._plain_from_neighbors(elem_idxs, coords, neighbors))
-        first, second = neighbors.indices
-        pairs = Pairs(first, second, elem_idxs.numel(), half=True, check=False)
-        # TorchANI's vectors have the opposite sign to kmlip's, which changes no length and no angle.
-        computed = aev_of_pairs(terms, elem_idxs, _like(neighbors.diff_vectors, terms.zeta), pairs)
-        ops._check_aev.default(computed.status, elem_idxs, coords, terms.n_species)
-        return computed.features
+        return features_of_neighbors(terms, elem_idxs, coords, neighbors)
 
 
 class _Search(Swapped):
@@ -124,7 +134,7 @@ class _Search(Swapped):
 
 
 def _accelerated(kind: Any) -> type:
-    members = {"_plain_forward": _renamed(kind.forward, "_plain_forward"), "__module__": __name__}
+    members = {"_plain_forward": renamed(kind.forward, "_plain_forward"), "__module__": __name__}
     return type(kind.__name__, (_Search, kind), members)
 
 
