@@ -3,10 +3,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmath>
+
+#include "dispatch/host_pool.hpp"
 
 namespace kmlip::ops {
 namespace {
@@ -118,15 +119,9 @@ Address Call::array(const Named& argument, at::ScalarType dtype, c10::SymIntArra
 }
 
 Tensor Call::allocate(c10::SymIntArrayRef shape, std::optional<at::ScalarType> dtype) const {
-  Tensor tensor = at::empty_symint(shape, leader.tensor.options().dtype(dtype.value_or(leader.tensor.scalar_type())));
-  // Asks for huge pages: with small ones, the page faults of a large new result take longer than computing it.
-  constexpr std::uintptr_t huge_page = std::uintptr_t{2} << 20;
-  if (tensor.is_cpu() && tensor.nbytes() >= 2 * huge_page) {
-    char* const data = address(tensor);
-    const std::uintptr_t skipped = -reinterpret_cast<std::uintptr_t>(data) % huge_page;
-    madvise(data + skipped, (tensor.nbytes() - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
-  }
-  return tensor;
+  const at::ScalarType type = dtype.value_or(leader.tensor.scalar_type());
+  if (leader.tensor.is_cpu()) return empty_on_host(C10_AS_INTARRAYREF_SLOW(shape), type);
+  return at::empty_symint(shape, leader.tensor.options().dtype(type));
 }
 
 Address Call::result(c10::SymIntArrayRef shape, std::optional<at::ScalarType> dtype) {
