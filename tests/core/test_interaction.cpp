@@ -55,6 +55,61 @@ TEMPLATE_TEST_CASE("The geometry of pairs follows its formulas", "", Tuned, Port
   geometry.check_derivatives();
 }
 
+#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+
+TEST_CASE("The banded messages follow their formula, with ghosts and padding") {
+  const int width = GENERATE(1, 127);
+  constexpr int n_centers = 3;
+  constexpr int n_atoms = 4;
+  constexpr int n_pairs = 90;
+  constexpr int capacity = n_pairs + 2;
+  std::mt19937 random(4);
+  Indices first = random_indices(random, n_pairs, n_centers);
+  Indices second = random_indices(random, n_pairs, n_atoms);
+  first.resize(capacity, -1);
+  second.resize(capacity, -1);
+  const GroupedPairs grouped(first, second, n_centers, n_atoms, n_pairs);
+  const Values harmonics = random_values<double>(random, capacity * 4);
+  const Values sense = random_values<double>(random, capacity * 3);
+  const Values weighted = random_values<double>(random, n_atoms * 3 * width);
+  const Function messages({harmonics, sense, weighted}, {n_centers * 4 * width}, [&](const Call& call) {
+    const BandedMessages<double, Space> arrays{shaped(call.inputs[0], capacity, 4),
+                                               shaped(call.inputs[1], capacity, 3),
+                                               shaped(call.inputs[2], n_atoms, 3, width),
+                                               shaped(call.outputs[0], n_centers, 4, width),
+                                               4,
+                                               3,
+                                               width};
+    CHECK(checked_launch_count(Space(), [&] { banded_messages(Space(), arrays, grouped.pairs(), call.derivative); }) <=
+          2);
+  });
+
+  Values expected(n_centers * 4 * width);
+  for (int pair = 0; pair < n_pairs; ++pair) {
+    for (int k = 0; k < 4 * 3 * width; ++k) {
+      const int component = k / (3 * width);
+      const double term = sense[pair * 3 + k / width % 3] * weighted[second[pair] * 3 * width + k % (3 * width)];
+      expected[(first[pair] * 4 + component) * width + k % width] += harmonics[pair * 4 + component] * term;
+    }
+  }
+  CHECK(Function::mismatches(messages.at(0, Derivative::none).outputs[0], expected) == 0);
+  messages.check_derivatives();
+}
+
+TEST_CASE("banded_messages refuses each wrong or missing view by name") {
+  Zeros zeros;
+  const GroupedPairs grouped({0, 1, 1, 0, 1}, {2, 0, 1, 1, 2}, 2, 3, 5);
+  BandedMessages<double, Space> arrays{
+      zeros.input(5, 4), zeros.input(5, 6), zeros.input(3, 6, 7), zeros.output(2, 4, 7), 4, 6, 7};
+  const Refusals refusals([&] { banded_messages(Space(), arrays, grouped.pairs(), Derivative::second); });
+  refusals.required("harmonics", arrays.harmonics);
+  refusals.required("sensitivities", arrays.sensitivities);
+  refusals.required("weighted", arrays.weighted);
+  refusals.optional("tensors", arrays.tensors);
+}
+
+#endif
+
 TEMPLATE_TEST_CASE("The norms of tensors follow their formula", "[wide]", Tuned, Portable, Wide) {
   constexpr int n_rows = 1031;
   constexpr int width = 3;

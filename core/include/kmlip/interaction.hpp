@@ -1,12 +1,15 @@
-// The pointwise parts of a HIP-NN interaction: the geometry of the pairs before the sums, and the invariants of the
-// tensors after them. interaction_arrays.hpp has the formulas, and segment_products.hpp the sums between them.
+// The parts of a HIP-NN interaction: the geometry of the pairs, the sums of their messages, and the invariants of the
+// tensors. interaction_arrays.hpp has the formulas. segment_products.hpp has the sums for any backend and
+// sensitivities.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
+#include <kmlip/detail/interaction/banded_cpu.hpp>
 #include <kmlip/detail/interaction/checked_views.hpp>
 #include <kmlip/detail/interaction/invariants.hpp>
 #include <kmlip/detail/interaction/norms.hpp>
+#include <kmlip/detail/interaction/norms_cpu.hpp>
 #include <kmlip/detail/interaction/pair_geometry.hpp>
 #include <kmlip/interaction_arrays.hpp>
 #include <kmlip/schedule.hpp>
@@ -25,6 +28,14 @@ template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void pair_geometry(const Space& space, const PairGeometry<Scalar, Space>& arrays, Derivative derivative,
                    Workspace<Space> workspace, const Schedule& schedule = {}) {
   pair_geometry(space, detail::checked_pointers(arrays, derivative), derivative, workspace, schedule);
+}
+
+/// Sums the messages of each receiver, or computes a derivative of that. It runs on a CPU only, and the pairs must also
+/// be grouped by sender. It is fastest where the columns are a multiple of 16.
+template <class Space, class Scalar>
+void banded_messages(const Space& space, const BandedMessages<Scalar, Space>& arrays, const Pairs<Space>& pairs,
+                     Derivative derivative) {
+  banded_messages(space, detail::checked_pointers(arrays, pairs), pairs, derivative);
 }
 
 /// Returns the bytes of workspace that tensor_norms needs. That is 0 unless one of the scales has a gradient.
@@ -85,6 +96,29 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
   });
 }
 
+template <class Space, class Scalar>
+void banded_messages(const Space& space, const BandedMessages<Scalar>& arrays, const Pairs<Space>& pairs,
+                     Derivative derivative) {
+  using namespace detail;
+  static_assert(Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible, "On a GPU, use segment_products.hpp");
+  expect_size("the number of components", arrays.n_components, max_channels);
+  expect_size("the number of sensitivities", arrays.n_sensitivities, max_channels);
+  expect_size("the number of columns", arrays.n_columns, max_channels);
+  const PairGroups groups = groups_of(pairs, pairs.by_second.n_segments(), true);
+  const bool has_gradients = arrays.harmonics.gradient != nullptr || arrays.sensitivities.gradient != nullptr ||
+                             arrays.weighted.gradient != nullptr;
+  with_number<Scalar>(derivative, [&](auto zero) {
+    constexpr bool second = !std::is_same_v<decltype(zero), Scalar>;
+    const BandedKernel<Scalar, second> kernel{arrays, groups.receivers, groups.senders};
+    if (derivative != Derivative::first && arrays.tensors.value != nullptr)
+      launch_solo_teams("kmlip::banded_messages::values", space, space.concurrency(),
+                        BandedValuesCpu<Scalar, second>{kernel});
+    if (derivative != Derivative::none && has_gradients)
+      launch_solo_teams("kmlip::banded_messages::gradients", space, space.concurrency(),
+                        BandedGradientsCpu<Scalar, second>{kernel});
+  });
+}
+
 template <class Scalar>
 std::int64_t tensor_norms_workspace(const TensorNorms<Scalar>& arrays) {
   if (arrays.vector_scales.gradient == nullptr && arrays.quad_scales.gradient == nullptr) return 0;
@@ -109,7 +143,11 @@ void tensor_norms(const Space& space, TensorNorms<Scalar> arrays, Derivative der
                                    int(arrays.n_columns)};
   with_number<Scalar>(derivative, [&](auto zero) {
     const auto run = [&](const auto& kernel) {
-      launch_range("kmlip::tensor_norms", space, sums.n_chunks * sums.n_columns, kernel);
+      if constexpr (uses_gpu_form<Space, Schedule>) {
+        launch_range("kmlip::tensor_norms", space, sums.n_chunks * sums.n_columns, kernel);
+      } else {
+        launch_solo_teams("kmlip::tensor_norms", space, sums.n_chunks, NormsCpu{kernel});
+      }
     };
     arrays.order == 1 ? run(NormsKernel<Scalar, decltype(zero), 1>{arrays, sums})
                       : run(NormsKernel<Scalar, decltype(zero), 2>{arrays, sums});

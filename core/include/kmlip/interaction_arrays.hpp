@@ -1,4 +1,4 @@
-// The arrays of the pointwise kernels of <kmlip/interaction.hpp>. Needs no Kokkos.
+// The arrays of the kernels of <kmlip/interaction.hpp>. Needs no Kokkos.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,22 @@ struct PairGeometry {
   std::int64_t n_sensitivities;
   double cutoff;
   int order;  ///< From 0 to 2.
+};
+
+/// Both sums of an interaction. With a(p) the receiver of pair p, and b(p) its sender:
+///
+///     tensors[a, t, o] = sum over v, and p with a(p) = a, of
+///                        harmonics[p, t] sensitivities[p, v] weighted[b(p), v, o]
+///
+/// The sum over v takes only the pair's band: the shortest range that holds every sensitivity above 1/32 of the
+/// rounding error of the largest. The other sensitivities get a gradient of 0, so this is for those of PairGeometry.
+template <class Scalar, class Space = Pointers>
+struct BandedMessages {
+  InputOf<Scalar, Space, 2> harmonics;      ///< (pairs, components)
+  InputOf<Scalar, Space, 2> sensitivities;  ///< (pairs, sensitivities)
+  InputOf<Scalar, Space, 3> weighted;       ///< (atoms, sensitivities, columns)
+  OutputOf<Scalar, Space, 3> tensors;       ///< (receivers, components, columns)
+  std::int64_t n_components, n_sensitivities, n_columns;
 };
 
 /// The norms of HIP-NN-TS. A tensor's components are in the order of the harmonics: a scalar s, a vector v of three and

@@ -126,6 +126,19 @@ class InteractionSteps(Case):
         return norms * norm_messages(features, self.weights, geometry, pairs, scales, 1.0)
 
 
+class WideInteractionSteps(InteractionSteps):
+    """Wide enough that a CPU takes both sums in one pass."""
+
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        self.weights = torch.randn(4, 64, 12) / 30
+
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species)
+        geometry = pair_geometry(None, vectors, self.peaks, 8 * self.peaks, CUTOFF, 2)
+        return tensor_messages(features.flatten(0, 1), self.weights, geometry, pairs)
+
+
 class Invariants(Case):
     n_reads = 0
 
@@ -209,6 +222,7 @@ CASES = [
     Verlet,
     Interaction,
     InteractionSteps,
+    WideInteractionSteps,
     Invariants,
     Network,
     PeriodicAev,

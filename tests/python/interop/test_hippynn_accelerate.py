@@ -144,6 +144,13 @@ def test_other_sensitivity_modules(device, network, sensitivity):
     assert_unchanged(GraphModule(given, outputs).to(device), padded_frames(device)[:2])
 
 
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("sensitivity", ["inverse", Sines])
+def test_layers_wide_enough_for_the_banded_sums(device, network, sensitivity):
+    given, outputs = nodes_of(network, sensitivity_type=sensitivity, n_features=64, n_sensitivities=12)
+    assert_unchanged(GraphModule(given, outputs).to(device), padded_frames(device)[:2])
+
+
 def test_an_unknown_layer_is_named_and_left_alone():
     class Doubled(hiplayers.InteractLayer):
         pass

@@ -3,7 +3,7 @@
 
 #include <array>
 #include <kmlip/backend/runtime.hpp>
-#include <kmlip/derivatives.hpp>
+#include <kmlip/interaction_arrays.hpp>
 
 namespace kmlip::backend {
 
@@ -30,6 +30,8 @@ struct InteractionTable {
 
   std::int64_t (*workspace)(const PointwiseCall&);
   void (*run)(const Launch&, const PointwiseCall&);
+  /// Only the host's library has this kernel.
+  void (*banded_messages)(const Launch&, Precision, const BandedMessages<void>&, const SizedPairs&, Derivative);
 };
 
 }  // namespace kmlip::backend

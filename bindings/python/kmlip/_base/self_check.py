@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import kmlip
-from kmlip._ops.interaction import pair_geometry, tensor_norms
+from kmlip._ops.interaction import banded_messages, pair_geometry, tensor_norms
 
 _CUTOFF = 5.1  # It gives an atom 51 neighbours on average.
 _N_ATOMS, _N_SENSITIVITIES, _N_FEATURES = 64, 20, 128
@@ -99,8 +99,9 @@ def _interaction(positions: Tensor) -> Tensor:
     pairs = kmlip.neighbor_list(positions, _CUTOFF)
     peaks, widths, weighted, scales = _interaction_terms(positions)
     geometry = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
-    sense, harmonics = cast(tuple[Tensor, Tensor], geometry)
-    return tensor_norms(kmlip.tensor_interaction(harmonics, sense, weighted, pairs), [scales], 1.0)
+    sense, harmonics = cast(tuple[Tensor, Tensor], geometry[:2])
+    summed = banded_messages if positions.is_cpu else kmlip.tensor_interaction
+    return tensor_norms(summed(harmonics, sense, weighted, pairs), [scales], 1.0)
 
 
 def _plain_interaction(positions: Tensor) -> Tensor:

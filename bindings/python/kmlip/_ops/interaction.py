@@ -17,15 +17,24 @@ def tensor_interaction(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs
     return cast(Tensor, ops.tensor_interaction.default(harmonics, sense, weighted, *pairs._arguments()))
 
 
+def banded_messages(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs: Pairs) -> Tensor:
+    """The same on a CPU, over each pair's band of Gaussian sensitivities. Wide layers take this way."""
+    no_derivative, only_the_tensors = [None] * 4, [False, False, False, True]
+    arguments = harmonics, sense, weighted, *no_derivative, only_the_tensors, *pairs._arguments()
+    return cast(Tensor, ops._banded_messages.default(*arguments)[3])
+
+
 class Geometry(NamedTuple):
     sensitivities: Tensor | None  #: Where `mu` was given.
     harmonics: Tensor | None  #: Where the order is above 0.
+    are_gaussians: bool = False  #: Whether `pair_geometry` gave the sensitivities, so that their tails may be left out.
 
 
 def pair_geometry(
     lengths: Tensor | None, vectors: Tensor | None, mu: Tensor | None, sigma: Tensor | None, cutoff: float, order: int
 ) -> Geometry:
-    return Geometry(*ops._geometry.default(lengths, vectors, mu, sigma, cutoff, order))
+    sensitivities, harmonics = ops._geometry.default(lengths, vectors, mu, sigma, cutoff, order)
+    return Geometry(sensitivities, harmonics, are_gaussians=mu is not None)
 
 
 def tensor_norms(tensors: Tensor, scales: list[Tensor], smoothing: float) -> Tensor:

@@ -12,38 +12,10 @@ import kmlip
 from kmlip._ops.interaction import pair_geometry, tensor_invariants, tensor_norms
 from support.asserts import assert_all_close, assert_same_bits, with_derivatives
 from support.inputs import random_crystals, random_indices
+from support.interaction_reference import CUTOFF, assert_same_function, plain_geometry, plain_interaction, plain_norms
 from support.processes import thread_count
 
 ops = torch.ops.kmlip
-CUTOFF = 3.0
-
-
-def plain_interaction(harmonics, sense, weighted, first, second, n_centers):
-    terms = torch.einsum("pt,pv,pvo->pto", harmonics, sense, weighted[second])
-    return terms.new_zeros(n_centers, *terms.shape[1:]).index_add(0, first, terms)
-
-
-def plain_geometry(vectors, mu, sigma, order):
-    lengths = vectors.norm(dim=1, keepdim=True)
-    envelope = torch.cos(torch.pi / 2 * lengths / CUTOFF) ** 2 * (lengths <= CUTOFF)
-    x, y, z = (vectors / lengths).T
-    harmonics = torch.stack([x**0, x, y, z, x * x - 1 / 3, x * y, x * z, y * y - 1 / 3, y * z], 1)
-    sense = torch.exp(-((sigma * (1 / lengths - 1 / mu)) ** 2) / 2) * envelope
-    return [sense, harmonics[:, : (order + 1) ** 2]][: 1 + (order > 0)]
-
-
-def plain_norms(tensors, scales, epsilon):
-    squares = [tensors[:, 1:4].square().sum(1)]
-    if len(scales) == 2:
-        xx, xy, xz, yy, yz = tensors[:, 4:].unbind(1)
-        squares.append(xx**2 + yy**2 + (xx + yy) ** 2 + 2 * (xy**2 + xz**2 + yz**2))
-    return tensors[:, 0] + sum(scale * (square + epsilon).sqrt() for scale, square in zip(scales, squares, strict=True))
-
-
-def assert_same_function(ours, plain, inputs, dtype, device):
-    actual = with_derivatives(ours, *(tensor.to(device, dtype) for tensor in inputs))
-    expected = with_derivatives(plain, *(tensor.to("cpu", torch.float64) for tensor in inputs))
-    assert_all_close(actual, expected, 1e-4 if dtype == torch.float32 else 1e-11)
 
 
 def geometry_inputs(n_pairs, n_sensitivities):
@@ -96,7 +68,7 @@ def test_the_tensor_interaction_names_a_bad_argument():
 def test_the_geometry(device, dtype, order, n_pairs, n_sensitivities, with_lengths):
     def ours(vectors, mu, sigma):
         geometry = pair_geometry(vectors.norm(dim=1) if with_lengths else None, vectors, mu, sigma, CUTOFF, order)
-        return [result for result in geometry if result is not None]
+        return [result for result in geometry[:2] if result is not None]
 
     plain = functools.partial(plain_geometry, order=order)
     assert_same_function(ours, plain, geometry_inputs(n_pairs, n_sensitivities), dtype, device)
@@ -106,12 +78,12 @@ def test_the_geometry_is_finite_at_the_cutoff_and_far_from_every_peak(device, dt
     vectors = torch.tensor([[CUTOFF, 0, 0], [0, CUTOFF * (1 - 1e-7), 0], [0, 0, 0.05], [1e3, 0, 0]])
     inputs = [vectors, torch.tensor([[1.0, 2.9]]), torch.tensor([[30.0, 30.0]])]
     inputs = [tensor.to(device, dtype) for tensor in inputs]
-    results = with_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2), *inputs)
+    results = with_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2)[:2], *inputs)
     assert all(result.isfinite().all() for result in results)
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize(("n_rows", "n_columns"), [(0, 3), (1, 1), (301, 19)])
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(0, 3), (1, 1), (301, 19), (6, 77)])
 def test_the_norms(device, dtype, order, n_rows, n_columns):
     inputs = [torch.randn(n_rows, (order + 1) ** 2, n_columns), *torch.randn(order, n_columns)]
     ours, plain = (lambda t, *scales, f=f: f(t, list(scales), 1e-3) for f in (tensor_norms, plain_norms))
@@ -123,7 +95,7 @@ def pointwise_cases(device):
         return [tensor.to(device, torch.float64).requires_grad_() for tensor in tensors]
 
     return [
-        (lambda *inputs: tuple(pair_geometry(None, *inputs, CUTOFF, 2)), ready(geometry_inputs(5, 3))),
+        (lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2)[:2], ready(geometry_inputs(5, 3))),
         (lambda t, *scales: tensor_norms(t, list(scales), 1e-3), ready([torch.randn(3, 9, 2), *torch.randn(2, 2)])),
         (lambda t: tensor_invariants(t, 4), ready([torch.randn(1, 16, 2)])),
     ]
@@ -171,7 +143,7 @@ def layer_of(order, n_in, n_out):
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
-@pytest.mark.parametrize(("n_in", "n_out"), [(2, 40), (12, 7)], ids=["narrow-input", "wide-input"])
+@pytest.mark.parametrize(("n_in", "n_out"), [(2, 40), (12, 7), (64, 64), (70, 66)])
 @pytest.mark.parametrize("max_pairs", [None, 500])
 def test_the_layer_with_ghosts_and_padding(device, dtype, order, n_in, n_out, max_pairs):
     positions, cell, _ = random_crystals([9], dtype, device)
@@ -199,7 +171,7 @@ def test_the_layer_with_ghosts_and_padding(device, dtype, order, n_in, n_out, ma
 
 def test_the_same_bits_for_any_thread_count():
     def everything(vectors, mu, sigma, tensors, *scales):
-        return [*pair_geometry(None, vectors, mu, sigma, CUTOFF, 2), tensor_norms(tensors, list(scales), 1e-6)]
+        return [*pair_geometry(None, vectors, mu, sigma, CUTOFF, 2)[:2], tensor_norms(tensors, list(scales), 1e-6)]
 
     inputs = [*geometry_inputs(5000, 7), torch.randn(900, 9, 11), *torch.randn(2, 11)]
     results = []

@@ -89,7 +89,7 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         dist_pairs: Tensor,
         tensor_rhats: Tensor,
     ) -> Tensor:
-        geometry = Geometry(_geometry(self.sensitivity, dist_pairs, None, 0).sensitivities, tensor_rhats)
+        geometry = _geometry(self.sensitivity, dist_pairs, None, 0)._replace(harmonics=tensor_rhats)
         weights = self.int_weights
         tensors = cache.apply(
             lambda pairs: tensor_messages(in_features, weights, geometry, pairs),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <kmlip/detail/common/integers.hpp>
 #include <type_traits>
 #include <utility>
@@ -85,6 +86,21 @@ struct Simd {
       return mask[0];
     } else {
       return or_of_lanes<Step / 2>(mask | swapped<Step>(mask, std::make_integer_sequence<int, Lanes>{}));
+    }
+  }
+
+  /// The sum of all lanes. It halves the vector, since narrower additions are cheaper.
+  __attribute__((always_inline)) static Scalar sum_of_lanes(Vector vector) {
+    if constexpr (Lanes == 1) {
+      return vector[0];
+    } else if constexpr (Lanes * sizeof(Scalar) > 16) {
+      typename Simd<Scalar, Lanes / 2>::Vector halves[2];
+      std::memcpy(halves, &vector, sizeof vector);
+      return Simd<Scalar, Lanes / 2>::sum_of_lanes(halves[0] + halves[1]);
+    } else {
+      constexpr std::make_integer_sequence<int, Lanes> lanes{};
+      if constexpr (Lanes == 4) vector += (Vector)swapped<2>((Mask)vector, lanes);
+      return vector[0] + vector[1];
     }
   }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <kmlip/detail/common/view_checks.hpp>
 #include <kmlip/interaction_arrays.hpp>
+#include <kmlip/views.hpp>
 #include <stdexcept>
 #include <string>
 
@@ -40,6 +41,19 @@ PairGeometry<Scalar> checked_pointers(const PairGeometry<Scalar, Space>& views, 
           n_columns,
           views.cutoff,
           views.order};
+}
+
+template <class Scalar, class Space>
+BandedMessages<Scalar> checked_pointers(const BandedMessages<Scalar, Space>& views, const Pairs<Space>& pairs) {
+  const std::int64_t n_pairs = pairs.by_first.n_items();
+  return {
+      required_data("harmonics", views.harmonics, n_pairs, views.n_components),
+      required_data("sensitivities", views.sensitivities, n_pairs, views.n_sensitivities),
+      required_data("weighted", views.weighted, pairs.by_second.n_segments(), views.n_sensitivities, views.n_columns),
+      optional_data("tensors", views.tensors, pairs.by_first.n_segments(), views.n_components, views.n_columns),
+      views.n_components,
+      views.n_sensitivities,
+      views.n_columns};
 }
 
 template <class Scalar, class Space>
