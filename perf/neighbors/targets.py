@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.results import Result, Run, Verdict, at_least, at_most
 
-# The target speed-up over the fastest peer. On a CPU, every list has the same target.
+# The target speed-up over the fastest peer. On a CPU, every list has the same target, also with by_second.
 _GPU_SPEEDUPS = {
     **{(name, "list"): 2.0 for name in ("fcc", "water-box")},
     **{(name, "list"): 1.3 for name in ("fcc-float64", "water-box-float64")},
@@ -34,7 +34,8 @@ def _against_peers(run: Run, ours: _Ours, targets: dict[tuple[str, str], float])
         if fastest := min(peers, key=lambda peer: peer.median_ms, default=None):
             for result, allowance in _with_allowances(ours, *key):
                 measure = f"{result.kernel}, over {fastest.implementation}"
-                yield at_least(key[0], measure, target / allowance, fastest.median_ms / result.median_ms)
+                least = target / allowance if run.on_gpu else target
+                yield at_least(key[0], measure, least, fastest.median_ms / result.median_ms)
 
 
 def _without_peers(ours: _Ours) -> Iterator[Verdict]:

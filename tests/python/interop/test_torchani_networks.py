@@ -103,6 +103,17 @@ def test_a_later_change_takes_effect(change):
     assert not torch.equal(ours(arguments).energies, before)
 
 
+@pytest.mark.filterwarnings("ignore:kmlip leaves")
+def test_a_hook_on_all_modules_takes_effect():
+    def shifted(module, _inputs, output):
+        return output + 1 if isinstance(module, torchani.AEVComputer | torch.nn.Linear) else output
+
+    plain = plain_model()
+    ours = accelerate(copy.deepcopy(plain))
+    with torch.nn.modules.module.register_module_forward_hook(shifted):
+        assert_same(ours, plain, *batch_of([0, 3]))
+
+
 def test_members_of_different_widths():
     plain = plain_model()
     plain.neural_networks.members[1] = torchani.nn.ANINetworks.like_2x(SYMBOLS).double()

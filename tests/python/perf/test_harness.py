@@ -98,7 +98,7 @@ def test_every_form_of_search_is_checked_timed_and_judged(device, tmp_path, monk
     for result in run.results:
         result.median_ms = 1 if result.implementation == "kmlip" else 1.5
     judged = [(verdict.target, verdict.met) for verdict in neighbors_targets.verdicts(run)[:2]]
-    assert judged == [("≥ 2×", False), ("≥ 1.33×", True)]
+    assert judged == [("≥ 2×", False), ("≥ 1.33×", True) if device.type == "cuda" else ("≥ 2×", False)]
 
 
 def test_a_wrong_list_is_never_timed(monkeypatch):

@@ -7,6 +7,7 @@ from ase import Atoms
 from ase.build import bulk
 from ase.cluster import Icosahedron
 
+import check_bonds
 import kmlip
 from kmlip import _command
 from kmlip.data import DataError, from_atoms
@@ -72,3 +73,18 @@ def test_the_core_leaves_the_training_frames_alone():
     fit(model, frames, steps=2)
     with_core, model.core = kmlip.train.evaluate(model, frames), None
     assert with_core == kmlip.train.evaluate(model, frames)
+
+
+def test_the_check_of_bonds_tells_a_model_that_holds_them(capsys):
+    frames = [with_emt(Atoms("Cu2", [[0, 0, 0], [1.9 + 0.05 * k, 0, 0]])) for k in range(30)]
+    ase.io.write("dimer.xyz", frames[6])
+    model, arguments = small_model("hipnn", [29]), ["model.pt", "dimer.xyz", "--runs=3", "--timestep=5"]
+    model.save("model.pt")
+    with pytest.raises(SystemExit, match="Bonds broke"):
+        check_bonds.main([*arguments, "--picoseconds=3", "--temperature=1000"])
+    fit(model, from_atoms(frames), steps=150, quiet=True)
+    model.save("model.pt")
+    check_bonds.main([*arguments, "--picoseconds=3", "--temperature=1000"])
+    name, longest, n_broken = capsys.readouterr().out.splitlines()[-1].split()
+    assert (name, n_broken) == ("Cu0-Cu1", "0")
+    assert 2.3 < float(longest) < 2.9

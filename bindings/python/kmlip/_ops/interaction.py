@@ -47,15 +47,16 @@ def tensor_invariants(tensors: Tensor, degree: int) -> Tensor:
 
 def tensor_messages(features: Tensor, weights: Tensor, geometry: Geometry, pairs: Pairs) -> Tensor:
     """The (centers, components, out) sums of the messages, for weights of shape (sensitivities, out, in)."""
-    return cast(Tensor, ops._tensor_messages.default(features, weights, *geometry, *pairs._arguments()))
+    arguments = *geometry[:2], *pairs._arguments(), geometry.are_gaussians
+    return cast(Tensor, ops._tensor_messages.default(features, weights, *arguments))
 
 
 def norm_messages(
     features: Tensor, weights: Tensor, geometry: Geometry, pairs: Pairs, scales: list[Tensor], smoothing: float
 ) -> Tensor:
     """What HIP-NN and HIP-NN-TS add to an atom's own term. `scales` has a vector for each order above 0."""
-    arguments = pairs._arguments()
-    return cast(Tensor, ops._norm_messages.default(features, weights, *geometry, scales, smoothing, *arguments))
+    arguments = *geometry[:2], scales, smoothing, *pairs._arguments(), geometry.are_gaussians
+    return cast(Tensor, ops._norm_messages.default(features, weights, *arguments))
 
 
 def _one_at_a_time(

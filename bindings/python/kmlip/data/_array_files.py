@@ -77,7 +77,7 @@ def deepmd_blocks(folder: Path) -> Iterator[Block]:
 
 def _deepmd_data(system: Path) -> Iterator[dict[str, Any]]:
     """Shows dpdata one set at a time, since it refuses a system whose sets have different labels."""
-    for chosen in sorted(system.glob("set.*")) or [None]:
+    for chosen in sorted(system.glob("set.*")) or [system]:
         with tempfile.TemporaryDirectory() as folder:
             for path in system.iterdir():
                 if path == chosen or not path.match("set.*"):
@@ -85,7 +85,7 @@ def _deepmd_data(system: Path) -> Iterator[dict[str, Any]]:
             try:
                 yield from _data_of_one_set(Path(folder))
             except Exception as error:  # dpdata raises many kinds of error, which name the temporary folder.
-                raise ValueError(f"{chosen or system}: {str(error).replace(folder, str(system))}") from error
+                raise ValueError(f"{chosen}: {str(error).replace(folder, str(system))}") from error
 
 
 def _data_of_one_set(system: Path) -> list[dict[str, Any]]:

@@ -4,13 +4,14 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import _has_any_global_hook
 
 from kmlip._base.library import is_traced, ops
 
 
 def is_plain(module: Any, *kinds: type) -> bool:
     """Whether a kernel may replace a call of the module: it has one of these types, no hooks and its own forward."""
-    if type(module) not in kinds or "forward" in vars(module):
+    if type(module) not in kinds or "forward" in vars(module) or _has_any_global_hook():
         return False
     return not (
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks

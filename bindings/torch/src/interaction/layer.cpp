@@ -24,8 +24,8 @@ bool is_banded(const Tensor& weights, bool are_gaussians) {
   return are_gaussians && weights.is_cpu() && weights.sym_size(1) >= 64;
 }
 
-Tensor weighted_then_summed(const Tensor& features, const Tensor& weights, const Geometry& geometry, bool are_gaussians,
-                            const Pairs& pairs) {
+Tensor weighted_then_summed(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Pairs& pairs,
+                            bool are_gaussians) {
   const auto weighted = [&](const Tensor& by) {
     return at::linear(features, by.flatten(0, 1)).unflatten_symint(1, by.sym_sizes().slice(0, 2));
   };
@@ -39,8 +39,8 @@ Tensor weighted_then_summed(const Tensor& features, const Tensor& weights, const
   return banded_messages(harmonics, sense, weighted(padded), pairs).narrow_symint(2, 0, n_out);
 }
 
-Tensor summed_messages(const Tensor& features, const Tensor& weights, const Geometry& geometry, bool are_gaussians,
-                       const Pairs& pairs) {
+Tensor summed_messages(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Pairs& pairs,
+                       bool are_gaussians) {
   const auto& [sense, harmonics] = geometry;
   expect_weights(weights);
   TORCH_CHECK_VALUE(sense.dim() == 2 && harmonics.dim() == 2,
@@ -53,7 +53,7 @@ Tensor summed_messages(const Tensor& features, const Tensor& weights, const Geom
   expect_shape({"sensitivities", sense}, {n_items_of(pairs.by_first), n_sensitivities}, "(pairs, sensitivities)");
   expect_shape({"harmonics", harmonics}, {n_items_of(pairs.by_first), n_components}, "(pairs, components)");
   // The weights are applied before the sum over pairs where that leaves fewer values for each pair.
-  if (n_components * n_in > n_out) return weighted_then_summed(features, weights, geometry, are_gaussians, pairs);
+  if (n_components * n_in > n_out) return weighted_then_summed(features, weights, geometry, pairs, are_gaussians);
   expect_by_second(pairs, "The interaction");
   const Tensor rows = harmonics.unsqueeze(2).mul(gather_rows(features, pairs.by_second).unsqueeze(1)).flatten(1);
   const Tensor env = segment_outer(rows, sense, pairs.by_first).view_symint({-1, n_in * n_sensitivities});
@@ -62,23 +62,23 @@ Tensor summed_messages(const Tensor& features, const Tensor& weights, const Geom
 
 /// The (centers, out) sums of order 0. The weights are applied first if there are fewer outputs than inputs. With
 /// equally many, they are if the sums can then be banded and no ghost atom adds to the product.
-Tensor scalar_messages(const Tensor& features, const Tensor& weights, const Tensor& sense, bool are_gaussians,
-                       const Pairs& pairs) {
+Tensor scalar_messages(const Tensor& features, const Tensor& weights, const Tensor& sense, const Pairs& pairs,
+                       bool are_gaussians) {
   expect_weights(weights);
   const auto geometry = [&] { return Geometry{sense, sense.new_ones_symint({sense.sym_size(0), 1})}; };
   if (weights.sym_size(2) > weights.sym_size(1))
-    return summed_messages(features, weights, geometry(), are_gaussians, pairs).squeeze(1);
+    return summed_messages(features, weights, geometry(), pairs, are_gaussians).squeeze(1);
   const bool can_band = is_banded(weights, are_gaussians) && pairs.by_second.offsets.defined();
   if (can_band && weights.sym_size(2) == weights.sym_size(1) && pairs.n_centers() == pairs.n_atoms)
-    return weighted_then_summed(features, weights, geometry(), are_gaussians, pairs).squeeze(1);
+    return weighted_then_summed(features, weights, geometry(), pairs, are_gaussians).squeeze(1);
   return envsum(sense, features, pairs).flatten(1).mm(weights.transpose(1, 2).flatten(0, 1));
 }
 
 /// What HIP-NN and HIP-NN-TS add to an atom's own term. `scales` has a vector for each order above 0.
-Tensor norm_messages(const Tensor& features, const Tensor& weights, const Geometry& geometry, bool are_gaussians,
-                     const Tensors& scales, double smoothing, const Pairs& pairs) {
-  if (scales.empty()) return scalar_messages(features, weights, geometry.sensitivities, are_gaussians, pairs);
-  return tensor_norms(summed_messages(features, weights, geometry, are_gaussians, pairs), scales, smoothing);
+Tensor norm_messages(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Tensors& scales,
+                     double smoothing, const Pairs& pairs, bool are_gaussians) {
+  if (scales.empty()) return scalar_messages(features, weights, geometry.sensitivities, pairs, are_gaussians);
+  return tensor_norms(summed_messages(features, weights, geometry, pairs, are_gaussians), scales, smoothing);
 }
 
 /// It checks the inputs first, since the operators would name their own arguments, which the caller never sees.
@@ -96,18 +96,18 @@ Tensor layer_messages(const Tensor& features, const Tensor& vectors, const Tenso
         given, {"the layer", weights});
   }
   const Geometry geometry = pair_geometry({}, vectors, mu, sigma, cutoff, std::ssize(scales));
-  return norm_messages(features, weights, geometry, true, scales, smoothing, pairs);
+  return norm_messages(features, weights, geometry, scales, smoothing, pairs, true);
 }
 
 const Operator geometry_op(
     "_geometry(Tensor? lengths, Tensor? vectors, Tensor? mu, Tensor? sigma, float cutoff, int order) -> ({})",
     pair_geometry, {.composite = true});
 const Operator tensor_messages_op(
-    "_tensor_messages(Tensor features, Tensor weights, {}, bool are_gaussians, {}) -> Tensor", summed_messages,
+    "_tensor_messages(Tensor features, Tensor weights, {}, {}, bool are_gaussians=False) -> Tensor", summed_messages,
     {.composite = true});
 const Operator norm_messages_op(
-    "_norm_messages(Tensor features, Tensor weights, {}, bool are_gaussians, Tensor[] scales, float smoothing, {}) -> "
-    "Tensor",
+    "_norm_messages(Tensor features, Tensor weights, {}, Tensor[] scales, float smoothing, {}, "
+    "bool are_gaussians=False) -> Tensor",
     norm_messages, {.composite = true});
 const Operator norms_op("_norms(Tensor tensors, Tensor[] scales, float smoothing) -> Tensor", tensor_norms,
                         {.composite = true});
@@ -121,7 +121,7 @@ const Operator layer_messages_op(
 }  // namespace
 
 Tensor tensor_messages(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Pairs& pairs) {
-  return summed_messages(features, weights, geometry, false, pairs);
+  return summed_messages(features, weights, geometry, pairs, false);
 }
 
 Tensor HipnnInteraction::operator()(const Tensor& features, const Tensor& vectors, const Pairs& pairs) const {

@@ -83,13 +83,13 @@ class _Container(Swapped):
     def forward(
         self, elem_idxs: Tensor, aevs: Tensor | None = None, atomic: bool = False, ensemble_values: bool = False
     ) -> Tensor:
-        if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            return self._plain_forward(elem_idxs, aevs, atomic, ensemble_values)  # type: ignore[operator]
-        fits = aevs is not None and isinstance(elem_idxs, Tensor) and elem_idxs.shape == aevs.shape[:-1]
-        plan = _plan_for(self, elem_idxs) if fits else None
-        if aevs is None or plan is None:
-            return self._plain_forward(elem_idxs, aevs, atomic, ensemble_values)  # type: ignore[operator]
-        return plan.energies(aevs, atomic, ensemble_values)
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            fits = aevs is not None and isinstance(elem_idxs, Tensor) and elem_idxs.shape == aevs.shape[:-1]
+            plan = _plan_for(self, elem_idxs) if fits else None
+            if aevs is not None and plan is not None:
+                return plan.energies(aevs, atomic, ensemble_values)
+        energies: Tensor = self._plain_forward(elem_idxs, aevs, atomic, ensemble_values)  # type: ignore[operator]
+        return energies
 
 
 class ANINetworks(_Container, torchani.nn.ANINetworks):  # type: ignore[misc]
@@ -148,10 +148,11 @@ def _needs_no_list(model: Any) -> bool:
     potential = model.potentials["nnp"]
     if [each for each in model.potentials.values() if each._enabled] != [potential]:
         return False
-    if type(potential) is not NNPotential or any("compute_from_neighbors" in vars(each) for each in (model, potential)):
+    is_replaced = any("compute_from_neighbors" in vars(each) for each in (model, potential))
+    if is_replaced or not is_plain(potential, NNPotential):
         return False
-    computer = potential.aev_computer
-    if not is_plain(computer, _modules.AEVComputer) or min(model.cutoff, potential.cutoff) < computer.radial.cutoff:
+    computer, reach = potential.aev_computer, min(model.cutoff, potential.cutoff)
+    if not is_plain(computer, _modules.AEVComputer) or reach < computer.radial.cutoff:
         return False
     return _modules.is_known_search(model.neighborlist) and _modules.is_known_search(computer.neighborlist)
 

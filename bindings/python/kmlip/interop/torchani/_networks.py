@@ -22,7 +22,7 @@ class Columns(NamedTuple):
     def of(self, weight: Tensor) -> Tensor:
         if weight.shape[1] != self.n_all:
             raise ValueError(f"the networks must take the AEV's {self.n_all} columns; they take {weight.shape[1]}")
-        return weight.unflatten(1, (-1, self.width)).index_select(1, self.blocks).flatten(1)
+        return torch.unflatten(weight, 1, (-1, self.width)).index_select(1, self.blocks).flatten(1)
 
 
 class Elements:
@@ -125,4 +125,4 @@ def atom_outputs(
         else:
             parts.append(torch.cat([_one_output(member, rows, columns) for member in members]))
     outputs = aevs.new_zeros(len(networks[0]), aevs.shape[0] * aevs.shape[1])
-    return outputs.index_copy(1, order, torch.cat(parts, 1)).unflatten(1, aevs.shape[:2])
+    return outputs.index_copy(1, order, torch.cat(parts, 1)).view(-1, *aevs.shape[:2])
