@@ -45,7 +45,7 @@ def test_several_files_with_named_keys_and_a_second_run(capsys):
     for _ in range(2):
         train(*SMALL["hipnn"], "a.xyz", "b.traj", "--test=test.xyz", "--energy-key=E", "--float64")
     said = capsys.readouterr().out
-    assert said.startswith("a.xyz: 2 frames in Å; energy from 'E' in eV; force from 'forces' in eV/Å; no stress")
+    assert said.startswith("a.xyz: 2 frames in Å, none periodic; energy from 'E' in eV; force from 'forces' in eV/Å;")
     assert "4 training, 0 validation and 2 test frames" in said
     assert sorted(path.name for path in Path("runs").iterdir()) == ["hipnn-1", "hipnn-2"]
     assert kmlip.load("runs/hipnn-2/model.pt").reference_energies.tolist() == pytest.approx([-7, -7])

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from ase.calculators.singlepoint import SinglePointCalculator
 from torch import nn
 
 import kmlip
@@ -70,6 +71,7 @@ def test_float32_training_does_not_depend_on_where_the_atoms_are(device, kind):
     near = losses_of(model, from_atoms(atoms), steps=3)
     for one in atoms:
         one.positions += 1e6
+        one.calc = SinglePointCalculator(one, **one.calc.results)
     assert losses_of(model, from_atoms(atoms), steps=3) == pytest.approx(near, rel=1e-4)
 
 
