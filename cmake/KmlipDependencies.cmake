@@ -1,5 +1,5 @@
-# Finds Kokkos, Kokkos Kernels and Catch2. Each comes from the first of: what the user names, the official
-# release, a package registry.
+# Finds Kokkos, Kokkos Kernels, Catch2 and nlohmann/json. Each comes from the first of: what the user names, the
+# official release, a package registry.
 include(KmlipFetch)
 include(KmlipGpu)
 
@@ -86,26 +86,39 @@ function(kmlip_provide_kokkos_kernels result)
   set(${result} "${prefix}" PARENT_SCOPE)
 endfunction()
 
-function(kmlip_provide_catch2 result)
-  file(LOCK "${KMLIP_CACHE_DIR}/locks/catch2" GUARD FUNCTION)
-  set(source "${KMLIP_CACHE_DIR}/sources/catch2-3.6.0")
-  set(prefix "${KMLIP_CACHE_DIR}/catch2-3.6.0-conda-forge")
-  if(KMLIP_CATCH2_SOURCE)
-    kmlip_named_source(source KMLIP_CATCH2_SOURCE)
-  elseif(NOT EXISTS "${source}" AND NOT EXISTS "${prefix}/include/catch2")
-    kmlip_try_release(https://github.com/catchorg/Catch2/archive/refs/tags/v3.6.0.tar.gz
-                      485932259a75c7c6b72d4b874242c489ea5155d17efa345eb8cc72159f49f356 "${source}")
+# Builds the source that `setting` names, or else the official release, with the options that follow. Where that is out
+# of reach, it takes conda-forge's build.
+function(kmlip_provide_library result name version setting url sha256)
+  file(LOCK "${KMLIP_CACHE_DIR}/locks/${name}" GUARD FUNCTION)
+  set(source "${KMLIP_CACHE_DIR}/sources/${name}-${version}")
+  set(prefix "${KMLIP_CACHE_DIR}/${name}-${version}-conda-forge")
+  if(${setting})
+    kmlip_named_source(source ${setting})
+  elseif(NOT EXISTS "${source}" AND NOT EXISTS "${prefix}/include")
+    kmlip_try_release(${url} ${sha256} "${source}")
   endif()
   if(EXISTS "${source}")
-    kmlip_build_once(prefix catch2 "${source}" -DCMAKE_CXX_STANDARD=17 -DBUILD_TESTING=OFF)
+    kmlip_build_once(prefix ${name} "${source}" ${ARGN})
   else()
-    message(STATUS "kmlip: using Catch2 from conda-forge")
-    if(NOT EXISTS "${prefix}/include/catch2")
-      kmlip_run("${prefix}.log" micromamba create -y --no-deps -p "${prefix}" -c conda-forge catch2=3.6.0)
+    message(STATUS "kmlip: using ${name} from conda-forge")
+    if(NOT EXISTS "${prefix}/include")
+      kmlip_run("${prefix}.log" micromamba create -y --no-deps -p "${prefix}" -c conda-forge ${name}=${version})
     endif()
   endif()
   set(${result} "${prefix}" PARENT_SCOPE)
 endfunction()
+
+macro(kmlip_provide_catch2 result)
+  kmlip_provide_library(
+    ${result} catch2 3.6.0 KMLIP_CATCH2_SOURCE https://github.com/catchorg/Catch2/archive/refs/tags/v3.6.0.tar.gz
+    485932259a75c7c6b72d4b874242c489ea5155d17efa345eb8cc72159f49f356 -DCMAKE_CXX_STANDARD=17 -DBUILD_TESTING=OFF)
+endmacro()
+
+macro(kmlip_provide_json result)
+  kmlip_provide_library(
+    ${result} nlohmann_json 3.12.0 KMLIP_JSON_SOURCE https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+    4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187 -DJSON_BuildTests=OFF)
+endmacro()
 
 # Finds the installed package that the user names in <package>_ROOT, or else the one that `provider` builds.
 macro(kmlip_find package minimum provider)
@@ -135,5 +148,6 @@ macro(kmlip_find_kokkos)
   if(KMLIP_TESTS)
     kmlip_find(KokkosKernels 4.5 kmlip_provide_kokkos_kernels)
     kmlip_find(Catch2 3 kmlip_provide_catch2)
+    kmlip_find(nlohmann_json 3 kmlip_provide_json)
   endif()
 endmacro()

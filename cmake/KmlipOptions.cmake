@@ -37,6 +37,7 @@ kmlip_setting(KMLIP_KOKKOS_SOURCE "" "A Kokkos source folder or archive")
 kmlip_setting(KMLIP_KOKKOS_OPTIONS "" "More CMake options for the Kokkos that this build compiles")
 kmlip_setting(KMLIP_KOKKOS_KERNELS_SOURCE "" "A Kokkos Kernels source folder or archive")
 kmlip_setting(KMLIP_CATCH2_SOURCE "" "A Catch2 source folder or archive")
+kmlip_setting(KMLIP_JSON_SOURCE "" "An nlohmann/json source folder or archive")
 
 if(NOT KMLIP_BACKEND MATCHES "^(serial|openmp|cuda|hip)$")
   message(FATAL_ERROR "KMLIP_BACKEND must be serial, openmp, cuda or hip; got '${KMLIP_BACKEND}'")

@@ -1,7 +1,7 @@
 function(kmlip_add_oracle name)
   add_library(${name} STATIC "${PROJECT_SOURCE_DIR}/tests/oracle/kokkos_kernels_envsum.cpp")
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/tests/oracle")
-  target_link_libraries(${name} PUBLIC kmlip_tuned PRIVATE Kokkos::kokkoskernels)
+  target_link_libraries(${name} PUBLIC kmlip_tuned kmlip::potential PRIVATE Kokkos::kokkoskernels)
   target_compile_options(${name} PRIVATE ${ARGN})
 endfunction()
 
@@ -16,9 +16,11 @@ endif()
 set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_neighbor_views.cpp core/test_sparse.cpp
                  core/main.cpp)
 set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
-add_executable(kmlip_core_tests ${search_tests} ${other_tests})
+add_executable(kmlip_core_tests ${search_tests} ${other_tests} core/test_potential.cpp)
 if(KMLIP_LIBRARY STREQUAL "host") # nvcc does not finish compiling the joined files.
-  set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
+  set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${search_tests} core/test_potential.cpp PROPERTIES UNITY_GROUP search)
+  set_source_files_properties(${other_tests} PROPERTIES UNITY_GROUP other)
 endif()
 target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
@@ -60,8 +62,9 @@ endif()
 
 # pytest builds these outside the checkout. They are here so that clang-tidy finds their flags.
 add_library(kmlip_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/kokkos/embedded_atoms.cpp
+                                                    ../examples/hosts/potential/evaluate.cpp
                                                     python/contracts/counting_tool.cpp python/installs/other_kokkos.cpp)
-target_link_libraries(kmlip_outsiders PRIVATE kmlip::core)
+target_link_libraries(kmlip_outsiders PRIVATE kmlip::potential)
 
 if(KMLIP_TORCH)
   add_library(kmlip_torch_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/torch/exported_model.cpp)

@@ -7,17 +7,6 @@
 namespace kmlip::backend {
 namespace {
 
-template <class Space, class Scalar>
-Systems<Space, Scalar> systems_of(const SizedSystems& data) {
-  return {wrap<Space, const Scalar**>(data.arrays.positions, data.n_atoms, 3),
-          wrap<Space, const Scalar***>(data.arrays.cells, data.n_cells, 3, 3),
-          wrap<Space, const bool**>(data.arrays.pbc, data.n_pbc, 3),
-          wrap<Space, const std::int64_t*>(data.arrays.batch, data.n_atoms),
-          wrap<Space, const bool*>(data.arrays.mask, data.n_atoms),
-          data.arrays.n_systems,
-          data.arrays.axes};
-}
-
 std::int64_t workspace_for(const SizedSystems& data, const SearchOptions& options) {
   return with_scalar(data.precision, [&](auto zero) {
     return search_workspace(systems_of<Kokkos::DefaultExecutionSpace, decltype(zero)>(data), options, schedule());

@@ -1,6 +1,7 @@
 // Turns the plain pointers of a call into the views that the kernels take.
 #pragma once
 
+#include <kmlip/backend/neighbors.hpp>
 #include <kmlip/backend/runtime.hpp>
 #include <kmlip/views.hpp>
 
@@ -33,6 +34,17 @@ Segments<Space> wrap(const SizedSegments& data) {
 template <class Space>
 Pairs<Space> wrap(const SizedPairs& data) {
   return {wrap<Space>(data.by_first), wrap<Space>(data.by_second)};
+}
+
+template <class Space, class Scalar>
+Systems<Space, Scalar> systems_of(const SizedSystems& data) {
+  return {wrap<Space, const Scalar**>(data.arrays.positions, data.n_atoms, 3),
+          wrap<Space, const Scalar***>(data.arrays.cells, data.n_cells, 3, 3),
+          wrap<Space, const bool**>(data.arrays.pbc, data.n_pbc, 3),
+          wrap<Space, const std::int64_t*>(data.arrays.batch, data.n_atoms),
+          wrap<Space, const bool*>(data.arrays.mask, data.n_atoms),
+          data.arrays.n_systems,
+          data.arrays.axes};
 }
 
 /// Gives a struct of void pointers its scalar type. The struct holds no scalar by value, so its layout is the same.

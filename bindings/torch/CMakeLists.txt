@@ -5,7 +5,7 @@ target_include_directories(kmlip_torch PRIVATE src)
 # the dispatcher's headers.
 set_target_properties(kmlip_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP families)
-list(FILTER sources INCLUDE REGEX "/(dispatch|interaction)/[^/]+$")
+list(FILTER sources INCLUDE REGEX "/(dispatch|interaction|potential)/[^/]+$")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP dispatch)
 add_library(kmlip::torch ALIAS kmlip_torch)
 set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)

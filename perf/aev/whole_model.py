@@ -11,6 +11,15 @@ from harness.measure import checked_error
 _LIKE_2X = {"radial_start": 0.8, "angular_start": 0.8, "radial_cutoff": CUTOFF, "cutoff_fn": "cosine"}
 
 
+def new_model(strategy: str, search: str, n_members: int) -> nn.Module:
+    torch.manual_seed(0)
+    options = {"repulsion": False, "self_energies": "zero", "periodic_table_index": False, **_LIKE_2X}
+    model: nn.Module = torchani.arch.simple_ani(
+        SYMBOLS, "", n_members, strategy=strategy, neighborlist=search, **options
+    )
+    return model
+
+
 class WholeModel:
     """`side` is one of TorchANI's strategies, or "kmlip" for the model after `accelerate`."""
 
@@ -41,12 +50,7 @@ class WholeModel:
         return checked_error("the force", self.gradient()[part][:, core], expected, TOLERANCE)
 
     def _new_model(self, strategy: str, search: str) -> nn.Module:
-        torch.manual_seed(0)
-        options = {"repulsion": False, "self_energies": "zero", "periodic_table_index": False, **_LIKE_2X}
-        model: nn.Module = torchani.arch.simple_ani(
-            SYMBOLS, "", self._n_members, strategy=strategy, neighborlist=search, **options
-        )
-        return model.to(self._work.positions.device)
+        return new_model(strategy, search, self._n_members).to(self._work.positions.device)
 
 
 def _predict(model: nn.Module, work: Molecules, for_training: bool = False) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,5 @@
 // Times the three sums on this build's backend, beside envsum by Kokkos Kernels. Needs no torch.
 #include <algorithm>
-#include <fstream>
-#include <iostream>
 #include <kmlip/message_passing.hpp>
 #include <string>
 #include <vector>
@@ -10,38 +8,13 @@
 #include "events.hpp"
 #include "kokkos_kernels_envsum.hpp"
 #include "measure.hpp"
+#include "program.hpp"
 #include "report.hpp"
 #include "tile_table.hpp"
 #include "workloads.hpp"
 
 namespace kmlip::perf {
 namespace {
-
-constexpr const char* usage =
-    "usage: kmlip_bench [--float64] [--json FILE] [small|medium|large|mega|liquid|ultra|giga]...";
-
-struct Options {
-  bool float64 = false;
-  std::string json;
-  std::vector<Case> chosen;
-
-  explicit Options(const std::vector<std::string>& words) {
-    for (auto word = words.begin(); word != words.end(); ++word) {
-      const auto* named =
-          std::find_if(cases.begin(), cases.end(), [&](const Case& candidate) { return *word == candidate.name; });
-      if (named != cases.end()) {
-        chosen.push_back(*named);
-      } else if (*word == "--float64") {
-        float64 = true;
-      } else if (*word == "--json" && word + 1 != words.end()) {
-        json = *++word;
-      } else {
-        throw std::invalid_argument(std::string(usage) + "\nnot understood: " + *word);
-      }
-    }
-    if (chosen.empty()) chosen.assign(cases.begin(), cases.end() - (on_cpu ? 2 : 0));
-  }
-};
 
 template <class Scalar>
 void run_case(const Case& sizes, Report& report) {
@@ -96,31 +69,14 @@ void run_case(const Case& sizes, Report& report) {
   });
 }
 
-template <class Scalar>
-void run(const Options& options) {
-  // Opened to append, so that a bad path is refused at once and an older result outlives a failed run.
-  if (!options.json.empty() && !std::ofstream(options.json, std::ios::app))
-    throw std::invalid_argument("cannot write " + options.json);
-  Report report{options.float64 ? "float64" : "float32", copy_bandwidth(), arithmetic_rate<Scalar>(), {}};
-  report.print_header();
-  for (const Case& sizes : options.chosen) run_case<Scalar>(sizes, report);
-  if (options.json.empty()) return;
-  std::ofstream file(options.json);
-  report.write_json(file);
-  if (!file.flush()) throw std::runtime_error("cannot write " + options.json);
-}
-
 }  // namespace
 }  // namespace kmlip::perf
 
 int main(int argc, char** argv) {
-  try {
-    const kmlip::perf::Options options({argv + 1, argv + argc});
-    const Kokkos::ScopeGuard kokkos(Kokkos::InitializationSettings().set_disable_warnings(true));
-    options.float64 ? kmlip::perf::run<double>(options) : kmlip::perf::run<float>(options);
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
-  return 0;
+  using namespace kmlip::perf;
+  std::vector<std::string> names(cases.size());
+  std::transform(cases.begin(), cases.end(), names.begin(), [](const Case& sizes) { return sizes.name; });
+  return run_program(
+      {argv, argv + argc}, names, cases.size() - (on_cpu ? 2 : 0),
+      [](std::size_t index, auto zero, Report& report) { run_case<decltype(zero)>(cases[index], report); });
 }

@@ -52,13 +52,13 @@ struct Report {
   void print_header() const {
     std::printf("%s on %s, %s: %.0f GB/s, %.0f GFLOP/s\n", KMLIP_BACKEND_NAME, device_name().c_str(), dtype.c_str(),
                 bandwidth_gb_s, gflop_s);
-    std::printf("%-8s %-9s %-23s %10s %10s %10s %9s %8s\n", "workload", "kernel", "implementation", "median ms",
+    std::printf("%-13s %-9s %-23s %10s %10s %10s %9s %8s\n", "workload", "kernel", "implementation", "median ms",
                 "spread ms", "floor ms", "peak MiB", "launches");
   }
 
   void add(const Result& result) {
     results.push_back(result);
-    std::printf("%-8s %-9s %-23s %10.4f %10.4f %10.4f %9.1f %8zu\n", result.workload.c_str(), result.kernel.c_str(),
+    std::printf("%-13s %-9s %-23s %10.4f %10.4f %10.4f %9.1f %8zu\n", result.workload.c_str(), result.kernel.c_str(),
                 result.implementation.c_str(), result.timing.median_ms, result.timing.spread_ms, result.floor_ms,
                 result.peak_mib, result.launches);
     std::fflush(stdout);

@@ -33,6 +33,7 @@ class Trial(NamedTuple):
     n_operations: float
     call: measure.Call
     check: Callable[[], float]  # Returns the error, and raises for a wrong result.
+    kept_bytes: int = 0  # The memory that the call keeps from its earlier runs, which counts toward its peak.
 
 
 class Benchmark(NamedTuple):
@@ -76,6 +77,7 @@ def _timed(trial: Trial, run: Run, device: torch.device) -> Result:
     bandwidth, rate = run.hardware["bandwidth_gb_s"], run.hardware["gflop_s"][dtype]
     floor = max(trial.n_bytes / bandwidth, trial.n_operations / rate) / 1e6
     timing, peak = measure.time_of(trial.call, device), measure.peak_mib(trial.call, device)
+    peak = None if peak is None else peak + trial.kept_bytes / 2**20
     print(f"{timing.median_ms:.4g} ms, {peak or 0:.0f} MiB", file=sys.stderr)
     names = (trial.workload, dtype, trial.kernel, trial.implementation)
     return Result(*names, *trial.sizes, *timing, floor, peak, None, error)

@@ -29,6 +29,7 @@ struct kmlip::detail::Launcher<kmlip::testing::Space> {
 };
 
 #include <kmlip/aev.hpp>
+#include <kmlip/detail/potential/hipnn.hpp>
 #include <kmlip/env_mat.hpp>
 #include <kmlip/interaction.hpp>
 #include <kmlip/message_passing.hpp>
@@ -53,6 +54,7 @@ struct DryRun : Sizes {
   void every_family(const Schedule&... schedule) const {
     segments_and_sums(schedule...);
     interaction(schedule...);
+    evaluator(schedule...);
     for (const bool half : {false, true}) {
       for (const std::int64_t n_centers : {n_atoms, n_atoms / 2 + 1}) search({1.0, half, true, n_centers}, schedule...);
     }
@@ -108,6 +110,34 @@ struct DryRun : Sizes {
     tensor_norms(space, norms, Derivative::second, workspace(), schedule...);
     tensor_invariants(space, TensorInvariants<Scalar>{input(), output(), n_atoms, n_features, 3, 4},
                       Derivative::second);
+  }
+
+  /// The evaluator reads the count of its pairs, so this runs only a network, which has all its own team kernels.
+  template <class Any = Space,
+            class Schedule = ScheduleFor<Any>>  // `Any` delays the choice until test_cards.cpp makes it.
+  void evaluator(const Schedule& schedule = {}) const {
+    const detail::MemberGroup group;
+    const detail::NetworkCall<Space, Scalar, Schedule> call{{int(n_atoms), int(n_atoms), 1, int(n_atoms)},
+                                                            space,
+                                                            schedule,
+                                                            unread<std::byte>(),
+                                                            group,
+                                                            0,
+                                                            1,
+                                                            {},
+                                                            nullptr,
+                                                            nullptr,
+                                                            unread<Scalar>(),
+                                                            true,
+                                                            nullptr};
+    detail::HipnnBlock block;
+    block.layers.resize(1);
+    for (const int order : {0, 1, 2}) {
+      const detail::Hipnn network{
+          int(detail::in_whole_panels(n_features)), int(n_sensitivities), order, {block, block}};
+      detail::Arena arena(unread<std::byte>());
+      detail::HipnnPasses<Space, Scalar, Schedule>{call, network, {}, {arena, network, call}}.run();
+    }
   }
 
   template <class... Schedule>

@@ -82,7 +82,8 @@ TEST_CASE("The dry run reaches every team kernel") {
   }
   CHECK(labels == std::set<std::string>{"aev::gradients", "aev::values", "env_mat::values", "envsum::tiles",
                                         "featsum::tiles", "group::count_digits", "group::place", "nearest::rank",
-                                        "pair_geometry::sums", "scan", "search::sort_large_buckets", "search::write",
+                                        "pair_geometry::sums", "potential::dense", "potential::message_gradients",
+                                        "potential::messages", "scan", "search::sort_large_buckets", "search::write",
                                         "sensesum::tiles", "tensor_norms::sums"});
 }
 

@@ -14,12 +14,14 @@ from kmlip._ops.neighbors.pair_list import neighbor_list, pair_vectors
 from kmlip._ops.neighbors.verlet import VerletList
 from kmlip._ops.pairs import Pairs
 from kmlip._ops.segments import Segments, gather_rows, segment_sum
+from kmlip._potential.potential import Potential
 from kmlip.nn._loading import load
 
 __all__ = [
     "EnvMat",
     "NeighborTable",
     "Pairs",
+    "Potential",
     "Segments",
     "VerletList",
     "build_info",
@@ -40,7 +42,7 @@ __all__ = [
     "tensor_interaction",
 ]
 
-_publish(__name__, NeighborTable, VerletList)
+_publish(__name__, NeighborTable, Potential, VerletList)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -26,6 +26,7 @@ enum Fault : std::int32_t {
   too_many_pairs = 128,
   capacity_exceeded = 256,
   species_out_of_range = 512,
+  atoms_coincide = 1024,
 };
 
 /// How a search for a table of nearest neighbours ended. It is one int32, so that a single copy to the host tells all.

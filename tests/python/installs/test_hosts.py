@@ -1,5 +1,6 @@
 """C++ projects that use the installed package, and programs that bring their own Kokkos."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ import export_model
 import kmlip
 from building import CHECKOUT, attempt, build, run, setting_of
 from support.asserts import assert_close
+from support.model_files import damaged_copies, refused_files
+from support.potentials import ani, hipnn, inputs_of, structures
 from support.processes import run_python
 
 HOSTS = CHECKOUT / "examples/hosts"
@@ -99,7 +102,8 @@ def test_a_program_with_its_own_kokkos(installed, version, backend, tmp_path):
 
     compile_input = ["c++", "-std=c++20", "-fopenmp", f"-I{kokkos}/include", f"-I{installed}/include", "-xc++", "-"]
     assert "without -ffast-math" in attempt(*compile_input, "-E", "-Ofast", stdin="#include <kmlip/aev.hpp>").stderr
-    headers = [path.name for path in (CHECKOUT / "core/include/kmlip").glob("*.hpp") if path.name != "sparse.hpp"]
+    headers = [path.name for path in (CHECKOUT / "core/include/kmlip").glob("*.hpp")]
+    headers = [name for name in headers if name not in ("potential.hpp", "sparse.hpp")]  # These need other libraries.
     run(*compile_input, "-fsyntax-only", stdin="".join(f"#include <kmlip/{name}>\n" for name in headers))
 
 
@@ -127,6 +131,31 @@ def test_an_exported_model_runs_with_no_python(installed, tmp_path):
         assert energy == pytest.approx(expected.energy.item(), rel=1e-12)
         assert_close(forces, expected.forces, 1e-10)
     assert np.isnan(results_for(torch.tensor([1, 6]), torch.eye(3)[:2], cell, pbc)[0])
+
+
+def test_the_evaluator_runs_with_no_torch_and_refuses_bad_files(installed, tmp_path):
+    folder = build(HOSTS / "potential", tmp_path / "host", f"-Dkmlip_ROOT={installed}", "-DCMAKE_CXX_FLAGS_RELEASE=-O0")
+    program, model = folder / "evaluate", kmlip.nn.Ensemble([hipnn(core=True), ani().float()])
+    assert "torch" not in run("ldd", program)
+    kmlip.Potential(model).save(tmp_path / "model.safetensors")
+    for atoms in structures():
+        words = [*atoms.cell[:].ravel().tolist(), *atoms.pbc.astype(int).tolist()]
+        words += [word for atom in atoms for word in (int(atom.number), *atom.position.tolist())]
+        energy, forces = energy_and_forces(program, words, tmp_path / "model.safetensors")
+        expected = model.double()(*inputs_of([atoms]))
+        assert energy == pytest.approx(expected.energy.item(), rel=1e-5)
+        torch.testing.assert_close(forces, expected.forces, rtol=1e-4, atol=1e-5)
+
+    def refusal_of(path):
+        result = attempt(program, path, stdin="")
+        assert (result.returncode, str(path) in result.stderr) == (1, True)
+        return result.stderr
+
+    assert all("cannot be read" in refusal_of(path) for path in (tmp_path, tmp_path / "absent"))
+    for path, words in refused_files(tmp_path):
+        assert re.search(words, refusal_of(path))
+    for path in damaged_copies(tmp_path, step=11):
+        assert re.search("damaged$|checksum$|Upgrade", refusal_of(path))
 
 
 def test_another_libtorch_is_refused_with_the_cure(installed, tmp_path):

@@ -23,9 +23,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv, which 
 
 
 class Environment:
-    def __init__(self, folder, *packages):
+    def __init__(self, folder, *packages, python=sys.executable):
         self.folder, self.python = folder, folder / "venv/bin/python"
-        run("uv", "venv", "--python", sys.executable, folder / "venv")
+        run("uv", "venv", "--python", python, folder / "venv")
         self.add(*packages, "-r", CHECKOUT / "pyproject.toml", "--extra", "examples")
         (folder / "temporary").mkdir()
         # Where ccache is in use, builds in different temporary folders then share their objects.
@@ -115,6 +115,16 @@ def test_a_git_url_with_a_table_of_tile_sizes(builder, tmp_path):
     builder.assert_it_trains()
     size = "torch.ops.kmlip._exchange_tile_size(torch.device('cpu'), 'envsum_vectors', None)"
     assert builder.run("-c", f"import torch, kmlip; print({size})") == "2\n"
+
+
+@pytest.mark.slow
+def test_torchsim_in_the_python_that_it_needs(wheel, tmp_path):
+    run("micromamba", "create", "-y", "-p", tmp_path / "python", "-c", "conda-forge", "python=3.12")
+    packages = [OWN_TORCH, "pip", "pytest", "hypothesis", "torch-sim-atomistic==0.6.2"]
+    other = Environment(tmp_path, *packages, python=tmp_path / "python/bin/python")
+    other.install(wheel)
+    outcome = other.run("-m", "pytest", CHECKOUT / "tests/python/potential/test_torchsim.py", PYTEST_ADDOPTS="")
+    assert "skipped" not in outcome
 
 
 @pytest.mark.slow

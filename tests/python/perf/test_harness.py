@@ -110,6 +110,26 @@ def test_a_wrong_list_is_never_timed(monkeypatch):
         driver.main(bench_neighbors.BENCHMARK, ["fcc-256x108", "--no-peers"])
 
 
+@pytest.mark.parametrize("workload", ["large-192", "ani-192", "ase-small-192"])
+def test_the_evaluator_is_checked_timed_and_judged(device, workload, tmp_path, monkeypatch):
+    pytest.importorskip("torchani" if "ani" in workload else "hippynn")
+    import bench_potential
+    from potential import workloads
+
+    atoms = ase.build.molecule("H2O", vacuum=5, pbc=True)
+    atoms.write(tmp_path / "water.xyz")
+    arguments = [workload, f"--device={device.type}", f"--data={tmp_path}", *["--no-peers"] * (device.type == "cuda")]
+    driver.main(bench_potential.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    assert [(result.atoms, result.pairs) for result in run.results] == [(3, 6)] * len(run.results)
+    run.results = [dataclasses.replace(run.results[0], workload="large-1119744", atoms=1024, peak_mib=37.0)]
+    assert bench_potential.verdicts(run)[0][2:] == ("≤ 36 KiB", "37 KiB", False)
+
+    monkeypatch.setattr(workloads, "_TOLERANCE", 1e-12)
+    with pytest.raises(SystemExit, match="the force is wrong"):
+        driver.main(bench_potential.BENCHMARK, arguments)
+
+
 def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     pytest.importorskip("hippynn")
     import bench_step

@@ -6,7 +6,7 @@ The numbers of neighbours, sensitivities and features are those of real models, 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -26,9 +26,19 @@ def _pseudo_random(*shape: int, like: Tensor) -> Tensor:
     return (steps * steps).sin().float().view(shape).to(like)
 
 
-def _results_of(function: Function, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+def _cluster() -> Tensor:
     sites = torch.cartesian_prod(*[torch.arange(4.0, dtype=torch.float32, device="cpu")] * 3)
-    positions = (1.5 * sites + 0.2 * _pseudo_random(_N_ATOMS, 3, like=sites)).to(device, dtype).requires_grad_()
+    return 1.5 * sites + 0.2 * _pseudo_random(_N_ATOMS, 3, like=sites)
+
+
+def _expect_close(name: str, actual: Tensor, right: Tensor, dtype: torch.dtype) -> None:
+    error = float((actual - right).norm() / right.norm())
+    if not error < 1000 * torch.finfo(dtype).eps:
+        raise ArithmeticError(f"the relative error of the {name} is {error:.1e}")
+
+
+def _results_of(function: Function, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+    positions = _cluster().to(device, dtype).requires_grad_()
     values = function(positions)
     (gradient,) = torch.autograd.grad(values.square().sum(), positions, create_graph=True)
     (second,) = torch.autograd.grad(gradient, positions, _pseudo_random(3, _N_ATOMS, like=positions).T)
@@ -47,9 +57,7 @@ class Check(NamedTuple):
     def __call__(self, device: torch.device, dtype: torch.dtype) -> None:
         results = _results_of(self.ours, device, dtype), _expected_of(self.plain)
         for name, actual, right in zip(("value", "gradient", "second derivative"), *results, strict=True):
-            error = float((actual - right).norm() / right.norm())
-            if not error < 1000 * torch.finfo(dtype).eps:
-                raise ArithmeticError(f"the relative error of the {name} is {error:.1e}")
+            _expect_close(name, actual, right, dtype)
 
 
 def _all_pairs(positions: Tensor, cutoff: float = _CUTOFF) -> tuple[Tensor, Tensor]:
@@ -147,10 +155,25 @@ def _plain_env_mat(positions: Tensor) -> Tensor:
     return ((1 - 10 * u**3 + 15 * u**4 - 6 * u**5) * torch.cat([1 / lengths, vectors / lengths**2], 2)).sum(1)
 
 
-CHECKS = {
+def _check_evaluator(device: torch.device, dtype: torch.dtype) -> None:
+    """It has one derivative, and its reference is the torch model, whose kernels the other checks cover."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(0)
+        sizes: dict[str, Any] = {"n_features": _N_FEATURES, "n_sensitivities": _N_SENSITIVITIES, "tensor_order": 2}
+        models = [kmlip.nn.Hipnn([1, 8], cutoff=_CUTOFF, **sizes), kmlip.nn.Ani([1, 6, 8])]
+        numbers, positions = 1 + 7 * (torch.arange(_N_ATOMS) % 3 == 0), _cluster().double()
+    for model in models:
+        right = model.double()(numbers, positions)
+        found = kmlip.Potential(model, device=device, dtype=dtype)(numbers.to(device), positions.to(device))
+        _expect_close("value", found.atom_energies.cpu(), right.atom_energies.detach(), dtype)
+        _expect_close("gradient", found.forces.cpu(), right.forces.detach(), dtype)
+
+
+CHECKS: dict[str, Callable[[torch.device, torch.dtype], None]] = {
     "neighbours and sums": Check(_sums, _plain_sums),
     "k nearest": Check(_nearest, _plain_nearest),
     "interaction": Check(_interaction, _plain_interaction),
     "AEV": Check(_aev, _plain_aev),
+    "evaluator": _check_evaluator,
     "environment matrix": Check(_env_mat, _plain_env_mat),
 }

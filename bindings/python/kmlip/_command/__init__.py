@@ -11,6 +11,7 @@ _COMMANDS = {
     "train": ("training", "train a model on labelled frames"),
     "test": ("scoring", "report a model's errors on labelled frames"),
     "predict": ("predicting", "write a model's energies, forces and stress as extended XYZ"),
+    "export": ("exporting", "write a model as one file for the evaluator, which needs no torch"),
     "check": ("check", "print the build and check it on every device; the default"),
 }
 _EXTRA_PACKAGES = {"ase", "dpdata", "h5py", "matplotlib", "numpy", "tqdm"}

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 import kmlip
+from kmlip._base.units import ENERGY_UNITS, LENGTH_UNITS
 from kmlip.data import DataError
-from kmlip.data._options import ENERGY_UNITS, LENGTH_UNITS, STRESS_SIGNS, ReadOptions
+from kmlip.data._options import STRESS_SIGNS, ReadOptions
 from kmlip.train._checkpoint import make_folder
 from kmlip.train._ranks import local_rank
 

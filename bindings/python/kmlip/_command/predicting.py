@@ -20,11 +20,12 @@ from tqdm import tqdm
 
 import kmlip
 from kmlip._base.storage import replacing
+from kmlip._base.units import LENGTH_UNITS
 from kmlip._command.options import add_device_options, add_read_options, model_of, read_options
 from kmlip.data import DataError
 from kmlip.data._block import atoms_in
 from kmlip.data._formats import blocks_in
-from kmlip.data._options import LENGTH_UNITS, ReadOptions
+from kmlip.data._options import ReadOptions
 
 # A later reader could take an input's value under one of these names for the model's.
 _RESULT_NAMES = {*all_outputs, "virial", "energy_spread", "forces_spread"}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kmlip import data
+from kmlip._base.units import ENERGY_UNITS
 from kmlip._command.networks import add_network_options
 from kmlip._command.options import (
     add_device_options,
@@ -20,7 +21,7 @@ from kmlip._command.options import (
     read_options,
 )
 from kmlip.data import DataError, Frames
-from kmlip.data._options import ENERGY_UNITS, NO_LABEL, ReadOptions
+from kmlip.data._options import NO_LABEL, ReadOptions
 from kmlip.train import Settings
 from kmlip.train._preparation import hold_out, with_validation
 

@@ -8,11 +8,12 @@ from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import NDArray
 
+from kmlip._base.units import ENERGY_UNITS, LENGTH_UNITS
 from kmlip.data._block import Block
 from kmlip.data._errors import FrameError
 from kmlip.data._frames import Arrays
 from kmlip.data._label_names import LabelNames, is_gradient, label_names
-from kmlip.data._options import ENERGY_UNITS, LENGTH_UNITS, STRESS_SIGNS, STRESS_UNITS, ReadOptions, Units
+from kmlip.data._options import STRESS_SIGNS, STRESS_UNITS, ReadOptions, Units
 
 Floats = NDArray[np.float64]
 

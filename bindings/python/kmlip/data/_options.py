@@ -6,19 +6,11 @@ from typing import NamedTuple
 
 from ase import units
 
+from kmlip._base.units import ENERGY_UNITS, LENGTH_UNITS
 from kmlip.data._errors import DataError
 
 NO_LABEL = "none"
 
-ENERGY_UNITS = {
-    "eV": 1.0,
-    "meV": 1e-3,
-    "hartree": units.Hartree,
-    "rydberg": units.Rydberg,
-    "kcal/mol": units.kcal / units.mol,
-    "kJ/mol": units.kJ / units.mol,
-}
-LENGTH_UNITS = {"Å": 1.0, "bohr": units.Bohr, "nm": 10.0}
 STRESS_UNITS = {"eV/Å³": 1.0, "GPa": units.GPa, "kbar": 1000 * units.bar, "bar": units.bar}
 STRESS_SIGNS = {"tension": 1.0, "compression": -1.0}
 _SPELLINGS = {"ha": "hartree", "eh": "hartree", "ry": "rydberg"}

@@ -8,7 +8,7 @@ from kmlip.nn._deep_pot import DeepPot
 from kmlip.nn._ensemble import Ensemble
 from kmlip.nn._hipnn import Hipnn
 from kmlip.nn._interaction import HipnnInteraction
-from kmlip.nn._prediction import Prediction, PredictionWithFeatures
+from kmlip.nn._prediction import Prediction, PredictionWithFeatures, PredictionWithSpread
 
 __all__ = [
     "AEV",
@@ -20,6 +20,7 @@ __all__ = [
     "HipnnInteraction",
     "Prediction",
     "PredictionWithFeatures",
+    "PredictionWithSpread",
 ]
 
 _publish(__name__, *(globals()[name] for name in __all__))

@@ -48,6 +48,21 @@ class PredictionWithFeatures(NamedTuple):
         Prediction(*self[:5]).check()
 
 
+class PredictionWithSpread(NamedTuple):
+    """A `Prediction` of an ensemble, and the standard deviations over its members."""
+
+    energy: Tensor
+    atom_energies: Tensor
+    forces: Tensor
+    stress: Tensor | None
+    status: Tensor
+    energy_spread: Tensor  #: (systems,)
+    forces_spread: Tensor  #: (atoms, 3)
+
+    def check(self) -> None:
+        Prediction(*self[:5]).check()
+
+
 def predict(
     vectors_of: Callable[[Tensor], Tensor],
     atom_energies_of: Callable[[Tensor], Tensor],

@@ -10,4 +10,5 @@
 #include <kmlip/torch/message_passing.hpp>
 #include <kmlip/torch/neighbors.hpp>
 #include <kmlip/torch/pairs.hpp>
+#include <kmlip/torch/potential.hpp>
 #include <kmlip/torch/segments.hpp>

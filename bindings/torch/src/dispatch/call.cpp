@@ -136,9 +136,11 @@ backend::Launch Call::launch() const {
   return {nullptr, 0, at::in_parallel_region() || getpid() != loading_process ? 1 : at::get_num_threads()};
 }
 
+bool Call::is_capturing() const { return backend::table_for<backend::Runtime>(is_on_gpu()).is_capturing(launch()); }
+
 void Call::expect_to_read(const char* what) const {
   TORCH_CHECK(
-      !backend::table_for<backend::Runtime>(is_on_gpu()).is_capturing(launch()), what,
+      !is_capturing(), what,
       " reads from the device, which a graph cannot capture. Build the index before the capture, or use the form "
       "that reads nothing: max_pairs for a search, check=False for the rest.");
 }

@@ -93,6 +93,7 @@ class Call {
     if (!is_fake()) (backend::table_for<Table>(is_on_gpu()).*kernel)(launch(), arguments...);
   }
 
+  bool is_capturing() const;
   /// Throws under graph capture, saying that `what` reads from the device.
   void expect_to_read(const char* what) const;
 

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/arange.h>
 
-#include <kmlip/backend/faults.hpp>
+#include <kmlip/detail/common/fault_rules.hpp>
 
 namespace kmlip::ops {
 namespace {
@@ -111,7 +111,7 @@ backend::SizedSystems Search::systems(Call& call) {
 
 void Search::raise(const SearchSummary& summary) const {
   const auto [fault, culprit] = std::pair(summary.fault(), summary.culprit());
-  const std::string rule = backend::rule_of_search(fault, c10::str(n_systems.value_or(max_systems)));
+  const std::string rule = kmlip::detail::rule_of_search(fault, c10::str(n_systems.value_or(max_systems)));
   TORCH_CHECK_VALUE(fault != too_many_pairs, rule, "; got ", cutoff,
                     ", which gives more. Are positions, cell and cutoff in one unit?");
   TORCH_CHECK_VALUE(fault != batch_malformed, rule, "; got ", batch[culprit].item<std::int64_t>(), " for atom ",

@@ -1,5 +1,5 @@
 // Reads a status word, and raises the fault that it holds.
-#include <kmlip/backend/faults.hpp>
+#include <kmlip/detail/common/fault_rules.hpp>
 
 #include "segments/groups.hpp"
 
@@ -20,12 +20,13 @@ Tensor check_status_kernel(const Tensor& status, const Tensors& ids, const std::
 
   TORCH_CHECK_VALUE((faults & species_out_of_range) == 0,
                     "species must be from 0 to n_species - 1, or -1 for padding; got another");
+  TORCH_CHECK_VALUE((faults & atoms_coincide) == 0, "positions must be distinct; got two atoms in the same place");
   if ((faults & capacity_exceeded) != 0) {
     const Tensor count = counts.empty() ? Tensor() : counts[0].value_or(Tensor());
     TORCH_CHECK_VALUE(count.defined(), "max_pairs must be at least the count of the pairs; got less");
     TORCH_CHECK_VALUE(false, "max_pairs must be at least ", count.item<std::int64_t>(), "; got ", ids[0].size(0));
   }
-  const std::string rule = backend::rule_of_search(faults);
+  const std::string rule = kmlip::detail::rule_of_search(faults);
   TORCH_CHECK_VALUE(rule.empty(), rule,
                     "; got otherwise. The same search with a read from the device names the culprit.");
   for (std::size_t k = 0; k < ids.size(); ++k) {

@@ -61,6 +61,9 @@ struct DefaultSchedule : detail::PortableMath {
   int env_threads = 128;
   int aev_threads = 64;  ///< One team computes the AEV of one atom.
 
+  // The evaluator's interaction and dense layers.
+  int potential_threads = 128;
+
   // Message passing on a CPU: the most SIMD vectors across a tile of features. The CPU's registers also limit them.
   int envsum_vectors = 5;
   int featsum_vectors = 5;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/interaction/strips_cpu.hpp>
 #include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/detail/message_passing/sums_cpu.hpp>
@@ -129,15 +130,12 @@ struct BandedValuesCpu : BandedKernel<Scalar, Second> {
   void add_pass(AnyStrip zeros, const Pair* pairs, int count, const Scalar* harmonics, int receiver,
                 std::int64_t column) const {
     if (harmonics == nullptr) return;
-    alignas(64) Scalar messages[Kernel::pass_pairs][AnyStrip::n_columns];
-    for (int k = 0; k < count; ++k)
-      this->template message<Tangent>(zeros, pairs[k], pairs[k].other_atom, column).store(messages[k]);
-    const StripRows<Scalar> target = this->receiver_rows(this->tensors.value, receiver, column);
-    for (int t = 0; t < target.chosen.end; ++t) {
-      AnyStrip sum = AnyStrip::load(target.row(t));
-      for (int k = 0; k < count; ++k) sum.add_row(harmonics[pairs[k].index * this->n_components + t], messages[k]);
-      sum.store(target.row(t));
-    }
+    const auto add_message = [&](AnyStrip& sum, int k) KMLIP_INLINE {
+      sum = this->template message<Tangent>(sum, pairs[k], pairs[k].other_atom, column);
+    };
+    const auto harmonic = [&](int k, int t) KMLIP_INLINE { return harmonics[pairs[k].index * this->n_components + t]; };
+    add_outer_products<Kernel::pass_pairs>(zeros, count, add_message, harmonic,
+                                           this->receiver_rows(this->tensors.value, receiver, column));
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/interaction/harmonics.hpp>
 #include <kmlip/detail/interaction/parameter_sums.hpp>
 #include <kmlip/detail/math/dual.hpp>
 #include <kmlip/detail/math/elementary.hpp>
@@ -172,8 +173,8 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
     const Number x = this->component(pair, 0) * inverse;
     const Number y = this->component(pair, 1) * inverse;
     const Number z = this->component(pair, 2) * inverse;
-    const Number third = (x * x + y * y + z * z) * Scalar(1.0 / 3);
-    const Number values[9] = {Number{} + Scalar(1), x, y, z, x * x - third, x * y, x * z, y * y - third, y * z};
+    Number values[9];
+    harmonics_of<Scalar>(x, y, z, values);
     for (int k = 0; k < 9; ++k) {
       if (k < this->n_harmonics()) this->harmonics.value[pair * this->n_harmonics() + k] = stored_part(values[k]);
     }
@@ -222,10 +223,7 @@ struct GeometryPairGradients : GeometryKernel<Scalar, Number> {
       Scalar g[9];
       for (int k = 0; k < 9; ++k)
         g[k] = k < this->n_harmonics() ? this->harmonics.gradient[pair * this->n_harmonics() + k] : 0;
-      const Scalar trace = (g[4] + g[7]) * Scalar(2.0 / 3);
-      grad_unit[0] = unit[0] * (2 * g[4] - trace) + unit[1] * g[5] + unit[2] * g[6] + g[1];
-      grad_unit[1] = unit[0] * g[5] + unit[1] * (2 * g[7] - trace) + unit[2] * g[8] + g[2];
-      grad_unit[2] = unit[0] * g[6] + unit[1] * g[8] - unit[2] * trace + g[3];
+      gradient_of_harmonics(unit, g, grad_unit);
       grad_length =
           grad_length - (grad_unit[0] * unit[0] + grad_unit[1] * unit[1] + grad_unit[2] * unit[2]) * radial.inverse;
     }

@@ -5,7 +5,7 @@
 #include <kmlip/status.hpp>
 #include <string>
 
-namespace kmlip::backend {
+namespace kmlip::detail {
 
 /// The rule that the first of the faults in a status breaks. It is empty where the status has no fault of a search.
 inline std::string rule_of_search(std::int32_t status, const std::string& n_systems = "n_systems") {
@@ -20,4 +20,4 @@ inline std::string rule_of_search(std::int32_t status, const std::string& n_syst
   return {};
 }
 
-}  // namespace kmlip::backend
+}  // namespace kmlip::detail

@@ -1,0 +1,27 @@
+// A backend's entry point for the evaluator of <kmlip/potential.hpp>.
+#pragma once
+
+#include <kmlip/backend/neighbors.hpp>
+#include <kmlip/detail/potential/packed_model.hpp>
+#include <kmlip/potential/arrays.hpp>
+
+namespace kmlip::backend {
+
+struct PotentialCall {
+  Precision precision;  // The model's. Positions and cells are float64.
+  const detail::PackedModel& model;
+  const std::byte* weights;
+  SizedSystems systems;
+  const std::int64_t* numbers;
+  PotentialResults<Pointers> results;
+  std::int64_t chunk_size;
+  detail::Memory memory;
+};
+
+struct PotentialTable {
+  static constexpr const char* symbol = "kmlip_potential";
+
+  void (*evaluate)(const Launch&, const PotentialCall&);
+};
+
+}  // namespace kmlip::backend

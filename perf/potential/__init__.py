@@ -1,0 +1,1 @@
+"""The workloads and targets of the evaluator's benchmark."""
