@@ -169,7 +169,7 @@ def _check_evaluator(device: torch.device, dtype: torch.dtype) -> None:
         _expect_close("gradient", found.forces.cpu(), right.forces.detach(), dtype)
 
 
-CHECKS: dict[str, Callable[[torch.device, torch.dtype], None]] = {
+CHECKS: dict[str, Any] = {
     "neighbours and sums": Check(_sums, _plain_sums),
     "k nearest": Check(_nearest, _plain_nearest),
     "interaction": Check(_interaction, _plain_interaction),

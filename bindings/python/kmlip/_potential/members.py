@@ -183,7 +183,8 @@ def contents_of(members: Sequence[Member]) -> Contents:
 
 def _in_order(member: Member, elements: list[int]) -> dict[str, Tensor]:
     """The arrays of a member that lists the same elements in another order."""
-    order, arrays = [member.elements.index(element) for element in elements], {}
+    order = [member.elements.index(element) for element in elements]
+    arrays: dict[str, Tensor] = {}
     for name, array in member.arrays.items():
         if name.startswith("element."):
             _, element, rest = name.split(".", 2)

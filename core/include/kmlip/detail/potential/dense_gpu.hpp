@@ -98,7 +98,11 @@ struct DenseGpu : Dense<Scalar> {
       for (int part = 0; part < thread_rows / lanes; ++part) {
         const Unit rows = scratch.input[k][down * (thread_rows / lanes) + part];
         for (int r = 0; r < lanes; ++r) {
-          for (int p = 0; p < thread_packs; ++p) sums[part * lanes + r][p].add_product(rows.lane[r], weights[p]);
+          for (int c = 0; c < thread_packs * lanes; ++c) {
+            // The fused operation is explicit, so that a row rounds alike wherever in a tile it lies.
+            Scalar& sum = sums[part * lanes + r][c / lanes].lane[c % lanes];
+            sum = Kokkos::fma(rows.lane[r], weights[c / lanes].lane[c % lanes], sum);
+          }
         }
       }
     }
