@@ -90,6 +90,12 @@ OBSTACLES = {
     r"res_layer \(ParametrizedLinear\)": lambda model: nn.utils.parametrizations.orthogonal(
         model.blocks[0][1].res_layer
     ),
+    r"the model \(Hipnn with a hook or a replaced method": lambda model: setattr(
+        model, "_features", lambda atoms: [2 * rows for rows in type(model)._features(model, atoms)]
+    ),
+    r"blocks\.1\.0\.base_layer \(a block whose": lambda model: setattr(
+        model.blocks[1][0], "base_layer", interaction(hipnn(n_sensitivities=9))
+    ),
     r"the model \(Shifted\)": lambda model: setattr(model, "__class__", Shifted),
     r"base_layer \(a block whose cutoff": lambda model: setattr(interaction(model), "cutoff", 3.0),
 }
@@ -108,6 +114,28 @@ def test_a_part_that_it_lacks_is_named_and_the_calculator_goes_on(words):
     after = calculator.get_potential_energy(atoms)
     assert after == pytest.approx(model(*inputs_of([atoms])).energy.item(), rel=1e-12)
     assert after != pytest.approx(before)
+
+
+def test_a_backward_hook_is_noticed_and_a_sparse_attribute_is_not_in_the_way():
+    model = hipnn()
+    model.adjacency = torch.eye(3).to_sparse()
+    potential = kmlip.Potential(model)
+    model.heads[1].register_full_backward_pre_hook(lambda _, gradients: [2 * gradients[0]])
+    with pytest.raises(ValueError, match="Linear with a hook"):
+        potential(*inputs_of(structures()))
+
+
+def test_members_of_mixed_dtypes_run_in_the_widest():
+    assert kmlip.Potential(kmlip.nn.Ensemble([ani().float(), ani()])).dtype == torch.float64
+
+
+def test_the_calculator_runs_a_model_that_the_packer_refuses():
+    model, atoms = hipnn(core=True), structures()[0]
+    model.core.shortest.fill_(5)
+    with pytest.raises(ValueError, match="core_shortest is out of range"):
+        kmlip.Potential(model)
+    energy = kmlip.interop.ase.calculator(model, skin=0).get_potential_energy(atoms)
+    assert energy == pytest.approx(model(*inputs_of([atoms])).energy.item(), rel=1e-12)
 
 
 def test_other_models_are_refused():

@@ -1,5 +1,7 @@
 """The evaluator against the models of hippynn and TorchANI, as those packages run them."""
 
+import copy
+
 import ase.build
 import ase.units
 import numpy as np
@@ -121,6 +123,13 @@ def test_the_parts_of_hippynn_that_the_evaluator_lacks_are_named():
     where = (given[1], encoder.nonblank, padding.real_atoms, padding.inv_real_atoms)
     short = networks.Hipnn("short", (padding, pairs.OpenPairIndexer("pairs", where, 3.0)), module_kwargs=SIZES)
     assert_refused(targets.HEnergyNode("e", short), "a search to 3.0")
+    potential, original = kmlip.Potential(energy), energy.torch_module
+    energy.torch_module = copy.deepcopy(original)
+    with pytest.raises(ValueError, match="not the module that the node energy now has"):
+        potential(*inputs_of(structures()))
+    energy.torch_module.summer.register_forward_hook(lambda *_: None)
+    assert_refused(energy, r"summer \(MolSummer with a hook")
+    energy.torch_module = original
     network.torch_module.blocks[1][0].base_layer.sensitivity.register_forward_hook(lambda *_: None)
     assert_refused(energy, r"blocks\.1\.0\.base_layer\.sensitivity \(InverseSensitivityModule with a hook")
 

@@ -54,6 +54,8 @@ def refused_files(folder):
         (with_header(json.dumps(header | {f"copy {k}": whole for k in range(99)}).encode()), FOREIGN),
         (with_text("version", "2"), "has format 2, and this kmlip reads up to format 1. Upgrade"),
         (with_text("version", 1), FOREIGN),
+        (with_text("0.kind", "\ud800"), FOREIGN),
+        (with_text("energy_unit", "J"), "energy_unit .*must be one of eV"),
         (changed(mu, shape=[2**40]), FOREIGN),
         (changed(mu, shape=[-2, -1]), FOREIGN),
         (changed(mu, shape=[2.0]), FOREIGN),

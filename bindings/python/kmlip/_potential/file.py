@@ -51,6 +51,7 @@ def read_contents(path: AnyPath) -> Contents:
     with Path(path).open("rb") as file:
         try:
             header = _header_of(file)
+            json.dumps(header, ensure_ascii=False).encode()  # JSON can spell half a character, which no text holds.
             metadata = header.pop("__metadata__")
             kind, version = metadata["format"], metadata["version"]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -38,10 +38,10 @@ class Parts:
 
     def expect(self, module: Any, *kinds: type) -> Any:
         """Returns the module if it has one of these types, and no hook or patch can change what it computes."""
-        if not is_plain(module, *kinds):
-            raise self.refuse(
-                module, f"{type(module).__name__} with a hook or another forward" * (type(module) in kinds)
-            )
+        if type(module) not in kinds:
+            raise self.refuse(module)
+        if not is_plain(module, *kinds) or any(callable(getattr(type(module), name, None)) for name in vars(module)):
+            raise self.refuse(module, f"{type(module).__name__} with a hook or a replaced method")
         return module
 
     def linear(self, name: str, layer: Any) -> dict[str, Tensor]:
@@ -94,8 +94,9 @@ def hipnn_member(
         name, interaction = f"block.{index}", block.layers[0].inner
         scales = [getattr(interaction, scale) for scale in ("vecscales", "quadscales") if hasattr(interaction, scale)]
         shared = {"cutoff": float(block.cutoff), "tensor_order": len(scales), "n_atom_layers": len(block.layers) - 1}
-        if any(texts.setdefault(key, value) != value for key, value in shared.items()):
-            raise parts.refuse(interaction, "a block whose cutoff, order or depth is not that of the first")
+        is_alike = all(texts.setdefault(key, value) == value for key, value in shared.items())
+        if not is_alike or len(interaction.int_weights) != len(blocks[0].layers[0].inner.int_weights):
+            raise parts.refuse(interaction, "a block whose cutoff, order, sensitivities or depth are not the first's")
         if scales:
             texts[f"{name}.smoothing"] = float(block.smoothing)
         arrays |= dict(zip((f"{name}.vector_scales", f"{name}.quad_scales"), scales, strict=False))

@@ -15,7 +15,7 @@ from kmlip._base.units import ENERGY_UNITS, LENGTH_UNITS
 from kmlip._ops.neighbors.arguments import Periodicity, periodicity_of
 from kmlip._potential import own_models
 from kmlip._potential.file import Contents, read_contents, write_contents
-from kmlip._potential.members import Member, contents_of
+from kmlip._potential.members import Member, UnsupportedModelError, contents_of
 from kmlip._potential.watch import Watch
 from kmlip.interop._versions import adapting
 from kmlip.nn._interaction import as_count
@@ -68,22 +68,11 @@ class Potential:
         own_units: tuple[Any, Any] = (None, None)
         if not isinstance(model, Contents):
             model, self._members_of, own_units = _exporter_of(model)
-        self._units: dict[str, str] = {}
-        for name, given, own, known in zip(
-            ("energy_unit", "length_unit"),
-            (energy_unit, length_unit),
-            own_units,
-            (ENERGY_UNITS, LENGTH_UNITS),
-            strict=True,
-        ):
-            stored = model.metadata.get(name, "") if isinstance(model, Contents) else None
-            unit = next((unit for unit in (stored, given, own) if unit is not None), _UNKNOWN_UNIT)
-            if given not in (None, unit):
-                raise ValueError(f"{name} must be None or the {stored} of {self._name}; got {given!r}")
-            if unit not in known and (given, stored) != (None, None):
-                raise ValueError(f"the {name} of {self._name} must be one of {', '.join(known)}; got {unit!r}")
-            self._units[name] = unit
         self._model = model
+        self._units = {
+            "energy_unit": self._chosen_unit("energy_unit", energy_unit, own_units[0], ENERGY_UNITS),
+            "length_unit": self._chosen_unit("length_unit", length_unit, own_units[1], LENGTH_UNITS),
+        }
         self._compiled: _Compiled | None = None
         self._current()
 
@@ -158,6 +147,16 @@ class Potential:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
 
+    def _chosen_unit(self, name: str, given: str | None, usual: str | None, known: dict[str, float]) -> str:
+        unit = usual if given is None else given
+        if isinstance(self._model, Contents):
+            unit = self._model.metadata.get(name, "")
+            if given not in (None, unit):
+                raise ValueError(f"{name} must be None or the {unit} of {self._name}; got {given!r}")
+        if unit is not None and unit not in known:
+            raise ValueError(f"the {name} of {self._name} must be one of {', '.join(known)}; got {unit!r}")
+        return unit or _UNKNOWN_UNIT
+
     def _current(self) -> _Compiled:
         compiled = self._compiled
         if compiled is None or (compiled.watch is not None and compiled.watch.has_changed()):
@@ -171,11 +170,13 @@ class Potential:
             with torch.no_grad():
                 contents = contents_of(self._members_of(self._model))
             contents.metadata.update(self._units)
-        weight = next((array for name, array in contents.arrays.items() if name.endswith(".weight")), torch.empty(0))
-        like = torch.empty(
-            0, dtype=self._dtype or weight.dtype, device=weight.device if self._device is None else self._device
-        )
-        evaluator = torch.classes.kmlip._Evaluator(*contents, like, self._name)
+        weights = [array for name, array in contents.arrays.items() if name.endswith(".weight")]
+        widest = max(weights, key=Tensor.element_size, default=torch.empty(0))
+        like = widest.new_empty(0, dtype=self._dtype, device=self._device)
+        try:
+            evaluator = torch.classes.kmlip._Evaluator(*contents, like, self._name)
+        except ValueError as error:
+            raise UnsupportedModelError(*error.args) from None
         return _Compiled(contents, evaluator, like.device, like.dtype, watch)
 
 

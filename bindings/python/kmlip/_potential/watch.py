@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _has_any_global_hook
 
-_TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_TABLES = ("_parameters", "_buffers", "_modules", *_HOOKS)
 
 
 class Watch:
@@ -21,8 +22,10 @@ class Watch:
         for attributes in map(vars, self._modules):
             self._views += [attributes.values(), *(attributes[table].values() for table in _TABLES)]
             self._views += [value for value in attributes.values() if isinstance(value, list)]
+        # The nodes of a hippynn graph are not modules, and each holds one.
+        self._views += [vars(node).values() for node in vars(model).get("forward_output_list", ())]
         self._seen = self._objects()
-        tensors = {id(each): each for each in self._seen if isinstance(each, Tensor)}
+        tensors = {id(each): each for each in self._seen if isinstance(each, Tensor) and each.layout == torch.strided}
         self._values = torch.classes.kmlip._Snapshot(list(tensors.values()))
 
     def has_changed(self) -> bool:

@@ -42,7 +42,9 @@ def members_of(graph: Any) -> list[Member]:
     nodes = parts.expect(graph, GraphModule).forward_output_list
     known = (*_NETWORKS, *_FINDERS, *_PASSIVE, *_DERIVATIVES, indexers.OneHotSpecies, targets.HEnergy)
     for node in nodes:
-        module = node.torch_module
+        module = graph.get_module(node)
+        if module is not node.torch_module:
+            raise parts.refuse(module, f"not the module that the node {node.name} now has")
         if type(module) not in known:
             raise parts.refuse(module, f"{type(module).__name__}, of the node {node.name}")
         parts.expect(module, *known)
@@ -74,6 +76,7 @@ def _elements_of(parts: Parts, encoder: Any) -> list[int]:
 
 
 def _member_of(parts: Parts, elements: list[int], network: Any, energy: Any) -> Member:
+    parts.expect(energy.summer, indexers.MolSummer)
     # The heads read the features in order, from the one-hot ones on, and those of the last blocks may have none.
     first_head, *heads = [None] * energy.first_is_interacting + list(energy.layers) + [None] * len(network.blocks)
     blocks, activations = [], [] if network.resnet else [network.activation]

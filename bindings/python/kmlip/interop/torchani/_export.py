@@ -16,14 +16,13 @@ def members_of(model: Any) -> list[Member]:
     parts = Parts(model)
 
     def expect(module: Any, accelerated: type) -> Any:
-        if "compute_from_neighbors" in vars(parts.expect(module, accelerated, accelerated.__bases__[1])):
-            raise parts.refuse(module, "another compute_from_neighbors")
-        return module
+        return parts.expect(module, accelerated, accelerated.__bases__[1])
 
     potential = expect(expect(model, _models.ANI).potentials["nnp"], _models.NNPotential)
     for each in model.potentials.values():
         if each._enabled != (each is potential):
             raise parts.refuse(each, "switched off" * (each is potential))
+    parts.expect(model.species_converter, torchani.nn.SpeciesConverter)
     computer = expect(potential.aev_computer, _modules.AEVComputer)
     if obstacles := _modules.unsupported_parts_of(computer):
         raise parts.refuse(computer, ", ".join(obstacles))

@@ -16,6 +16,9 @@
 
 namespace kmlip::detail {
 
+/// The most features or sensitivities of a HIP-NN. It keeps their product within the longest axis.
+inline constexpr int most_hipnn_channels = 4096;
+
 /// Whether the entries of two members have the same names, and values for which are_alike(name, one, other) holds.
 template <class Entries, class AreAlike>
 bool members_agree(const Entries& entries, int member, int other, const AreAlike& are_alike) {
@@ -133,8 +136,8 @@ struct GroupPacker {
     const ContentsReader::Shape first = arrays("block.0.int_weights", {any_size, any_size, n_elements})[0]->shape;
     const std::int64_t n_features = first[1];
     Hipnn network{int(in_whole_panels(n_features)), int(first[0]), reader.integer(key("tensor_order"), 0, 2), {}};
-    if (std::int64_t{network.width} * network.n_sensitivities > ContentsReader::most_per_axis)
-      reader.refuse("it has too many features and sensitivities");
+    if (network.width > most_hipnn_channels || network.n_sensitivities > most_hipnn_channels)
+      reader.refuse("it has more than " + std::to_string(most_hipnn_channels) + " features or sensitivities");
     const int n_blocks = reader.integer(key("n_interactions"), 1, 1 << 16);
     const int n_atom_layers = reader.integer(key("n_atom_layers"), 0, 1 << 16);
     for (int index = 0; index < n_blocks; ++index) {
@@ -245,6 +248,9 @@ PackedModel pack_model(const ModelContents& contents, const std::string& name, s
   reader.choice("format", {ModelContents::format});
   reader.integer("version", 1, ModelContents::version);
   PackedModel model;
+  // A model with unknown units can be run, but Python does not save it.
+  reader.choice("energy_unit", {"eV", "meV", "hartree", "rydberg", "kcal/mol", "kJ/mol", "unknown"});
+  reader.choice("length_unit", {"Å", "bohr", "nm", "unknown"});
   model.energy_unit = reader.text("energy_unit");
   model.length_unit = reader.text("length_unit");
   model.elements = reader.integers("elements", 0, max_species);
