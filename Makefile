@@ -8,11 +8,30 @@ export CMAKE_GENERATOR := Ninja
 # Many tests start Python again, and each would compile torch's modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow install
+LAMMPS := build/lammps
+FOR_LAMMPS := -DKMLIP_LAMMPS_SOURCE=$(LAMMPS)/headers -DKMLIP_LAMMPS_MPI=$(LAMMPS)/mpi
+
+.PHONY: demo lammps-demo lammps-plugin test test-lammps test-slow install
 
 demo: install
 	$(INSTALL) -r pyproject.toml --extra train
 	$(BIN)/kmlip train
+
+# Trains the demo's model, and runs it in conda-forge's LAMMPS on two ranks. It needs micromamba.
+lammps-demo: install lammps-plugin
+	$(INSTALL) -r pyproject.toml --extra train
+	$(BIN)/kmlip train --output runs/lammps-demo --overwrite
+	$(BIN)/kmlip export runs/lammps-demo/model.pt runs/lammps-demo/model.safetensors --overwrite
+	LAMMPS_PLUGIN_PATH=build/openmp/lib OMP_NUM_THREADS=1 $(LAMMPS)/program/bin/mpirun --allow-run-as-root --oversubscribe \
+	  --mca pml ob1 --mca btl self,sm -np 2 $(LAMMPS)/program/bin/lmp -in examples/lammps/in.crystal \
+	  -var model runs/lammps-demo/model.safetensors -log runs/lammps-demo/log.lammps
+
+lammps-plugin: $(LAMMPS)/ready
+	cmake --preset openmp $(FOR_LAMMPS) -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build --preset openmp --target kmlip_lammps
+
+$(LAMMPS)/ready: | .venv/ready
+	bindings/lammps/get-lammps $(LAMMPS)
 
 # Threads that spin would take the cores that the other tests need.
 test: export OMP_WAIT_POLICY := passive
@@ -24,6 +43,11 @@ test: install
 	gpu=$$(python -c 'import kmlip, torch; print(torch.cuda.is_available() and kmlip.build_info()["device_backend"] or "")') && \
 	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu --target kmlip_tests && ctest --preset $$gpu; fi
 	python -m pytest --require-peers --numprocesses logical --maxprocesses 4 --dist worksteal
+
+# Run `make test` first, which installs the package and the tests' libraries.
+test-lammps: export OMP_WAIT_POLICY := passive
+test-lammps: lammps-plugin
+	python -m pytest -m lammps --numprocesses 2 tests/python/pair_style
 
 # What is too slow or too large for CI.
 test-slow: install

@@ -52,6 +52,9 @@ class Potential {
   const std::vector<std::int64_t>& elements() const { return model_.elements; }
   const std::string& energy_unit() const { return model_.energy_unit; }
   const std::string& length_unit() const { return model_.length_unit; }
+  /// The sizes of those units, or NaN if they are unknown.
+  double energy_in_ev() const { return model_.energy_in_ev; }
+  double length_in_angstrom() const { return model_.length_in_angstrom; }
   /// How far the ghosts must reach, for any number of interactions.
   double cutoff() const { return model_.cutoff; }
   int n_members() const { return model_.n_members; }

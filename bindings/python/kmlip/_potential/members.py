@@ -171,7 +171,7 @@ def contents_of(members: Sequence[Member]) -> Contents:
     elements = members[0].elements
     metadata = {"format": FORMAT, "version": str(VERSION), "n_members": str(len(members))}
     metadata["elements"] = ",".join(map(str, elements))
-    arrays = {}
+    arrays: dict[str, Tensor] = {}
     for index, member in enumerate(members):
         metadata |= {f"{index}.{name}": str(text) for name, text in member.texts.items()}
         own = member.arrays if member.elements == elements else _in_order(member, elements)

@@ -19,6 +19,7 @@ struct ModelContents {
 
   std::map<std::string, std::string> metadata;
   std::map<std::string, ModelArray> arrays;
+  bool has_float64_weights = false;  ///< Whether the file stores any layer in float64.
 };
 
 }  // namespace kmlip

@@ -108,8 +108,10 @@ inline ModelContents read_model_file(const std::filesystem::path& path) {
     const std::string_view data = checked.substr(8 + header_bytes);
     std::uint64_t unclaimed = data.size();
     for (const auto& entry : header.items()) {
-      if (entry.key() != "__metadata__" && entry.key() != "checksum")
-        contents.arrays[entry.key()] = detail::array_in(data, entry.value(), unclaimed);
+      if (entry.key() == "__metadata__" || entry.key() == "checksum") continue;
+      contents.arrays[entry.key()] = detail::array_in(data, entry.value(), unclaimed);
+      if (entry.key().find(".weight") != std::string::npos && entry.value().at("dtype") == "F64")
+        contents.has_float64_weights = true;
     }
   } catch (const nlohmann::json::exception&) {
     throw refusal(foreign);

@@ -119,6 +119,7 @@ struct PackedModel {
   std::vector<std::int64_t> elements;
   Stored stored_elements;  // The same numbers, for kernels.
   std::string energy_unit, length_unit;
+  double energy_in_ev = 1, length_in_angstrom = 1;
   double cutoff = 0;
   int n_members = 0;
   std::vector<MemberGroup> groups;

@@ -248,9 +248,14 @@ PackedModel pack_model(const ModelContents& contents, const std::string& name, s
   reader.choice("format", {ModelContents::format});
   reader.integer("version", 1, ModelContents::version);
   PackedModel model;
-  // A model with unknown units can be run, but Python does not save it.
-  reader.choice("energy_unit", {"eV", "meV", "hartree", "rydberg", "kcal/mol", "kJ/mol", "unknown"});
-  reader.choice("length_unit", {"Å", "bohr", "nm", "unknown"});
+  // The factors are those of CODATA 2014. A model with unknown units can be run, but Python does not save it.
+  constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
+  constexpr double energies[] = {
+      1, 1e-3, 27.211386024367243, 13.605693012183622, 0.04336410390059322, 0.010364269574711572, unknown};
+  constexpr double lengths[] = {1, 0.5291772105638411, 10, unknown};
+  model.energy_in_ev =
+      energies[reader.choice("energy_unit", {"eV", "meV", "hartree", "rydberg", "kcal/mol", "kJ/mol", "unknown"})];
+  model.length_in_angstrom = lengths[reader.choice("length_unit", {"Å", "bohr", "nm", "unknown"})];
   model.energy_unit = reader.text("energy_unit");
   model.length_unit = reader.text("length_unit");
   model.elements = reader.integers("elements", 0, max_species);
