@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 LAMMPS := build/lammps
 FOR_LAMMPS := -DKMLIP_LAMMPS_SOURCE=$(LAMMPS)/headers -DKMLIP_LAMMPS_MPI=$(LAMMPS)/mpi
 
-.PHONY: demo lammps-demo lammps-plugin test test-lammps test-slow install
+.PHONY: demo lammps-demo lammps-plugin test test-lammps test-lammps-kokkos test-slow install
 
 demo: install
 	$(INSTALL) -r pyproject.toml --extra train
@@ -48,6 +48,16 @@ test: install
 test-lammps: export OMP_WAIT_POLICY := passive
 test-lammps: lammps-plugin
 	python -m pytest -m lammps --numprocesses 2 tests/python/pair_style
+
+# The same for kmlip/kk. LAMMPS_BUILD names the build folder of a LAMMPS with KOKKOS, and BACKEND its backend.
+BACKEND ?= openmp
+test-lammps-kokkos: export OMP_WAIT_POLICY := passive
+test-lammps-kokkos:
+	$(if $(LAMMPS_BUILD),,$(error Set LAMMPS_BUILD to the build folder of a LAMMPS with the KOKKOS and PLUGIN packages))
+	cmake --preset $(BACKEND) -B build/lammps-kokkos -DKMLIP_TESTS=OFF -DKMLIP_LAMMPS_BUILD=$(LAMMPS_BUILD)
+	cmake --build build/lammps-kokkos --target kmlip_lammps
+	KMLIP_LAMMPS_BUILD=$(abspath $(LAMMPS_BUILD)) KMLIP_LAMMPS_PLUGIN=$(CURDIR)/build/lammps-kokkos/lib/kmlipkkplugin.so \
+	  python -m pytest -m lammps --numprocesses 2 tests/python/pair_style
 
 # What is too slow or too large for CI.
 test-slow: install

@@ -28,6 +28,7 @@ option(KMLIP_SANITIZE "Build a host backend with the address and undefined-behav
 option(KMLIP_TESTS "Build the Catch2 tests and the C++ benchmark" OFF)
 set(KMLIP_TEST_FLAGS "" CACHE STRING "More compiler flags for the Catch2 tests, such as -O0")
 set(KMLIP_LAMMPS_SOURCE "" CACHE STRING "The source of the LAMMPS to build the plugin for")
+set(KMLIP_LAMMPS_BUILD "" CACHE STRING "The build folder of a LAMMPS with KOKKOS, to build kmlip/kk for instead")
 set(KMLIP_LAMMPS_MPI "" CACHE STRING "The folder of that LAMMPS' mpi.h; by default that of the MPI that CMake finds")
 set(KMLIP_LAMMPS_SIZES smallbig CACHE STRING "That LAMMPS' integer sizes: smallbig or bigbig")
 kmlip_setting(KMLIP_DEVICE auto "The GPU library built beside the torch operators: auto, none, cuda or hip")

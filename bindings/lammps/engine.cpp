@@ -17,6 +17,7 @@ class Mirrored {
  public:
   Element* on_device() const { return device_.data(); }
   Element* on_host() const { return host_.data(); }
+  Element* on(Place place) const { return place == Place::host ? on_host() : on_device(); }
 
   /// The contents are lost if it grows.
   Mirrored& sized(std::int64_t size) {
@@ -32,18 +33,18 @@ class Mirrored {
     return *this;
   }
 
-  void upload(const Space& space) const { copy(space, device_, host_); }
-  /// The caller must fence before it reads.
-  void download(const Space& space) const { copy(space, host_, device_); }
+  void upload(const Space& space) const { copy(space, device_, host_, size_); }
+  /// Copies the first `count` elements. The caller must fence before it reads them.
+  void download(const Space& space, std::int64_t count) const { copy(space, host_, device_, count); }
 
  private:
   static constexpr bool is_one_array = std::is_same_v<Space::memory_space, Kokkos::HostSpace>;
   using HostMemory = std::conditional_t<is_one_array, Kokkos::HostSpace, Kokkos::SharedHostPinnedSpace>;
 
   template <class Target, class Source>
-  void copy(const Space& space, const Target& target, const Source& source) const {
-    const Kokkos::pair<std::int64_t, std::int64_t> used(0, size_);
-    if (!is_one_array && size_ > 0)
+  static void copy(const Space& space, const Target& target, const Source& source, std::int64_t count) {
+    const Kokkos::pair<std::int64_t, std::int64_t> used(0, count);
+    if (!is_one_array && count > 0)
       Kokkos::deep_copy(space, Kokkos::subview(target, used), Kokkos::subview(source, used));
   }
 
@@ -52,24 +53,21 @@ class Mirrored {
   std::int64_t size_ = 0;
 };
 
-enum class Move : std::uint8_t { pack, set, add };
-
-/// Moves one number between a row of features and the buffer. One list never holds a row twice.
-template <class Scalar>
+/// Moves one number between a row and the buffer. One list never holds a row twice.
+template <class Number>
 struct MoveRows {
-  Move move;
-  Scalar* rows;
-  const int* list;
-  int first, width;
-  double* buffer;
+  Transfer transfer;
+  Number* rows;
+  int width;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const auto index = int(item / width);
-    Scalar& entry = rows[detail::wide_product(list != nullptr ? list[index] : first + index, width) + item % width];
-    if (move == Move::pack) {
-      buffer[item] = entry;
+    const int row = transfer.list != nullptr ? transfer.list[index] : transfer.first + index;
+    Number& entry = rows[detail::wide_product(row, width) + item % width];
+    if (transfer.move == Move::pack) {
+      transfer.buffer[item] = entry;
     } else {
-      entry = (move == Move::add ? entry : 0) + Scalar(buffer[item]);
+      entry = (transfer.move == Move::add ? entry : 0) + Number(transfer.buffer[item]);
     }
   }
 };
@@ -90,86 +88,100 @@ class EngineIn : public Engine {
   const ModelFacts& facts() const override { return facts_; }
   double workspace_bytes() const override { return double(potential_.workspace_bytes()); }
 
+  StepInputs inputs(Place place, int n_atoms) override {
+    return {positions_.sized(3 * std::int64_t{n_atoms}).on(place), numbers_.sized(n_atoms).on(place)};
+  }
+
   StepResults evaluate(const Step& step) override {
     const std::int64_t n_atoms = step.n_atoms;
-    double* const positions = positions_.sized(3 * n_atoms).on_host();
-    std::int64_t* const numbers = numbers_.sized(n_atoms).on_host();
-    for (std::int64_t k = 0; k < 3 * n_atoms; ++k) positions[k] = step.position_scale * step.positions[k];
-    for (std::int64_t atom = 0; atom < n_atoms; ++atom) numbers[atom] = step.number_of_type[step.types[atom]];
-    positions_.upload(space_);
-    numbers_.upload(space_);
+    if (step.place == Place::host) {
+      positions_.upload(space_);
+      numbers_.upload(space_);
+    }
 
-    // The results lie one after another, so that one copy brings them to the host.
+    // The results lie one after another, so that one copy brings them to the host. The forces, which may stay on the
+    // device, come last.
+    const int n_members = step.with_member_forces ? facts_.n_members : 0;
     const std::int64_t sizes[] = {1,
-                                  3 * n_atoms,
                                   step.with_atom_energies ? n_atoms : 0,
                                   step.with_virial ? 9 : 0,
                                   step.with_atom_virials ? 9 * n_atoms : 0,
-                                  step.with_member_forces ? 3 * n_atoms * facts_.n_members : 0};
+                                  3 * n_atoms * n_members,
+                                  3 * n_atoms};
     std::int64_t starts[7] = {};
     for (int k = 0; k < 6; ++k) starts[k + 1] = starts[k] + sizes[k];
     double* const all = results_.sized(starts[6]).on_device();
     PotentialResults<Space> results{View<Space, double*>(all, 1)};
-    results.forces = View<Space, double**>(all + starts[1], n_atoms, 3);
-    if (step.with_atom_energies) results.atom_energies = View<Space, double*>(all + starts[2], n_atoms);
-    if (step.with_virial) results.virials = View<Space, double***>(all + starts[3], 1, 3, 3);
-    if (step.with_atom_virials) results.atom_virials = View<Space, double***>(all + starts[4], n_atoms, 3, 3);
-    if (step.with_member_forces)
-      results.member_forces = View<Space, double***>(all + starts[5], facts_.n_members, n_atoms, 3);
+    if (step.with_atom_energies) results.atom_energies = View<Space, double*>(all + starts[1], n_atoms);
+    if (step.with_virial) results.virials = View<Space, double***>(all + starts[2], 1, 3, 3);
+    if (step.with_atom_virials) results.atom_virials = View<Space, double***>(all + starts[3], n_atoms, 3, 3);
+    if (n_members > 0) results.member_forces = View<Space, double***>(all + starts[4], n_members, n_atoms, 3);
+    results.forces = View<Space, double**>(all + starts[5], n_atoms, 3);
 
-    const auto exchange = [&](const std::function<void()>& communicate) {
-      return [&](const View<Space, Scalar**>& rows) {
-        rows_ = rows;
-        communicate();
+    const auto of_features = [this](const std::function<void(int)>& communicate) {
+      return [this, &communicate](const View<Space, Scalar**>& rows) {
+        exchange(rows.data(), int(rows.extent(1)), communicate);
       };
     };
     potential_.evaluate(space_, {View<Space, const double**>(positions_.on_device(), n_atoms, 3)},
                         View<Space, const std::int64_t*>(numbers_.on_device(), n_atoms), results,
-                        {step.n_local, exchange(step.copy_to_ghosts), exchange(step.add_to_owners)});
-    results_.download(space_);
+                        {step.n_local, of_features(step.copy_to_ghosts), of_features(step.add_to_owners)});
+    for (int member = 0; member < n_members; ++member)
+      exchange(all + starts[4] + 3 * n_atoms * member, 3, step.add_to_owners);
+    results_.download(space_, starts[step.place == Place::host ? 6 : 5]);
     space_.fence("kmlip::lammps::results");
-    double* const found = results_.on_host();
-    return {*found, found + starts[1], found + starts[2], found + starts[3], found + starts[4], found + starts[5]};
+    const double* const found = results_.on_host();
+    return {
+        *found,           results_.on(step.place) + starts[5], found + starts[1], found + starts[2], found + starts[3],
+        found + starts[4]};
   }
 
-  int pack(const int* list, int first, int count, double* buffer) override {
-    const int size = move_rows(Move::pack, list, first, count, nullptr);
-    std::copy_n(buffer_.on_host(), size, buffer);
-    return size;
-  }
-  int set(int first, int count, const double* buffer) override {
-    return move_rows(Move::set, nullptr, first, count, buffer);
-  }
-  int add(const int* list, int count, const double* buffer) override {
-    return move_rows(Move::add, list, 0, count, buffer);
+  int transfer(const Transfer& transfer) override {
+    const std::int64_t size = detail::wide_product(transfer.count, width_);
+    detail::expect_size("the size of a message between ranks", size);
+    if (transfer.place == Place::host) {
+      transfer_through_host(transfer, size);
+    } else {
+      move_rows_(transfer, size);
+    }
+    return int(size);
   }
 
  private:
-  int move_rows(Move move, const int* list, int first, int count, const double* source) {
-    const auto width = int(rows_.extent(1));
-    const std::int64_t size = detail::wide_product(count, width);
-    detail::expect_size("the size of a message between ranks", size);
-    buffer_.sized(size);
-    if (list != nullptr) {
-      std::copy_n(list, count, list_.sized(count).on_host());
+  template <class Number>
+  void exchange(Number* rows, int width, const std::function<void(int)>& communicate) {
+    width_ = width;
+    move_rows_ = [this, rows](const Transfer& transfer, std::int64_t size) {
+      detail::launch_range("kmlip::lammps::move_rows", space_, size, MoveRows<Number>{transfer, rows, width_});
+    };
+    communicate(width);
+  }
+
+  void transfer_through_host(const Transfer& on_host, std::int64_t size) {
+    Transfer on_device = on_host;
+    on_device.buffer = buffer_.sized(size).on_device();
+    if (on_host.list != nullptr) {
+      std::copy_n(on_host.list, on_host.count, list_.sized(on_host.count).on_host());
       list_.upload(space_);
+      on_device.list = list_.on_device();
     }
-    if (move != Move::pack) {
-      std::copy_n(source, size, buffer_.on_host());
+    const bool is_packing = on_host.move == Move::pack;
+    if (!is_packing) {
+      std::copy_n(on_host.buffer, size, buffer_.on_host());
       buffer_.upload(space_);
     }
-    detail::launch_range("kmlip::lammps::move_rows", space_, size,
-                         MoveRows<Scalar>{move, rows_.data(), list != nullptr ? list_.on_device() : nullptr, first,
-                                          width, buffer_.on_device()});
-    if (move == Move::pack) buffer_.download(space_);
+    move_rows_(on_device, size);
+    if (is_packing) buffer_.download(space_, size);
     space_.fence("kmlip::lammps::move_rows");  // The next call overwrites the arrays on the host.
-    return int(size);
+    if (is_packing) std::copy_n(buffer_.on_host(), size, on_host.buffer);
   }
 
   Space space_;
   Potential<Space, Scalar, backend::Schedule> potential_;
   ModelFacts facts_;
-  View<Space, Scalar**> rows_;  // Those of the exchange that is under way.
+  // These two belong to the exchange that is under way.
+  int width_ = 0;
+  std::function<void(const Transfer&, std::int64_t size)> move_rows_;
   Mirrored<double> positions_, results_, buffer_;
   Mirrored<std::int64_t> numbers_;
   Mirrored<int> list_;

@@ -1,4 +1,4 @@
-// The evaluator as the pair style sees it: on host arrays, in either precision, and with no header of Kokkos or LAMMPS.
+// The evaluator as the pair styles see it: in either precision, and with no header of Kokkos or LAMMPS.
 // SPDX-License-Identifier: GPL-2.0-only
 #pragma once
 
@@ -19,40 +19,54 @@ struct ModelFacts {
   std::string description;  // The precision and the backend.
 };
 
-/// The ghosts follow the local atoms.
-struct Step {
-  int n_local, n_atoms;
-  const double* positions;
-  double position_scale;  // From LAMMPS' unit to the model's.
-  const int* types;
-  const std::int64_t* number_of_type;  // Negative for a type that the model leaves out.
-  bool with_atom_energies, with_virial, with_atom_virials, with_member_forces;
-  /// Each moves rows of features between ranks, through the engine's `pack`, `set` and `add`.
-  std::function<void()> copy_to_ghosts, add_to_owners;
+/// Where a pair style's arrays are. On a CPU, the device's memory is the host's.
+enum class Place : std::uint8_t { host, device };
+
+/// What a pair style fills before a step: positions in the model's unit, and atomic numbers, which are negative for
+/// atoms that the model leaves out. The ghosts follow the local atoms.
+struct StepInputs {
+  double* positions;
+  std::int64_t* numbers;
 };
 
-/// In the model's units, and as <kmlip/potential/arrays.hpp> lays them out. They last until the next step.
+struct Step {
+  Place place;  // Of the inputs and the forces.
+  int n_local, n_atoms;
+  bool with_atom_energies, with_virial, with_atom_virials, with_member_forces;
+  /// Each moves rows of `width` numbers between ranks, through the engine's `transfer`.
+  std::function<void(int width)> copy_to_ghosts, add_to_owners;
+};
+
+/// In the model's units, and as <kmlip/potential/arrays.hpp> lays them out. They last until the next step. All but the
+/// forces are on the host. The members' forces on ghosts have been added to their owners'.
 struct StepResults {
   double energy;
-  const double *forces, *atom_energies, *virial, *atom_virials;
-  double* member_forces;
+  const double *forces, *atom_energies, *virial, *atom_virials, *member_forces;
+};
+
+enum class Move : std::uint8_t { pack, set, add };
+
+/// One move of `count` rows to or from LAMMPS' buffer: the rows in `list`, or if that is null those from `first` on.
+struct Transfer {
+  Place place;  // Of the list and the buffer.
+  Move move;
+  const int* list;
+  int first, count;
+  double* buffer;
 };
 
 class Engine {
  public:
-  /// Starts Kokkos on the first call. Without `in_float64`, the model runs in the precision of its file.
+  /// Starts Kokkos, unless it runs already. Without `in_float64`, the model runs in the precision of its file.
   static std::unique_ptr<Engine> open(const std::string& path, std::optional<bool> in_float64, int n_threads);
   virtual ~Engine() = default;
 
   virtual const ModelFacts& facts() const = 0;
   virtual double workspace_bytes() const = 0;
+  virtual StepInputs inputs(Place place, int n_atoms) = 0;
   virtual StepResults evaluate(const Step& step) = 0;
-
-  // During an exchange, these move `count` rows to or from LAMMPS' buffer, and return the numbers moved. They take the
-  // rows in `list`, or if that is null those from `first` on.
-  virtual int pack(const int* list, int first, int count, double* buffer) = 0;
-  virtual int set(int first, int count, const double* buffer) = 0;
-  virtual int add(const int* list, int count, const double* buffer) = 0;
+  /// Call it only during an exchange. It returns how many numbers it moved.
+  virtual int transfer(const Transfer& transfer) = 0;
 };
 
 }  // namespace kmlip::lammps

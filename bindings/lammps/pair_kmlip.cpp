@@ -36,7 +36,7 @@ void add_virial(double* target, const double* matrix, double scale) {
 
 }  // namespace
 
-PairKmlip::PairKmlip(LAMMPS_NS::LAMMPS* lammps) : Pair(lammps) {
+PairKmlip::PairKmlip(LAMMPS_NS::LAMMPS* lammps, Place place) : Pair(lammps), place_(place) {
   single_enable = restartinfo = reinitflag = 0;
   one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
   centroidstressflag = LAMMPS_NS::CENTROID_NOTAVAIL;
@@ -112,14 +112,15 @@ std::int64_t PairKmlip::number_of(const std::string& symbol) const {
   std::string known;
   for (const std::int64_t number : engine_->facts().elements) {
     if (symbol_of(number) == symbol) return number;
-    known += " " + symbol_of(number);
+    known.append(" ").append(symbol_of(number));
   }
   refuse("has a model for" + known + "; got " + symbol);
 }
 
 void PairKmlip::init_style() {
   if (!engine_ || int(number_of_type_.size()) != atom->ntypes + 1) refuse("needs a pair_coeff command");
-  if (force->newton_pair == 0) refuse("needs newton pair on");
+  if (force->newton_pair == 0)
+    refuse("needs newton pair on" + std::string(lmp->kokkos != nullptr ? ": -pk kokkos newton on neigh half" : ""));
   if (neighbor->nex_type + neighbor->nex_group + neighbor->nex_mol > 0 || neighbor->includegroup != 0)
     refuse("does its own search, and cannot follow neigh_modify exclude or include");
   if (CommSettings::limits_ghosts(*comm)) refuse("needs ghosts of all atoms, which comm_modify group prevents");
@@ -127,7 +128,7 @@ void PairKmlip::init_style() {
   if (neighbor->every != 1 || neighbor->delay != 0 || neighbor->build_once != 0)
     refuse("needs neigh_modify every 1 delay 0 once no, or a ghost could be missed");
   comm_forward = engine_->facts().exchange_width;
-  comm_reverse = std::max(comm_forward, 3 * engine_->facts().n_members);
+  comm_reverse = std::max(comm_forward, 3);  // A spread adds up the forces of one member at a time.
   if (force->pair == this) return;
   // LAMMPS sizes its buffers by the hybrid style, which took its sizes before the model was known.
   force->pair->comm_forward = std::max(force->pair->comm_forward, comm_forward);
@@ -155,45 +156,54 @@ void PairKmlip::setup() {
 
 void PairKmlip::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);
-  const int width = engine_->facts().exchange_width;
-  const int n_atoms = atom->nlocal + atom->nghost;
-  const Step step{atom->nlocal,
-                  n_atoms,
-                  n_atoms > 0 ? atom->x[0] : nullptr,
-                  1 / length_scale_,
-                  atom->type,
-                  number_of_type_.data(),
+  const Step step{place_,
+                  atom->nlocal,
+                  atom->nlocal + atom->nghost,
                   eflag_atom != 0,
                   vflag_global != 0,
                   vflag_atom != 0,
                   wants_spread_ != 0,
-                  [&] { comm->forward_comm(this, width); },
-                  [&] { comm->reverse_comm(this, width); }};
-  // The other ranks may be waiting in an exchange, so only an abort can stop them.
-  const auto abort = [&](const std::string& why) {
-    error->one(FLERR, why + ", at step " + std::to_string(update->ntimestep));
-  };
+                  [&](int width) { comm->forward_comm(this, width); },
+                  [&](int width) { comm->reverse_comm(this, width); }};
   StepResults found{};
   try {
+    read_atoms(engine_->inputs(place_, step.n_atoms), 1 / length_scale_);
     found = engine_->evaluate(step);
   } catch (const std::exception& fault) {
-    const auto is_finite = [](double coordinate) { return std::isfinite(coordinate); };
-    const auto index =
-        (std::find_if_not(step.positions, step.positions + std::int64_t{3} * n_atoms, is_finite) - step.positions) / 3;
-    if (index == n_atoms) abort(fault.what());
-    abort("kmlip: the position of atom " + std::to_string(atom->tag_enable != 0 ? atom->tag[index] : index) +
-          " is not finite");
+    abort_step(fault.what());
   }
-  if (!std::isfinite(found.energy)) abort("kmlip: the energy is not finite. Are two atoms in the same place?");
-  add_results(found);
+  if (!std::isfinite(found.energy)) abort_step("kmlip: the energy is not finite. Are two atoms in the same place?");
+  add_forces(found.forces, energy_scale_ / length_scale_);
+  add_energies_and_virials(found);
   spread_rows_.clear();
   if (wants_spread_ != 0) find_spread(found.member_forces);
 }
 
-void PairKmlip::add_results(const StepResults& found) {
-  const double force_scale = energy_scale_ / length_scale_;
-  for (std::int64_t k = 0; k < 3 * std::int64_t{atom->nlocal + atom->nghost}; ++k)
-    atom->f[0][k] += force_scale * found.forces[k];
+/// The other ranks may be waiting in an exchange, so only an abort can stop them. The evaluator knows an atom only by
+/// its place on this rank, so a position that is not finite is named here by its ID.
+void PairKmlip::abort_step(const std::string& why) {
+  const std::string when = ", at step " + std::to_string(update->ntimestep);
+  bring_atoms_to_host();
+  const auto is_finite = [](double coordinate) { return std::isfinite(coordinate); };
+  for (int index = 0; index < atom->nlocal + atom->nghost; ++index) {
+    if (std::all_of(atom->x[index], atom->x[index] + 3, is_finite)) continue;
+    const auto id = atom->tag_enable != 0 ? atom->tag[index] : index;
+    error->one(FLERR, "kmlip: the position of atom " + std::to_string(id) + " is not finite" + when);
+  }
+  error->one(FLERR, why + when);
+}
+
+void PairKmlip::read_atoms(const StepInputs& inputs, double position_scale) {
+  const std::int64_t n_atoms = atom->nlocal + atom->nghost;
+  for (std::int64_t k = 0; k < 3 * n_atoms; ++k) inputs.positions[k] = position_scale * atom->x[0][k];
+  for (std::int64_t k = 0; k < n_atoms; ++k) inputs.numbers[k] = number_of_type_[atom->type[k]];
+}
+
+void PairKmlip::add_forces(const double* forces, double scale) {
+  for (std::int64_t k = 0; k < 3 * std::int64_t{atom->nlocal + atom->nghost}; ++k) atom->f[0][k] += scale * forces[k];
+}
+
+void PairKmlip::add_energies_and_virials(const StepResults& found) {
   if (eflag_global != 0) eng_vdwl += energy_scale_ * found.energy;
   if (vflag_global != 0) add_virial(virial, found.virial, energy_scale_);
   for (std::int64_t k = 0; k < atom->nlocal && eflag_atom != 0; ++k) eatom[k] += energy_scale_ * found.atom_energies[k];
@@ -201,50 +211,35 @@ void PairKmlip::add_results(const StepResults& found) {
     add_virial(vatom[k], found.atom_virials + 9 * k, energy_scale_);
 }
 
-template <class Visit>
-void PairKmlip::for_each_member_force(int index, const Visit& visit) {
-  const std::int64_t n_atoms = atom->nlocal + atom->nghost;
-  for (int k = 0; k < 3 * engine_->facts().n_members; ++k)
-    visit(member_forces_[3 * (k / 3 * n_atoms + index) + k % 3], k % 3);
-}
-
-void PairKmlip::find_spread(double* member_forces) {
+void PairKmlip::find_spread(const double* member_forces) {
   const int n_members = engine_->facts().n_members;
-  member_forces_ = member_forces;
-  comm->reverse_comm(this, 3 * n_members);
-  spread_.assign(3 * std::size_t(atom->nlocal), 0);
-  for (int index = 0; index < atom->nlocal; ++index) {
-    double* const row = spread_rows_.emplace_back(&spread_[3 * std::size_t(index)]);
-    double means[3] = {};
-    for_each_member_force(index, [&](double value, int axis) { means[axis] += value / n_members; });
-    for_each_member_force(index,
-                          [&](double value, int axis) { row[axis] += std::pow(value - means[axis], 2) / n_members; });
-    for (int axis = 0; axis < 3; ++axis) row[axis] = energy_scale_ / length_scale_ * std::sqrt(row[axis]);
+  const std::int64_t stride = 3 * std::int64_t{atom->nlocal + atom->nghost};
+  spread_.resize(3 * std::size_t(atom->nlocal));
+  for (std::int64_t k = 0; k < 3 * std::int64_t{atom->nlocal}; ++k) {
+    double mean = 0;
+    double variance = 0;
+    for (int member = 0; member < n_members; ++member) mean += member_forces[stride * member + k] / n_members;
+    for (int member = 0; member < n_members; ++member)
+      variance += std::pow(member_forces[stride * member + k] - mean, 2) / n_members;
+    spread_[k] = energy_scale_ / length_scale_ * std::sqrt(variance);
+    if (k % 3 == 0) spread_rows_.push_back(&spread_[k]);
   }
-  member_forces_ = nullptr;
 }
 
 int PairKmlip::pack_forward_comm(int count, int* atoms, double* buffer, int /*crosses_boundary*/, int* /*shift*/) {
-  return engine_->pack(atoms, 0, count, buffer);
+  return engine_->transfer({Place::host, Move::pack, atoms, 0, count, buffer});
 }
 
-void PairKmlip::unpack_forward_comm(int count, int first, double* buffer) { engine_->set(first, count, buffer); }
+void PairKmlip::unpack_forward_comm(int count, int first, double* buffer) {
+  engine_->transfer({Place::host, Move::set, nullptr, first, count, buffer});
+}
 
 int PairKmlip::pack_reverse_comm(int count, int first, double* buffer) {
-  if (member_forces_ == nullptr) return engine_->pack(nullptr, first, count, buffer);
-  int size = 0;
-  for (int k = 0; k < count; ++k)
-    for_each_member_force(first + k, [&](double value, int /*axis*/) { buffer[size++] = value; });
-  return size;
+  return engine_->transfer({Place::host, Move::pack, nullptr, first, count, buffer});
 }
 
 void PairKmlip::unpack_reverse_comm(int count, int* atoms, double* buffer) {
-  if (member_forces_ == nullptr) {
-    engine_->add(atoms, count, buffer);
-    return;
-  }
-  for (int k = 0; k < count; ++k)
-    for_each_member_force(atoms[k], [&](double& value, int /*axis*/) { value += *buffer++; });
+  engine_->transfer({Place::host, Move::add, atoms, 0, count, buffer});
 }
 
 void* PairKmlip::extract(const char* name, int& n_axes) {
@@ -258,7 +253,5 @@ void* PairKmlip::extract_peratom(const char* name, int& n_columns) {
 }
 
 double PairKmlip::memory_usage() { return Pair::memory_usage() + (engine_ ? engine_->workspace_bytes() : 0); }
-
-void* new_pair_style(void* lammps) { return new PairKmlip(static_cast<LAMMPS_NS::LAMMPS*>(lammps)); }
 
 }  // namespace kmlip::lammps

@@ -1,4 +1,4 @@
-// pair_style kmlip, which docs/lammps.md describes.
+// pair_style kmlip, which docs/lammps.md describes. kmlip/kk derives from it.
 // SPDX-License-Identifier: GPL-2.0-only
 #pragma once
 
@@ -16,7 +16,7 @@ namespace kmlip::lammps {
 
 class PairKmlip : public LAMMPS_NS::Pair {
  public:
-  explicit PairKmlip(LAMMPS_NS::LAMMPS* lammps);
+  explicit PairKmlip(LAMMPS_NS::LAMMPS* lammps, Place place = Place::host);
   ~PairKmlip() override;
   PairKmlip(const PairKmlip&) = delete;
   PairKmlip& operator=(const PairKmlip&) = delete;
@@ -37,23 +37,30 @@ class PairKmlip : public LAMMPS_NS::Pair {
   void* extract(const char* name, int& n_axes) override;
   void* extract_peratom(const char* name, int& n_columns) override;
 
- private:
+ protected:
+  // These three reach LAMMPS' atoms, wherever the style keeps them.
+  virtual void read_atoms(const StepInputs& inputs, double position_scale);
+  virtual void add_forces(const double* forces, double scale);
+  virtual void bring_atoms_to_host() {}
+
   [[noreturn]] void refuse(const std::string& why) const;
+  Engine& engine() const { return *engine_; }
+  const std::vector<std::int64_t>& number_of_type() const { return number_of_type_; }
+
+ private:
   void open_on_all_ranks(const std::string& path);
   std::int64_t number_of(const std::string& symbol) const;
-  void add_results(const StepResults& found);
-  void find_spread(double* member_forces);
-  /// Calls visit(entry, axis) for each of an atom's entries of `member_forces_`.
-  template <class Visit>
-  void for_each_member_force(int index, const Visit& visit);
+  [[noreturn]] void abort_step(const std::string& why);
+  void add_energies_and_virials(const StepResults& found);
+  void find_spread(const double* member_forces);
 
+  Place place_;
   std::optional<bool> in_float64_;
   std::unique_ptr<Engine> engine_;
   std::vector<std::int64_t> number_of_type_;
   double energy_scale_ = 1, length_scale_ = 1;  // From the model's units to LAMMPS'.
 
-  int wants_spread_ = 0;             // `fix pair` sets this for the steps on which it reads the spread.
-  double* member_forces_ = nullptr;  // Not null while they are being added to their owners'.
+  int wants_spread_ = 0;  // `fix pair` sets this for the steps on which it reads the spread.
   std::vector<double> spread_;
   std::vector<double*> spread_rows_;  // Empty unless this step has a spread.
 };

@@ -1,5 +1,8 @@
-// Registers the pair style, once it is sure that this is the LAMMPS that the plugin was built for. Another one would
-// load it with no more than a note, and then misread its objects. SPDX-License-Identifier: GPL-2.0-only
+// Registers the pair styles, once it is sure that this is the LAMMPS that the plugin was built for. Another one would
+// load it with no more than a note, and then misread its objects.
+// SPDX-License-Identifier: GPL-2.0-only
+#include "plugin.hpp"
+
 #include <library.h>
 #include <lmptype.h>
 #include <mpi.h>
@@ -10,9 +13,6 @@
 #include <string>
 
 namespace kmlip::lammps {
-
-void* new_pair_style(void* lammps);
-
 namespace {
 
 /// What LAMMPS' loader reads. Its header is not among those that LAMMPS installs.
@@ -68,9 +68,11 @@ void expect_same_build(void* lammps) {
 
 extern "C" void lammpsplugin_init(void* lammps, void* library, void* register_style) {
   expect_same_build(lammps);
-  PluginRecord record{LAMMPS_VERSION,      "pair",         "kmlip", "HIP-NN and ANI models from kmlip export",
-                      "The kmlip project", new_pair_style, library};
-  reinterpret_cast<void (*)(PluginRecord*, void*)>(register_style)(&record, lammps);
+  register_styles([&](const char* name, void* (*create)(void*)) {
+    PluginRecord record{LAMMPS_VERSION,      "pair", name,   "HIP-NN and ANI models from kmlip export",
+                        "The kmlip project", create, library};
+    reinterpret_cast<void (*)(PluginRecord*, void*)>(register_style)(&record, lammps);
+  });
 }
 
 }  // namespace kmlip::lammps

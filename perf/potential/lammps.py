@@ -29,6 +29,15 @@ print "first energy $(pe:%.17g)"
 run 2
 run {n_steps}
 """
+# Open MPI 4 and 5 then run as any user, on more ranks than cores, and with no network.
+_ON_ONE_NODE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "^tcp,openib,ofi,uct",
+}
 
 
 class Outcome(NamedTuple):
@@ -37,24 +46,52 @@ class Outcome(NamedTuple):
     n_ghosts: int  # The mean over the ranks.
 
 
-def _packages_in(prefix: Path) -> list[str]:
-    return [str(folder) for folder in prefix.glob("lib/python3.*/site-packages")]
+class Program(NamedTuple):
+    """A LAMMPS, and how to start it on this node."""
+
+    lmp: Path
+    launcher: Path
+    kokkos_device: str | None = None  # "cpu" or "gpu" turns its KOKKOS package on.
+
+    @classmethod
+    def in_prefix(cls, prefix: Path) -> "Program":
+        return cls(prefix.resolve() / "bin/lmp", prefix.resolve() / "bin/mpiexec")
+
+    @classmethod
+    def with_kokkos(cls, build: Path) -> "Program":
+        """Reads the folder in which CMake built it."""
+        cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
+        lmp = build.resolve() / "lmp"
+        backends = subprocess.check_output([lmp, "-help"], text=True).partition("KOKKOS package API:")[2]
+        on_gpu = re.match(r".*(CUDA|HIP)", backends) is not None
+        return cls(lmp, Path(cache["MPIEXEC_EXECUTABLE"]), "gpu" if on_gpu else "cpu")
+
+    def launch(self, n_ranks: int, n_threads: int = 1) -> tuple[list[str | Path], dict[str, str]]:
+        """The command and its environment."""
+        command: list[str | Path] = [self.launcher, "-n", str(n_ranks), self.lmp]
+        if self.kokkos_device is not None:
+            command += ["-k", "on", *(("g", "1") if self.kokkos_device == "gpu" else ("t", str(n_threads)))]
+            command += ["-sf", "kk", "-pk", "kokkos", "newton", "on", "neigh", "half", "comm", "device"]
+            command += ["comm/pair/forward", "device", "comm/pair/reverse", "device"]
+        return command, os.environ | _ON_ONE_NODE | {"OMP_NUM_THREADS": str(n_threads)}
+
+    def python_packages(self) -> list[str]:
+        return [str(folder) for folder in self.lmp.parents[1].glob("lib/python3.*/site-packages")]
 
 
 class Lammps:
-    def __init__(self, prefix: Path, plugin: Path, folder: Path, atoms: Atoms, n_steps: int) -> None:
-        self._prefix, self._plugin, self._folder, self._n_steps = prefix.resolve(), plugin.resolve(), folder, n_steps
+    def __init__(self, program: Program, plugin: Path, folder: Path, atoms: Atoms, n_steps: int) -> None:
+        self._program, self._plugin, self._folder, self._n_steps = program, plugin.resolve(), folder, n_steps
         ase.io.write(folder / "water.data", atoms, format="lammps-data", specorder=["H", "O"], masses=True)
 
     def run(self, style: str, n_ranks: int) -> Outcome:
         (self._folder / "in.water").write_text(_SCRIPT.format(plugin=self._plugin, style=style, n_steps=self._n_steps))
-        launcher: list[str | Path] = [self._prefix / "bin/mpirun", "--allow-run-as-root", "--oversubscribe"]
-        launcher += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "-np", str(n_ranks)]
+        command, environment = self._program.launch(n_ranks)
         # LAMMPS' own Python takes torch and hippynn from this environment.
-        settings = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1", "HIPPYNN_WARN_LOW_DISTANCES": "False"}
-        settings |= {"PYTHONPATH": os.pathsep.join([*site.getsitepackages(), *_packages_in(self._prefix)])}
-        command = [*launcher, self._prefix / "bin/lmp", "-in", "in.water"]
-        result = subprocess.run(command, cwd=self._folder, env=os.environ | settings, capture_output=True, text=True)
+        environment |= {"PYTHONPATH": os.pathsep.join([*site.getsitepackages(), *self._program.python_packages()])}
+        environment |= {"NUMBA_NUM_THREADS": "1", "HIPPYNN_WARN_LOW_DISTANCES": "False"}
+        command += ["-in", "in.water"]
+        result = subprocess.run(command, cwd=self._folder, env=environment, capture_output=True, text=True)
         if result.returncode != 0:
             raise SystemExit(f"error: LAMMPS failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
         energy, seconds, ghosts = (
@@ -64,12 +101,12 @@ class Lammps:
         return Outcome(energy, 1e3 * seconds / self._n_steps, round(ghosts))
 
 
-def save_for_both(sizes: dict[str, Any], prefix: Path, folder: Path) -> str:
+def save_for_both(sizes: dict[str, Any], program: Program, folder: Path) -> str:
     """Saves one hippynn model of one interaction for both pair styles, and returns the commands for hippynn's.
 
     With more interactions, hippynn's forces in this release of LAMMPS are wrong.
     """
-    sys.path += _packages_in(prefix)  # hippynn's interface imports LAMMPS' package.
+    sys.path += program.python_packages()  # hippynn's interface imports LAMMPS' package.
     from hippynn.graphs import inputs, networks, targets
     from hippynn.interfaces.lammps_interface import MLIAPInterface
 

@@ -1,4 +1,4 @@
-"""Runs the LAMMPS and the plugin that `make test-lammps` leaves in the build folder."""
+"""Runs the LAMMPS and the plugin of `make test-lammps`, or those of `make test-lammps-kokkos`."""
 
 import os
 import subprocess
@@ -8,9 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from ase.data import atomic_masses, chemical_symbols
 
+from potential.lammps import Program
+
 CHECKOUT = Path(__file__).parents[3]
 LAMMPS = CHECKOUT / "build/lammps"
 PLUGIN = Path(os.environ.get("KMLIP_LAMMPS_PLUGIN", CHECKOUT / "build/openmp/lib/kmlipplugin.so"))
+KOKKOS_BUILD = os.environ.get("KMLIP_LAMMPS_BUILD")
+PROGRAM = Program.with_kokkos(Path(KOKKOS_BUILD)) if KOKKOS_BUILD else Program.in_prefix(LAMMPS / "program")
 TYPES = (1, 29, 8)  # In another order than the models have them.
 COEFFICIENTS = f"model.safetensors {' '.join(chemical_symbols[number] for number in TYPES)}"
 STYLE = f"pair_style kmlip\npair_coeff * * {COEFFICIENTS}"
@@ -18,12 +22,12 @@ STYLE = f"pair_style kmlip\npair_coeff * * {COEFFICIENTS}"
 PRESSURE_UNITS = {"metal": 1.6021765e6, "real": 68568.415}
 
 
-def attempt(script, n_ranks=1, plugin=PLUGIN):
+def attempt(script, n_ranks=1, plugin=PLUGIN, program=PROGRAM):
     Path("in.test").write_text(f"plugin load {plugin}\n{script}")
-    launcher = [LAMMPS / "program/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    launcher += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--mca", "mpi_yield_when_idle", "1"]
-    command = [*launcher, "-np", str(n_ranks), LAMMPS / "program/bin/lmp", "-in", "in.test", "-nonbuf"]
-    environment = os.environ | {"OMP_NUM_THREADS": str(2 if n_ranks == 1 else 1)}
+    command, environment = program.launch(n_ranks, n_threads=2 if n_ranks == 1 else 1)
+    command += ["-in", "in.test", "-nonbuf"]
+    environment |= {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+    environment |= {"OMPI_MCA_mpi_yield_when_idle": "1"}
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300
     )

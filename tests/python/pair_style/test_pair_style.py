@@ -13,7 +13,19 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 import bench_lammps
 import kmlip
-from running import CHECKOUT, COEFFICIENTS, LAMMPS, PLUGIN, STYLE, attempt, final_state, reading, run
+from running import (
+    CHECKOUT,
+    COEFFICIENTS,
+    KOKKOS_BUILD,
+    LAMMPS,
+    PLUGIN,
+    PROGRAM,
+    STYLE,
+    attempt,
+    final_state,
+    reading,
+    run,
+)
 from support.asserts import assert_close
 from support.potentials import ani, hipnn, inputs_of
 
@@ -27,6 +39,9 @@ MODELS = {
     "ensemble": lambda: kmlip.nn.Ensemble([hipnn(), ani(), ani(), hipnn(n_features=20, cutoff=4.5)]),
 }
 ON_ONE_AND_TWO_RANKS = pytest.mark.parametrize("n_ranks", [1, 2])
+
+FOR_A_HOST_LAMMPS = pytest.mark.skipif(KOKKOS_BUILD is not None, reason="needs the LAMMPS of `make test-lammps`")
+FOR_KOKKOS = pytest.mark.skipif(KOKKOS_BUILD is None, reason="needs the LAMMPS of `make test-lammps-kokkos`")
 
 
 def exported(name, **units):
@@ -207,6 +222,22 @@ def test_other_units_are_refused():
     assert (result.returncode != 0, result.stdout.count("needs units metal or real; got lj")) == (True, 1)
 
 
+@FOR_KOKKOS
+@pytest.mark.parametrize("route", ["device", "no"])
+def test_kokkos_exchanges_on_the_device_or_through_the_host(route):
+    model, atoms = exported("three interactions"), crystal(shear=0.1)
+    package = f"package kokkos newton on neigh half comm/pair/forward {route} comm/pair/reverse {route}"
+    state = final_state(f"{package}\n{reading(atoms)}\n{STYLE.replace('kmlip', 'kmlip/kk')}", atoms, 2)
+    assert_equals_the_model(state, model)
+
+
+@FOR_KOKKOS
+def test_kokkos_must_be_on():
+    result = attempt(f"{reading(crystal())}\n{STYLE}", 2, program=PROGRAM._replace(kokkos_device=None))
+    assert (result.returncode != 0, result.stdout.count("which needs -k on")) == (True, 1)
+
+
+@FOR_A_HOST_LAMMPS
 @pytest.mark.parametrize(
     ("header", "text", "words"),
     [
@@ -216,10 +247,13 @@ def test_other_units_are_refused():
     ],
 )
 def test_a_plugin_for_another_lammps_is_refused(header, text, words, tmp_path):
+    source = CHECKOUT / "bindings/lammps"
     Path(header).write_text(f"#pragma once\n{text}\n")
-    Path("style.cpp").write_text("namespace kmlip::lammps { void* new_pair_style(void*) { return nullptr; } }")
+    Path("style.cpp").write_text(
+        f'#include "{source}/plugin.hpp"\nvoid kmlip::lammps::register_styles(const AddStyle&) {{}}'
+    )
     flags = ["-std=c++17", "-shared", "-fPIC", "-DOMPI_SKIP_MPICXX", "-I.", f"-I{LAMMPS}/headers", f"-I{LAMMPS}/mpi"]
-    subprocess.check_call(["c++", *flags, CHECKOUT / "bindings/lammps/plugin.cpp", "style.cpp", "-o", "other.so"])
+    subprocess.check_call(["c++", *flags, source / "plugin.cpp", "style.cpp", "-o", "other.so"])
     result = attempt("print loaded", 2, tmp_path / "other.so")
     assert result.returncode != 0
     assert words in result.stdout
@@ -232,17 +266,25 @@ def test_the_example_runs():
     assert run(f"variable model string model.safetensors\n{script}", 2).count("on 2 procs for 20 steps") == 2
 
 
-def test_the_benchmark_and_the_example_of_water_run(capfd, monkeypatch):
+def write_water():
+    ase.build.molecule("H2O", vacuum=1.5, pbc=True).repeat(2).write("water.xyz")
+
+
+def test_the_benchmark_runs(capfd):
+    write_water()
+    n_threads = torch.get_num_threads()
+    options = ["--models=small", "--atoms=192", "--steps=2", "--data=.", "--no-peers", f"--plugin={PLUGIN}"]
+    bench_lammps.main(options + [f"--kokkos={KOKKOS_BUILD}"] * bool(KOKKOS_BUILD))
+    torch.set_num_threads(n_threads)
+    assert len(re.findall(r"small +\| kmlip(?:/kk)? +\| [12] +\| \d", capfd.readouterr().out)) == 2
+
+
+@FOR_A_HOST_LAMMPS
+def test_the_example_of_water_runs(monkeypatch):
     monkeypatch.syspath_prepend(CHECKOUT / "examples/lammps")
     import water_structure
 
-    atoms = ase.build.molecule("H2O", vacuum=1.5, pbc=True).repeat(2)
-    atoms.write("water.xyz")
-    n_threads = torch.get_num_threads()
-    bench_lammps.main(["--models=small", "--atoms=192", "--steps=2", "--data=.", "--no-peers", f"--plugin={PLUGIN}"])
-    torch.set_num_threads(n_threads)
-    assert len(re.findall(r"small +\| kmlip +\| [12] +\| \d", capfd.readouterr().out)) == 2
-
+    write_water()
     kmlip.Potential(hipnn(core=True)).save("model.safetensors")
     monkeypatch.setenv("LAMMPS_PLUGIN_PATH", str(PLUGIN.parent))
     water_structure.main(
