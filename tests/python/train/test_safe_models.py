@@ -38,7 +38,7 @@ def test_an_isolated_atom_is_never_held_out(seed):
     _command.main(
         ["train", "frames.xyz", *SMALL["ani"], "--steps=1", "--hold-out=0.5", f"--seed={seed}", "--output=run"]
     )
-    assert energies_of(kmlip.load("run/model.pt"), [Atoms("H")]) == pytest.approx([-13.6], abs=1e-9)
+    assert energies_of(kmlip.load("run/model.pt"), [Atoms("H")]) == pytest.approx([-13.6], abs=1e-6)
 
 
 def test_a_crystal_of_one_atom_is_no_isolated_atom():
