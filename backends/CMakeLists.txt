@@ -28,9 +28,9 @@ target_compile_definitions(
   kmlip_tuned INTERFACE KMLIP_BACKEND_NAME="${KMLIP_BACKEND}" KMLIP_ARCHITECTURE="${architecture}"
                         KMLIP_KOKKOS_RELEASE="${Kokkos_VERSION}" KMLIP_VERSION="${PROJECT_VERSION}")
 
-add_library(kmlip_backend MODULE ${kind}/runtime.cpp common/aev.cpp common/env_mat.cpp common/interaction.cpp
-                                 common/message_passing.cpp common/neighbors.cpp common/potential.cpp
-                                 common/segments.cpp)
+add_library(kmlip_backend MODULE ${kind}/runtime.cpp common/aev.cpp common/env_mat.cpp common/equivariant.cpp
+                                 common/interaction.cpp common/message_passing.cpp common/neighbors.cpp
+                                 common/potential.cpp common/segments.cpp)
 set_target_properties(kmlip_backend PROPERTIES OUTPUT_NAME kmlip_${KMLIP_LIBRARY})
 target_include_directories(kmlip_backend PRIVATE ${kind} common)
 target_link_libraries(kmlip_backend PRIVATE kmlip_backend_interface kmlip_tuned)

@@ -12,6 +12,7 @@ set_target_properties(kmlip_torch PROPERTIES EXPORT_NAME torch)
 target_compile_features(kmlip_torch PUBLIC cxx_std_20)
 target_compile_definitions(kmlip_torch PRIVATE KMLIP_VERSION="${PROJECT_VERSION}")
 target_include_directories(kmlip_torch PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+                                              "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>"
                                               "$<INSTALL_INTERFACE:include>")
 target_link_libraries(kmlip_torch PUBLIC kmlip::libtorch PRIVATE "$<BUILD_INTERFACE:kmlip_loader>")
 # A program that only runs an exported model names no symbol of this library, and still needs its operators.

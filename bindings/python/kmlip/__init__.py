@@ -7,6 +7,7 @@ from kmlip import interop, nn
 from kmlip._base.library import build_info
 from kmlip._base.public import publish as _publish
 from kmlip._ops.env_mat import EnvMat, env_mat, prod_force, prod_virial
+from kmlip._ops.equivariant import spherical_harmonics
 from kmlip._ops.interaction import tensor_interaction
 from kmlip._ops.message_passing import envsum, featsum, sensesum
 from kmlip._ops.neighbors.nearest import NeighborTable, nearest_neighbors
@@ -39,6 +40,7 @@ __all__ = [
     "prod_virial",
     "segment_sum",
     "sensesum",
+    "spherical_harmonics",
     "tensor_interaction",
 ]
 

@@ -66,7 +66,7 @@ class Segments(Record):
 
 
 def gather_rows(values: Tensor, segments: Segments) -> Tensor:
-    """`values[segments.ids]`, with zeros for padding. Its backward is `segment_sum`."""
+    """`values[segments.ids]`, with zeros for padding. Its backward is `segment_sum`. It also takes integers and bools."""
     expect_type("segments", segments, Segments)
     return cast(Tensor, ops.gather_rows.default(values, *segments._arguments()))
 

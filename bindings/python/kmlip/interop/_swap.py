@@ -1,10 +1,17 @@
-"""Base classes for the objects of other packages that an adapter accelerates by changing their class."""
+"""Accelerates the objects of other packages by changing their class."""
 
 import copy
 import copyreg
-from typing import Any, SupportsIndex
+import importlib
+import warnings
+from typing import Any, SupportsIndex, TypeVar
 
 from torch import nn
+
+from kmlip._base.record import expect_type
+from kmlip.interop._versions import adapting
+
+AnyModel = TypeVar("AnyModel", bound=nn.Module)
 
 
 class StoredAsPlain:
@@ -30,3 +37,13 @@ class StoredAsPlain:
 
 class Swapped(StoredAsPlain, nn.Module):
     """StoredAsPlain for a torch module."""
+
+
+def accelerated(model: AnyModel, package: str, title: str, adapter: str) -> AnyModel:
+    """Runs `swap_modules` of the module `adapter`, which imports the package, and warns of what it leaves alone."""
+    expect_type("model", model, nn.Module)
+    with adapting(package, depth=2):
+        left_alone = importlib.import_module(adapter).swap_modules(model)
+    if left_alone:
+        warnings.warn(f"kmlip left these to {title}, since it does not know them: {', '.join(left_alone)}", stacklevel=3)
+    return model

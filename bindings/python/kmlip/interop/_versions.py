@@ -5,12 +5,15 @@ import importlib
 import warnings
 from collections.abc import Iterator
 
-TESTED = {"deepmd": "3.2.0", "hippynn": "0.1.3", "torchani": "2.9.0"}
+TESTED = {"deepmd": "3.2.0", "hippynn": "0.1.3", "mace": "0.3.17", "nequip": "0.19.1", "sevenn": "0.13.0", "torchani": "2.9.0"}
 
 
 @contextlib.contextmanager
-def adapting(package: str) -> Iterator[None]:
-    """Wraps code that patches a package. With an untested release it warns, or raises ImportError if the code fails."""
+def adapting(package: str, depth: int = 1) -> Iterator[None]:
+    """Wraps code that patches a package. With an untested release it warns, or raises ImportError if the code fails.
+
+    `depth` counts kmlip's functions between the user's call and this one.
+    """
     found = getattr(importlib.import_module(package), "__version__", "of an unknown version")
     if found == TESTED[package]:
         yield
@@ -20,4 +23,4 @@ def adapting(package: str) -> Iterator[None]:
         yield
     except (ImportError, AttributeError, TypeError) as error:
         raise ImportError(f"{note}, which it cannot adapt: {error}") from error
-    warnings.warn(f"{note}. Compare a result with and without the adapter.", stacklevel=4)
+    warnings.warn(f"{note}. Compare a result with and without the adapter.", stacklevel=3 + depth)

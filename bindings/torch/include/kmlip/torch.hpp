@@ -6,6 +6,7 @@
 #include <kmlip/torch/aev.hpp>
 #include <kmlip/torch/build_info.hpp>
 #include <kmlip/torch/env_mat.hpp>
+#include <kmlip/torch/equivariant.hpp>
 #include <kmlip/torch/interaction.hpp>
 #include <kmlip/torch/message_passing.hpp>
 #include <kmlip/torch/neighbors.hpp>

@@ -1,4 +1,6 @@
 // gather_rows and segment_sum. Each is the transpose of the other, so one function serves both.
+#include <ATen/ops/cat.h>
+
 #include <kmlip/backend/segments.hpp>
 
 #include "dispatch/autograd.hpp"
@@ -17,6 +19,15 @@ Tensor rows_kernel(const Tensor& values, const Segments& segments) {
   Shape sums = items;
   items[0] = n_items_of(segments);
   sums[0] = segments.n();
+  if (!Sums && c10::isIntegralType(values.scalar_type(), true)) {
+    expect_shape(call.leader, sums, "(segments, ...)");
+    expect_same_device({"ids", segments.ids}, call.leader);
+    // Integers have no gradient and no NaN, so torch's own gather serves. A row of zeros at each end takes the padding
+    // and the ids that are out of range.
+    sums[0] = 1;
+    const Tensor zeros = values.new_zeros_symint(sums);
+    return at::cat({zeros, values, zeros}).index_select(0, segments.ids.clamp(-1, segments.n()).add(1));
+  }
   backend::RowsCall rows{call.precision(),
                          call.values(call.leader, Sums ? items : sums, Sums ? "(items, ...)" : "(segments, ...)"),
                          sized(call, segments),

@@ -1,0 +1,87 @@
+"""One layer's messages, from the radial network's input to the sums at each atom."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kmlip._base.library import ops
+from kmlip._ops.equivariant import Layout
+from kmlip._ops.segments import Segments
+from kmlip.interop._e3nn.graph import Edges, Elements, current_call
+from kmlip.interop._e3nn.products import in_e3nn_layout, layout_of
+
+
+class RadialWeights(NamedTuple):
+    """Weights that are not computed yet, since the convolution may need them for half of the edges or for none."""
+
+    layers: Sequence[nn.Module]  # The last is linear, with no bias.
+    inputs: Tensor
+    scale: Tensor | None = None  # (edges, 1)
+
+    def __mul__(self, scale: Tensor) -> "RadialWeights":  # type: ignore[override]
+        return self._replace(scale=scale if self.scale is None else self.scale * scale)
+
+    def hidden(self, edges: Edges) -> Tensor:
+        """What the last layer takes."""
+        values = functools.reduce(lambda values, layer: layer(values), self.layers[:-1], edges.rows_of(self.inputs))
+        return values if self.scale is None else values * edges.rows_of(self.scale)
+
+
+def summed_messages(
+    product: nn.Module,
+    features: Tensor,
+    harmonics: Tensor,
+    weights: Tensor | RadialWeights,
+    receivers: Tensor,
+    senders: Tensor,
+) -> Tensor:
+    """Σ product(features[sender], harmonics, weights) over the edges of each receiver."""
+    layout, call = layout_of(product), current_call()
+    is_deferred = isinstance(weights, RadialWeights)
+    edges = Edges.of(receivers, senders, len(features), may_halve=is_deferred and layout is not None)
+    harmonics = edges.rows_of(harmonics)
+    if isinstance(weights, RadialWeights):
+        hidden, last_layer = weights.hidden(edges), weights.layers[-1]
+        if layout and product is call.first_product and call.elements and _saves_work(layout, edges, call.elements):
+            matrix = last_layer(torch.eye(hidden.shape[1], dtype=hidden.dtype, device=hidden.device))
+            return _sums_by_element(features, harmonics, hidden, matrix, layout, edges, call.elements)
+        weights = last_layer(hidden)
+    assert isinstance(weights, Tensor)
+    if layout is not None:
+        return in_e3nn_layout(features, harmonics, weights, layout, edges.pairs)
+    messages = product(features[senders], harmonics, weights)
+    return messages.new_zeros(len(features), messages.shape[1]).index_add(0, receivers, messages)  # type: ignore[no-any-return]
+
+
+def _saves_work(layout: Layout, edges: Edges, elements: Elements) -> bool:
+    """Compares the rows that the last radial layer would take in each way."""
+    if any(degree > 0 for _, degree in layout.blocks) or edges.pairs.n_atoms != sum(elements.counts):
+        return False
+    n_components = sum(2 * path.degree + 1 for path in layout.paths)
+    return edges.pairs.n_atoms * len(elements.counts) * n_components < edges.pairs._length * len(layout.paths)
+
+
+def _sums_by_element(
+    features: Tensor, harmonics: Tensor, hidden: Tensor, matrix: Tensor, layout: Layout, edges: Edges, elements: Elements
+) -> Tensor:
+    """For scalar features that depend on the element alone, sums harmonics ⊗ hidden for each receiver and each element
+    of its senders. The last radial layer and the features then act on those sums, and no edge has weights."""
+    receivers, senders = edges.pairs.first, edges.pairs.second
+    if edges.half is not None:
+        degrees = torch.arange(harmonics.shape[1], device=harmonics.device).sqrt().floor()
+        harmonics = torch.cat([harmonics, harmonics.where(degrees % 2 == 0, -harmonics)])
+        hidden, receivers, senders = hidden.repeat(2, 1), torch.cat([receivers, senders]), torch.cat([senders, receivers])
+    n_atoms, n_elements = len(features), len(elements.counts)
+    groups = Segments(receivers * n_elements + elements.groups.ids[senders], n_atoms * n_elements, check=False)
+    sums = ops._segment_outer.default(harmonics, hidden, *groups._arguments())
+    sums = sums.unflatten(0, (n_atoms, n_elements)).transpose(1, 2)
+    by_degree = sums.split([2 * degree + 1 for degree in range(round(sums.shape[1] ** 0.5))], 1)
+    blocks = features[elements.examples].split([n_channels for n_channels, _ in layout.blocks], 1)
+    results = {}
+    for path, columns in zip(layout.paths, matrix.split(layout.weight_widths, 1), strict=True):
+        weights = (path.factor * blocks[path.block][:, None] * columns).flatten(0, 1)
+        results[path.place or 0] = (by_degree[path.degree].flatten(2) @ weights).mT.flatten(1)
+    return torch.cat([results[place] for place in sorted(results)], 1)

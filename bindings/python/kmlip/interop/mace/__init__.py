@@ -1,0 +1,13 @@
+"""Makes a MACE model use kmlip's equivariant operators."""
+
+from kmlip.interop._swap import AnyModel, accelerated
+
+__all__ = ["accelerate"]
+
+
+def accelerate(model: AnyModel) -> AnyModel:
+    """Swaps the layers of a MACE model in place, and warns of those that it leaves alone.
+
+    The model keeps its state dict. It is saved as a plain one, which loads where kmlip is not installed.
+    """
+    return accelerated(model, "mace", "MACE", f"{__name__}._modules")

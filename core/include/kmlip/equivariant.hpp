@@ -1,0 +1,133 @@
+// Equivariant message passing, as in MACE, NequIP and SevenNet. Each function computes its result or one of two
+// derivatives, and needs no workspace. equivariant_arrays.hpp has the formulas.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/equivariant/checked_views.hpp>
+#include <kmlip/detail/equivariant/contraction.hpp>
+#include <kmlip/detail/equivariant/convolution_cpu.hpp>
+#include <kmlip/detail/equivariant/convolution_gpu.hpp>
+#include <kmlip/detail/equivariant/pair_functions.hpp>
+#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/schedule.hpp>
+#include <kmlip/views.hpp>
+#include <stdexcept>
+
+namespace kmlip {
+
+template <class Space, class Scalar>
+void spherical_harmonics(const Space& space, const SphericalHarmonics<Scalar, Space>& arrays, Derivative derivative) {
+  spherical_harmonics(space, detail::checked_pointers(arrays), derivative);
+}
+
+template <class Space, class Scalar>
+void bessel_basis(const Space& space, const BesselBasis<Scalar, Space>& arrays, Derivative derivative) {
+  bessel_basis(space, detail::checked_pointers(arrays), derivative);
+}
+
+/// The gradients and `both_ways` need the pairs grouped by sender too. It launches one kernel for each block of
+/// features and each direction, or two for a second derivative, and is fastest where the channels are multiples of 32.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void convolve(const Space& space, const Convolution<Scalar, Space>& arrays, const ConvolutionLayout& layout,
+              const Pairs<Space>& pairs, Derivative derivative, const Schedule& schedule = {}) {
+  convolve(space, detail::checked_pointers(arrays, layout, pairs), layout, pairs, derivative, schedule);
+}
+
+/// `elements` groups the atoms by element. Padding gets zeros.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void contract(const Space& space, const Contraction<Scalar, Space>& arrays, const Segments<Space>& elements,
+              Derivative derivative, const Schedule& schedule = {}) {
+  contract(space, detail::checked_pointers(arrays, elements), elements, derivative, schedule);
+}
+
+// The same functions on plain pointers, for callers that have no views. They cannot check layouts or shapes.
+
+template <class Space, class Scalar>
+void spherical_harmonics(const Space& space, SphericalHarmonics<Scalar> arrays, Derivative derivative) {
+  using namespace detail;
+  expect_size("the number of vectors", arrays.n_rows);
+  expect_size("max_degree", arrays.max_degree, max_harmonic_degree);
+  keep_results_of(derivative, arrays.harmonics, arrays.vectors);
+  with_number<Scalar>(derivative, [&](auto zero) {
+    with_degree(arrays.max_degree, [&](auto degree) {
+      launch_range<SmallBlocks>("kmlip::spherical_harmonics", space, arrays.n_rows,
+                                HarmonicsKernel<Scalar, decltype(zero), decltype(degree)::value>{arrays});
+    });
+  });
+}
+
+template <class Space, class Scalar>
+void bessel_basis(const Space& space, BesselBasis<Scalar> arrays, Derivative derivative) {
+  using namespace detail;
+  expect_size("the number of lengths", arrays.n_rows);
+  expect_size("the number of functions", arrays.n_functions, max_channels);
+  if (!(arrays.cutoff > 0) || !std::isfinite(arrays.cutoff))
+    throw std::invalid_argument("kmlip: cutoff must be positive and finite; got " + std::to_string(arrays.cutoff));
+  if (arrays.exponent < 1 || arrays.exponent > 64)
+    throw std::invalid_argument("kmlip: exponent must be from 1 to 64; got " + std::to_string(arrays.exponent));
+  keep_results_of(derivative, arrays.basis, arrays.lengths);
+  with_number<Scalar>(derivative, [&](auto zero) {
+    launch_range<SmallBlocks>("kmlip::bessel_basis", space, arrays.n_rows, BesselKernel<Scalar, decltype(zero)>{arrays});
+  });
+}
+
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionLayout& layout,
+              const Pairs<Space>& pairs, Derivative derivative, const Schedule& schedule = {}) {
+  using namespace detail;
+  layout.expect_harmonics(arrays.n_harmonics);
+  keep_results_of(derivative, arrays.result, arrays.features, arrays.harmonics, arrays.weights);
+  const bool has_gradients =
+      arrays.features.gradient != nullptr || arrays.harmonics.gradient != nullptr || arrays.weights.gradient != nullptr;
+  const PairGroups groups = groups_of(pairs, arrays.n_atoms, has_gradients || arrays.both_ways);
+  if (arrays.both_ways && groups.receivers.n_segments != arrays.n_atoms)
+    throw std::invalid_argument("kmlip: both_ways needs a list with no ghosts");
+  for_each_stage(arrays, layout, groups, [&](const ConvolutionStage<Scalar>& stage, std::int64_t block_degree) {
+    const bool has_values = arrays.result.value != nullptr && stage.n_paths > 0;
+    with_number<Scalar>(derivative, [&](auto zero) {
+      with_degree(block_degree, [&](auto degree_constant) {
+        using Number = decltype(zero);
+        constexpr int degree = decltype(degree_constant)::value;
+        constexpr const char* values_label = "kmlip::convolve::values";
+        constexpr const char* gradients_label = "kmlip::convolve::gradients";
+        if constexpr (uses_gpu_form<Space, Schedule>) {
+          using Bounds = Kokkos::LaunchBounds<convolution_thread_limit>;
+          const ConvolutionValuesGpu<Scalar, Number, degree> values{stage};
+          const ConvolutionGradientsGpu<Scalar, Number, degree> gradients{stage};
+          if (has_values) launch_range<Bounds>(values_label, space, values.n_items(), values);
+          if (has_gradients) launch_teams<Bounds>(gradients_label, space, gradients.shape(schedule), gradients);
+        } else {
+          const ConvolutionValuesCpu<Scalar, Number, degree> values{{stage}};
+          const ConvolutionGradientsCpu<Scalar, Number, degree> gradients{{stage}};
+          if (has_values) launch_solo_teams(values_label, space, space.concurrency(), values);
+          if (has_gradients) launch_solo_teams(gradients_label, space, space.concurrency(), gradients);
+        }
+      });
+    });
+  });
+}
+
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void contract(const Space& space, Contraction<Scalar> arrays, const Segments<Space>& elements, Derivative derivative,
+              const Schedule& /*schedule*/ = {}) {
+  using namespace detail;
+  for (const std::int64_t size : {arrays.n_inputs, arrays.n_outputs, arrays.n_terms, arrays.n_channels})
+    expect_size("each size of a contraction", size, max_channels);
+  keep_results_of(derivative, arrays.result, arrays.features, arrays.coefficients);
+  const Groups groups = groups_of(elements);
+  with_number<Scalar>(derivative, [&](auto zero) {
+    using Number = decltype(zero);
+    constexpr int width = uses_gpu_form<Space, Schedule> ? 1 : 128;
+    const ContractionKernel<Scalar, Number, width> shared{arrays, groups};
+    const auto run = [&](const char* label, const Scalar* written, const auto& kernel) {
+      if (written != nullptr) launch_range<SmallBlocks>(label, space, kernel.n_items(), kernel);
+    };
+    run("kmlip::contract::values", arrays.result.value, ContractAtoms<Scalar, Number, width, false>{shared});
+    run("kmlip::contract::features", arrays.features.gradient, ContractAtoms<Scalar, Number, width, true>{shared});
+    run("kmlip::contract::coefficients", arrays.coefficients.gradient, ContractElements<Scalar, Number, width>{shared});
+  });
+}
+
+}  // namespace kmlip
