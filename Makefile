@@ -8,6 +8,7 @@ export CMAKE_GENERATOR := Ninja
 # Many tests start Python again, and each would compile torch's modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+MACE := .venv/mace
 LAMMPS := build/lammps
 FOR_LAMMPS := -DKMLIP_LAMMPS_SOURCE=$(LAMMPS)/headers -DKMLIP_LAMMPS_MPI=$(LAMMPS)/mpi
 
@@ -35,7 +36,7 @@ $(LAMMPS)/ready: | .venv/ready
 
 # Threads that spin would take the cores that the other tests need.
 test: export OMP_WAIT_POLICY := passive
-test: install
+test: install $(MACE)/ready
 	$(INSTALL) -r pyproject.toml --extra test
 	cmake --preset openmp -DKMLIP_TORCH=ON -DKMLIP_DEVICE=none -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset openmp --target kmlip_tests
@@ -43,6 +44,12 @@ test: install
 	gpu=$$(python -c 'import kmlip, torch; print(torch.cuda.is_available() and kmlip.build_info()["device_backend"] or "")') && \
 	if [ -n "$$gpu" ]; then cmake --preset $$gpu && cmake --build --preset $$gpu --target kmlip_tests && ctest --preset $$gpu; fi
 	python -m pytest --require-peers --numprocesses logical --maxprocesses 4 --dist worksteal
+	PYTHONPATH=$(MACE) python -m pytest -m mace tests/python/interop/equivariant
+
+# MACE needs an older e3nn than the other peers, so the two have a folder of their own.
+$(MACE)/ready: | .venv/ready
+	$(INSTALL) --target $(MACE) --no-deps mace-torch==0.3.17 e3nn==0.4.4
+	touch $@
 
 # Run `make test` first, which installs the package and the tests' libraries.
 test-lammps: export OMP_WAIT_POLICY := passive

@@ -16,11 +16,13 @@ endif()
 set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_neighbor_views.cpp core/test_sparse.cpp
                  core/main.cpp)
 set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
-add_executable(kmlip_core_tests ${search_tests} ${other_tests} core/test_potential.cpp)
+add_executable(kmlip_core_tests ${search_tests} ${other_tests} core/test_equivariant.cpp core/test_potential.cpp)
 if(KMLIP_LIBRARY STREQUAL "host") # nvcc does not finish compiling the joined files.
   set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${search_tests} core/test_potential.cpp PROPERTIES UNITY_GROUP search)
   set_source_files_properties(${other_tests} PROPERTIES UNITY_GROUP other)
+  # Its 34 paths are slow to optimise in full, and pytest runs them as the library compiles them.
+  set_source_files_properties(core/test_equivariant.cpp PROPERTIES COMPILE_OPTIONS -Og)
 endif()
 target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})
 target_link_libraries(kmlip_core_tests PRIVATE kmlip_oracle Catch2::Catch2)
@@ -62,9 +64,10 @@ endif()
 
 # pytest builds these outside the checkout. They are here so that clang-tidy finds their flags.
 add_library(kmlip_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/kokkos/embedded_atoms.cpp
-                                                    ../examples/hosts/potential/evaluate.cpp
                                                     python/contracts/counting_tool.cpp python/installs/other_kokkos.cpp)
-target_link_libraries(kmlip_outsiders PRIVATE kmlip::potential)
+target_link_libraries(kmlip_outsiders PRIVATE kmlip::core)
+add_library(kmlip_evaluating_outsider OBJECT EXCLUDE_FROM_ALL ../examples/hosts/potential/evaluate.cpp)
+target_link_libraries(kmlip_evaluating_outsider PRIVATE kmlip::potential)
 
 if(KMLIP_TORCH)
   add_library(kmlip_torch_outsiders OBJECT EXCLUDE_FROM_ALL ../examples/hosts/torch/exported_model.cpp)

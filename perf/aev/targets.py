@@ -1,6 +1,5 @@
 """The speed and memory that the AEV aims for, and how a run compares."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from harness.results import Result, Run, Verdict, at_least
@@ -39,11 +38,8 @@ def _compared(name: str, ours: _Side, peers: list[_Side], on_gpu: bool) -> Itera
 
 
 def verdicts(run: Run) -> list[Verdict]:
-    workloads: dict[str, dict[str, _Side]] = defaultdict(lambda: defaultdict(dict))
-    for result in run.results:
-        workloads[result.workload][result.implementation][result.kernel] = result
     found: list[Verdict] = []
-    for name, sides in workloads.items():
+    for name, sides in run.by_workload().items():
         ours = sides.pop("kmlip")
         if sides and "forward" in ours:
             found += _compared(name, ours, list(sides.values()), run.on_gpu)

@@ -18,7 +18,7 @@ import kmlip
 from harness import measure
 from harness.results import Result, Run, Verdict, markdown_table
 
-_PEERS = ("hippynn", "numba", "triton", "vesin", "matscipy", "torchani", "deepmd")
+_PEERS = ("hippynn", "numba", "triton", "vesin", "matscipy", "torchani", "deepmd", "e3nn")
 
 
 class Trial(NamedTuple):

@@ -56,6 +56,13 @@ class Run:
     def on_gpu(self) -> bool:
         return self.hardware["threads"] is None
 
+    def by_workload(self) -> dict[str, dict[str, dict[str, Result]]]:
+        """The results by workload, implementation and kernel."""
+        found: dict[str, dict[str, dict[str, Result]]] = {}
+        for result in self.results:
+            found.setdefault(result.workload, {}).setdefault(result.implementation, {})[result.kernel] = result
+        return found
+
     def describe(self) -> str:
         count = self.hardware["threads"]
         threads = "" if self.on_gpu else f", {count} thread{'s' * (count != 1)}"

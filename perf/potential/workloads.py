@@ -35,16 +35,20 @@ class Inputs(NamedTuple):
         return cls(torch.tensor(atoms.numbers, device=device), torch.tensor(atoms.positions, device=device), cell)
 
 
+def read_structure(structure: str, data: Path) -> Atoms:
+    """The protein, or the frame of water that the other structures repeat."""
+    frame = next(ase.io.iread(data / ("structures/1C17.pdb" if structure == PROTEIN else "water.xyz")))
+    return Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=structure != PROTEIN)
+
+
 class Work:
     """A model with random weights, and a structure that is some copies of `unit`."""
 
     def __init__(self, model_name: str, structure: str, data: Path, device: torch.device) -> None:
-        path = data / ("structures/1C17.pdb" if structure == PROTEIN else "water.xyz")
-        frame = next(ase.io.iread(path))
-        self.unit = Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=structure != PROTEIN)
+        self.unit = read_structure(structure, data)
         self.atoms = self.unit.repeat(REPEATS.get(structure, 1))
         self.inputs, self.is_ani = Inputs.of(self.atoms, device), model_name == "ani"
-        self.model: Any = _new_model(model_name, sorted(set(frame.numbers.tolist()))).to(device)
+        self.model: Any = _new_model(model_name, sorted(set(self.unit.numbers.tolist()))).to(device)
         self._expected: Tensor | None = None
 
     def sizes(self) -> tuple[int, int, int, int]:

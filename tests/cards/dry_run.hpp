@@ -31,6 +31,7 @@ struct kmlip::detail::Launcher<kmlip::testing::Space> {
 #include <kmlip/aev.hpp>
 #include <kmlip/detail/potential/hipnn.hpp>
 #include <kmlip/env_mat.hpp>
+#include <kmlip/equivariant.hpp>
 #include <kmlip/interaction.hpp>
 #include <kmlip/message_passing.hpp>
 #include <kmlip/neighbors.hpp>
@@ -54,6 +55,7 @@ struct DryRun : Sizes {
   void every_family(const Schedule&... schedule) const {
     segments_and_sums(schedule...);
     interaction(schedule...);
+    equivariant(schedule...);
     evaluator(schedule...);
     for (const bool half : {false, true}) {
       for (const std::int64_t n_centers : {n_atoms, n_atoms / 2 + 1}) search({1.0, half, true, n_centers}, schedule...);
@@ -110,6 +112,17 @@ struct DryRun : Sizes {
     tensor_norms(space, norms, Derivative::second, workspace(), schedule...);
     tensor_invariants(space, TensorInvariants<Scalar>{input(), output(), n_atoms, n_features, 3, 4},
                       Derivative::second);
+  }
+
+  template <class... Schedule>
+  void equivariant(const Schedule&... schedule) const {
+    const Derivative second = Derivative::second;
+    spherical_harmonics(space, SphericalHarmonics<Scalar>{input(), output(), n_pairs(), 3}, second);
+    bessel_basis(space, BesselBasis<Scalar>{input(), output(), n_pairs(), n_sensitivities, 1.0, 6}, second);
+    convolve(space, Convolution<Scalar>{input(), input(), input(), output(), n_atoms, 16},
+             {{{n_features, 3}}, {{0, 3, 3}}}, pairs(), second, schedule...);
+    contract(space, Contraction<Scalar>{input(), input(), output(), unread<std::int64_t>(), 16, 4, 410, n_features},
+             pairs().by_first, second, schedule...);
   }
 
   /// The evaluator reads the count of its pairs, so this runs only a network, which has all its own team kernels.

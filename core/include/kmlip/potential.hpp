@@ -45,8 +45,8 @@ class Potential {
   // A copy would share the workspace.
   Potential(const Potential&) = delete;
   Potential& operator=(const Potential&) = delete;
-  Potential(Potential&&) = default;
-  Potential& operator=(Potential&&) = default;
+  Potential(Potential&&) noexcept = default;
+  Potential& operator=(Potential&&) noexcept = default;
   ~Potential() = default;
 
   const std::vector<std::int64_t>& elements() const { return model_.elements; }

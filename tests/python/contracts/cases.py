@@ -146,6 +146,30 @@ class Invariants(Case):
         return tensor_invariants(features.flatten(0, 1)[:, :9, None], 3)
 
 
+class Equivariant(Case):
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        self.basis = kmlip.nn.BesselBasis(9, CUTOFF)
+        self.convolution = kmlip.nn.EquivariantConvolution([(3, 0), (3, 1)], [(1, 1, 0), (0, 1, 1), (1, 2, 1)])
+
+    def forward(self, positions, cell, features, species):
+        pairs, vectors = self.search(positions, cell, species, half=True)
+        weights = self.basis((vectors[:, 0].square() + vectors[:, 1].square() + 1).sqrt())
+        return self.convolution(features.flatten(0, 1), kmlip.spherical_harmonics(vectors, 2), weights, pairs) / 100
+
+
+class Contraction(Case):
+    has_dense_layers = True
+
+    def __init__(self, reads=True):
+        super().__init__(reads)
+        self.contraction = kmlip.nn.SymmetricContraction(2, 3, 1, [0, 1])
+
+    def forward(self, positions, cell, features, species):
+        elements = kmlip.Segments(species.flatten(), 2, check=self.reads)
+        return self.contraction(features.flatten(0, 1).unflatten(1, (4, 3)), elements) / 10
+
+
 class Network(Case):
     has_dense_layers = True
 
@@ -224,6 +248,8 @@ CASES = [
     InteractionSteps,
     WideInteractionSteps,
     Invariants,
+    Equivariant,
+    Contraction,
     Network,
     PeriodicAev,
     MoleculeAev,

@@ -32,8 +32,9 @@ def enable_deepmd():
 
 
 def test_the_tested_releases_are_those_that_the_tests_install():
-    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-    pins = {peer.replace("-kit", "") for peer in project["optional-dependencies"]["peers"]}
+    checkout = Path(__file__).parents[3]
+    peers = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["optional-dependencies"]["peers"]
+    pins = {re.sub("-kit|-torch", "", word) for word in [*peers, *(checkout / "Makefile").read_text().split()]}
     assert {f"{name}=={version}" for name, version in TESTED.items()} <= pins
 
 

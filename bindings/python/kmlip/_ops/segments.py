@@ -66,7 +66,7 @@ class Segments(Record):
 
 
 def gather_rows(values: Tensor, segments: Segments) -> Tensor:
-    """`values[segments.ids]`, with zeros for padding. Its backward is `segment_sum`. It also takes integers and bools."""
+    """`values[segments.ids]`, of floats or integers, with zeros for padding. Its backward is `segment_sum`."""
     expect_type("segments", segments, Segments)
     return cast(Tensor, ops.gather_rows.default(values, *segments._arguments()))
 

@@ -45,5 +45,7 @@ def accelerated(model: AnyModel, package: str, title: str, adapter: str) -> AnyM
     with adapting(package, depth=2):
         left_alone = importlib.import_module(adapter).swap_modules(model)
     if left_alone:
-        warnings.warn(f"kmlip left these to {title}, since it does not know them: {', '.join(left_alone)}", stacklevel=3)
+        warnings.warn(
+            f"kmlip left these to {title}, since it does not know them: {', '.join(left_alone)}", stacklevel=3
+        )
     return model

@@ -5,7 +5,14 @@ import importlib
 import warnings
 from collections.abc import Iterator
 
-TESTED = {"deepmd": "3.2.0", "hippynn": "0.1.3", "mace": "0.3.17", "nequip": "0.19.1", "sevenn": "0.13.0", "torchani": "2.9.0"}
+TESTED = {
+    "deepmd": "3.2.0",
+    "hippynn": "0.1.3",
+    "mace": "0.3.17",
+    "nequip": "0.19.1",
+    "sevenn": "0.13.0",
+    "torchani": "2.9.0",
+}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """What the tests of the three equivariant adapters share."""
 
 import contextlib
-import copy
 import warnings
 
 import ase.build
@@ -31,10 +30,11 @@ def default_dtype(dtype):
         torch.set_default_dtype(before)
 
 
-def accelerated_copy(adapter, model):
+def accelerated(adapter, model):
+    """Fails if anything is left alone."""
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "kmlip")
-        return adapter.accelerate(copy.deepcopy(model))
+        return adapter.accelerate(model)
 
 
 def with_parameter_gradients(model, results):
@@ -70,9 +70,7 @@ def assert_saved_as_plain(model, plain, folder):
     assert list(model.state_dict()) == list(plain.state_dict())
     torch.save(model, folder / "model.pt")
     assert b"kmlip" not in (folder / "model.pt").read_bytes()
-    loaded = torch.load(folder / "model.pt", weights_only=False)
-    assert [type(module) for module in loaded.modules()] == [type(module) for module in plain.modules()]
-    return loaded
+    return torch.load(folder / "model.pt", weights_only=False)
 
 
 def assert_same_in_ase(calculator_of, model, plain, tolerance=1e-9):

@@ -1,6 +1,5 @@
 import pytest
 import torch
-
 from adapted import default_dtype
 
 torch.serialization.add_safe_globals([slice])  # e3nn 0.4.4 unpickles its constants.

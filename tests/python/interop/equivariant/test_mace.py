@@ -6,22 +6,22 @@ import functools
 import numpy as np
 import pytest
 import torch
-
-import kmlip
 from adapted import (
     ELEMENTS,
-    accelerated_copy,
+    accelerated,
     assert_same_in_ase,
     assert_same_results,
     assert_saved_as_plain,
     frames,
     operators_run_by,
 )
+
+import kmlip
 from support.asserts import assert_close
 
 pytestmark = pytest.mark.mace
 adapter = kmlip.interop.mace
-CUTOFF = 4.0
+CUTOFF = 5.0
 KINDS = {
     "medium": {},
     "large, with a plain first block": {"hidden": "4x0e+4x1o+4x2e", "max_ell": 2, "first": "RealAgnostic"},
@@ -45,8 +45,8 @@ KINDS = {
 
 
 def new_model(hidden="4x0e+4x1o", first="RealAgnosticResidual", block="RealAgnosticResidual", **options):
-    from mace import modules
     from e3nn import o3
+    from mace import modules
 
     sizes = {"r_max": CUTOFF, "num_bessel": 5, "num_polynomial_cutoff": 5, "max_ell": 3, "correlation": 3}
     sizes |= {"num_interactions": 2, "radial_MLP": [7, 6], "use_reduced_cg": False, "avg_num_neighbors": 9.0}
@@ -72,7 +72,7 @@ def _built(kind):
 
 def plain_and_accelerated(kind, device="cpu"):
     plain = copy.deepcopy(_built(kind)).to(device)
-    return plain, accelerated_copy(adapter, plain)
+    return plain, accelerated(adapter, copy.deepcopy(plain))
 
 
 def new_batch(device="cpu"):
@@ -104,7 +104,9 @@ def test_the_savings_are_taken():
 
 
 def drop_an_edge(batch):
-    batch.update(edge_index=batch["edge_index"][:, 1:], shifts=batch["shifts"][1:], unit_shifts=batch["unit_shifts"][1:])
+    batch.update(
+        edge_index=batch["edge_index"][:, 1:], shifts=batch["shifts"][1:], unit_shifts=batch["unit_shifts"][1:]
+    )
 
 
 def move_an_image(batch):
@@ -116,7 +118,9 @@ def mix_elements(batch):
 
 
 def remove_the_edges(batch):
-    batch.update(edge_index=batch["edge_index"][:, :0], shifts=batch["shifts"][:0], unit_shifts=batch["unit_shifts"][:0])
+    batch.update(
+        edge_index=batch["edge_index"][:, :0], shifts=batch["shifts"][:0], unit_shifts=batch["unit_shifts"][:0]
+    )
 
 
 @pytest.mark.parametrize("change", [drop_an_edge, move_an_image, mix_elements, remove_the_edges])
@@ -159,14 +163,19 @@ def test_a_hessian():
 def test_a_hook_that_changes_each_row_is_honoured(name):
     plain, model = plain_and_accelerated("small")
     for each in (plain, model):
-        each.get_submodule(name).register_forward_hook(lambda _, __, rows: rows * torch.arange(len(rows))[:, None].cos())
+        each.get_submodule(name).register_forward_hook(
+            lambda _, __, rows: rows * torch.arange(len(rows))[:, None].cos()
+        )
     assert_same_results(results_of, model, plain)
 
 
 def test_a_state_dict_with_other_constants_is_followed():
     plain, model = plain_and_accelerated("medium")
     results_of(model)
-    state = {name: -value if "_w3j_1_2_3" in name or "U_matrix_2" in name else value for name, value in plain.state_dict().items()}
+    state = {
+        name: -value if "_w3j_1_2_3" in name or "U_matrix_2" in name else value
+        for name, value in plain.state_dict().items()
+    }
     assert any("_w3j_1_2_3" in name for name in state)
     for each in (plain, model):
         each.load_state_dict(state)
@@ -181,14 +190,26 @@ def test_it_trains_runs_in_ase_and_saves_as_plain(tmp_path):
     plain, model = plain_and_accelerated("small")
     before = results_of(plain)["energy"]
     for each in (plain, model):
-        optimizer, outputs = torch.optim.SGD(each.parameters(), 1e-3), {"forces": True, "virials": False, "stress": True}
+        optimizer, outputs = (
+            torch.optim.SGD(each.parameters(), 1e-3),
+            {"forces": True, "virials": False, "stress": True},
+        )
         for _ in range(2):
             take_step(each, modules.WeightedEnergyForcesLoss(), new_batch(), optimizer, None, outputs, 10, "cpu")
     assert not torch.equal(results_of(plain)["energy"], before)
     assert_same_results(results_of, assert_saved_as_plain(model, plain, tmp_path), plain)
     assert "error" not in extract_config_mace_model(model)
     assert_same_in_ase(lambda each: calculators.MACECalculator(models=each, default_dtype="float64"), model, plain)
-    assert_close(results_of(model.float(), lambda batch: batch.update({k: v.float() for k, v in batch.items() if torch.is_tensor(v) and v.is_floating_point()}))["forces"], results_of(plain.requires_grad_())["forces"], 1e-4)
+
+
+def test_float32():
+    def in_float32(batch):
+        batch.update(
+            {name: batch[name].float() for name in ("positions", "cell", "shifts", "unit_shifts", "node_attrs")}
+        )
+
+    plain, model = plain_and_accelerated("medium")
+    assert_close(results_of(model.float(), in_float32)["forces"], results_of(plain)["forces"], 1e-4)
 
 
 def test_what_is_left_alone_is_named():

@@ -3,11 +3,9 @@ import functools
 
 import pytest
 import torch
-
-import kmlip
 from adapted import (
     ELEMENTS,
-    accelerated_copy,
+    accelerated,
     assert_same_in_ase,
     assert_same_results,
     assert_saved_as_plain,
@@ -15,8 +13,10 @@ from adapted import (
     operators_run_by,
 )
 
+import kmlip
+
 adapter = kmlip.interop.nequip
-CUTOFF = 4.0
+CUTOFF = 5.0
 SMALL = {"_target_": "nequip.model.NequIPGNNModel", "seed": 0, "model_dtype": "float64", "r_max": CUTOFF}
 SMALL |= {"type_names": list(ELEMENTS), "num_layers": 2, "num_features": 5, "radial_mlp_width": 6}
 SMALL |= {"avg_num_neighbors": 9.0, "per_type_energy_scales": 1.0, "per_type_energy_shifts": 0.0}
@@ -38,7 +38,7 @@ def plain_and_accelerated(device="cpu", **options):
     from hydra.utils import instantiate
 
     plain = instantiate(SMALL | options, _convert_="all").to(device)
-    return plain, accelerated_copy(adapter, plain)
+    return plain, accelerated(adapter, copy.deepcopy(plain))
 
 
 def transforms():
@@ -76,24 +76,24 @@ def test_forces_by_edge():
     torch.testing.assert_close(ours, theirs, rtol=1e-9, atol=1e-12)
 
 
-def test_it_trains_from_a_configuration_runs_in_ase_and_saves_as_plain(tmp_path):
+def test_it_trains_runs_in_ase_and_saves_as_plain(tmp_path):
     import lightning
     from nequip.integrations.ase import NequIPCalculator
     from nequip.train import NequIPLightningModule
 
-    def trained(configuration):
+    def trained(prepare):
         module = NequIPLightningModule(
-            configuration,
+            SMALL,
             {"train": 1, "val": 0, "test": 0, "predict": 0},
             optimizer={"_target_": "torch.optim.SGD", "lr": 1e-3},
             loss={"_target_": "nequip.train.EnergyForceLoss"},
         )
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
         trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, limit_val_batches=0, precision=64, **quiet)
-        trainer.fit(module, torch.utils.data.DataLoader([new_batch()], batch_size=None))
+        trainer.fit(prepare(module), torch.utils.data.DataLoader([new_batch()], batch_size=None))
         return module.model["sole_model"]
 
-    plain, model = trained(SMALL), trained({"_target_": "kmlip.interop.nequip.accelerate", "model": SMALL})
+    plain, model = trained(lambda module: module), trained(adapter.accelerate)
     assert "_convolve" in operators_run_by(lambda: results_of(model))
     assert not torch.equal(results_of(plain)["forces"], results_of(plain_and_accelerated()[0])["forces"])
     assert_same_results(results_of, assert_saved_as_plain(model, plain, tmp_path), plain)

@@ -37,7 +37,9 @@ def n_equivariant_polynomials(max_degree, degree, correlation):
     angles = (torch.arange(200, dtype=torch.float64) + 0.5) * torch.pi / 200
 
     def character(degrees, power, sign):
-        return sum(sign ** (d * power) * torch.sin((d + 0.5) * power * angles) / torch.sin(power * angles / 2) for d in degrees)
+        return sum(
+            sign ** (d * power) * torch.sin((d + 0.5) * power * angles) / torch.sin(power * angles / 2) for d in degrees
+        )
 
     total = 0
     for sign in (1, -1):

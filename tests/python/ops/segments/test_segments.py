@@ -55,3 +55,14 @@ def test_an_id_out_of_range(device, bad):
         assert function(torch.ones(3, 4, device=device), unchecked).isnan().all()
     with pytest.raises(IndexError, match=message):
         unchecked.check()
+
+
+@pytest.mark.parametrize("kind", [torch.int64, torch.int32, torch.uint8, torch.bool])
+def test_integers_are_gathered_too(device, kind):
+    values = torch.tensor([[2**62 + 1, 0], [0, 3], [5, 7]], device=device).to(kind)
+    ends = torch.tensor([2, 0, 2, 1], device=device)
+    padded = kmlip.Pairs(ends, ends, 3, count=ends.new_tensor(3)).by_first
+    assert torch.equal(kmlip.gather_rows(values, padded), torch.cat([values[ends[:3]], torch.zeros_like(values[:1])]))
+    assert not kmlip.gather_rows(values, kmlip.Segments(ends + 2**40, 3, check=False)).any()
+    with pytest.raises(ValueError, match="values must have shape"):
+        kmlip.gather_rows(values[1:], padded)

@@ -65,7 +65,13 @@ def _saves_work(layout: Layout, edges: Edges, elements: Elements) -> bool:
 
 
 def _sums_by_element(
-    features: Tensor, harmonics: Tensor, hidden: Tensor, matrix: Tensor, layout: Layout, edges: Edges, elements: Elements
+    features: Tensor,
+    harmonics: Tensor,
+    hidden: Tensor,
+    matrix: Tensor,
+    layout: Layout,
+    edges: Edges,
+    elements: Elements,
 ) -> Tensor:
     """For scalar features that depend on the element alone, sums harmonics ⊗ hidden for each receiver and each element
     of its senders. The last radial layer and the features then act on those sums, and no edge has weights."""
@@ -73,7 +79,11 @@ def _sums_by_element(
     if edges.half is not None:
         degrees = torch.arange(harmonics.shape[1], device=harmonics.device).sqrt().floor()
         harmonics = torch.cat([harmonics, harmonics.where(degrees % 2 == 0, -harmonics)])
-        hidden, receivers, senders = hidden.repeat(2, 1), torch.cat([receivers, senders]), torch.cat([senders, receivers])
+        hidden, receivers, senders = (
+            hidden.repeat(2, 1),
+            torch.cat([receivers, senders]),
+            torch.cat([senders, receivers]),
+        )
     n_atoms, n_elements = len(features), len(elements.counts)
     groups = Segments(receivers * n_elements + elements.groups.ids[senders], n_atoms * n_elements, check=False)
     sums = ops._segment_outer.default(harmonics, hidden, *groups._arguments())

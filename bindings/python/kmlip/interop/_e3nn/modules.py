@@ -7,6 +7,7 @@ from e3nn import nn as e3nn_nn
 from e3nn import o3
 from e3nn.nn._fc import _Layer
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from kmlip._ops.equivariant import spherical_harmonics
 from kmlip.interop._e3nn.graph import current_call
@@ -34,7 +35,12 @@ class FullyConnectedTensorProduct(Swapped, o3.FullyConnectedTensorProduct):  # t
 
     def forward(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
         elements = current_call().elements
-        if elements and weight is None and len(elements.counts) < y.shape[-1] and len(x) == len(y) == sum(elements.counts):
+        if (
+            elements
+            and weight is None
+            and len(elements.counts) < y.shape[-1]
+            and len(x) == len(y) == sum(elements.counts)
+        ):
             return mixed_by_element(self, x, y, elements)
         return super().forward(x, y, weight)  # type: ignore[no-any-return]
 
@@ -46,22 +52,29 @@ def swap_skip_connection(product: nn.Module | None) -> None:
 
 def deferred(network: Any, inputs: Tensor, *kinds: type) -> RadialWeights | None:
     """The weights of e3nn's network, or None if its last layer cannot be taken apart."""
-    if is_plain(network, e3nn_nn.FullyConnectedNet, *kinds) and is_plain(network[-1], _Layer) and network[-1].act is None:
+    if (
+        is_plain(network, e3nn_nn.FullyConnectedNet, *kinds)
+        and is_plain(network[-1], _Layer)
+        and network[-1].act is None
+    ):
         return RadialWeights(list(network), inputs)
     return None
 
 
 def is_unchanged(model: nn.Module, package: str) -> bool:
     """Whether every module is the package's own and has no hook, so that what its classes compute is known."""
-    return all(
-        type(module).__module__.partition(".")[0] in (package, "e3nn", "torch", "kmlip") and is_plain(module, type(module))
-        for module in model.modules()
-        if module is not model
-    )
+    packages = package, "e3nn", "torch", "kmlip"
+    # e3nn's generated code runs in script modules, which take no hooks and hold their own forward.
+    others = (module for module in model.modules() if module is not model and not isinstance(module, ScriptModule))
+    return all(type(each).__module__.partition(".")[0] in packages and is_plain(each, type(each)) for each in others)
 
 
 def swap_modules(
-    model: nn.Module, package: str, layers: type | tuple[type, ...], swap_layer: Callable[[Any], str | None], models: Mapping[type, type]
+    model: nn.Module,
+    package: str,
+    layers: type | tuple[type, ...],
+    swap_layer: Callable[[Any], str | None],
+    models: Mapping[type, type],
 ) -> list[str]:
     """Swaps the models, harmonics and layers. `swap_layer` returns why it cannot, and this returns those reasons."""
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, layers)]

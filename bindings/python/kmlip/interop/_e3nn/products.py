@@ -45,7 +45,10 @@ def _is_channel_wise(product: Any) -> bool:
         and harmonics == [(1, degree) for degree in range(len(harmonics))]
         and all(count > 0 and irrep.l <= MAX_DEGREE for count, irrep in blocks)
         and all(step.connection_mode == "uvu" and step.has_weight for step in product.instructions)
-        and 0 < len(product.instructions) == len(product.irreps_out) == len({step.i_out for step in product.instructions})
+        and 0
+        < len(product.instructions)
+        == len(product.irreps_out)
+        == len({step.i_out for step in product.instructions})
     )
 
 

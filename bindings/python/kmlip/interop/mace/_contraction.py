@@ -38,7 +38,9 @@ class SymmetricContraction(Swapped, symmetric_contraction.SymmetricContraction):
         if elements is None or not all(is_plain(each, symmetric_contraction.Contraction) for each in self.contractions):
             return super().forward(x, y)  # type: ignore[no-any-return]
         basis = derived_from_buffers(self, _basis_of)
-        weights = [weight[elements.present] for each in self.contractions for weight in (each.weights_max, *each.weights)]
+        weights = [
+            weight[elements.present] for each in self.contractions for weight in (each.weights_max, *each.weights)
+        ]
         coefficients = basis.coefficients @ torch.cat(weights, 1)
         result = contract(x.mT.contiguous(), coefficients, basis.terms, sum(basis.output_widths), elements.groups)
         return torch.cat([part.mT.flatten(1) for part in result.split(basis.output_widths, 1)], 1)

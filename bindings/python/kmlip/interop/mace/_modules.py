@@ -45,7 +45,15 @@ class _Interaction(Swapped):
             raise AttributeError("conv_fusion")
         return True
 
-    def forward(self, node_attrs: Tensor, node_feats: Tensor, edge_attrs: Tensor, edge_feats: Tensor, *others: Any, **keywords: Any) -> Any:
+    def forward(
+        self,
+        node_attrs: Tensor,
+        node_feats: Tensor,
+        edge_attrs: Tensor,
+        edge_feats: Tensor,
+        *others: Any,
+        **keywords: Any,
+    ) -> Any:
         arguments = node_attrs, node_feats, edge_attrs, edge_feats, *others
         if is_traced() or not hasattr(self, "conv_fusion"):
             return super().forward(*arguments, **keywords)

@@ -53,8 +53,13 @@ class SequentialGraphNetwork(Swapped, nequip_nn.SequentialGraphNetwork):  # type
         is_usual = is_usual and all(type(layer.conv.tp_scatter) is TensorProductScatter for layer in layers)
         with model_call() as call:
             if is_usual and modules.is_unchanged(self, "nequip") and Keys.EDGE_VECTORS_KEY not in input:
-                call.shares_weights = not any(type(each) is embedding.EdgeLengthNormalizer and each._per_edge_type for each in before)
-                if any(type(each) is embedding.NodeTypeEmbed and not each.do_categorical_graph_field_embed for each in before):
+                call.shares_weights = not any(
+                    type(each) is embedding.EdgeLengthNormalizer and each._per_edge_type for each in before
+                )
+                if any(
+                    type(each) is embedding.NodeTypeEmbed and not each.do_categorical_graph_field_embed
+                    for each in before
+                ):
                     call.elements = Elements.of(input[Keys.ATOM_TYPE_KEY])
                     call.first_product = layers[0].conv.tp_scatter.tp
             return super().forward(input)

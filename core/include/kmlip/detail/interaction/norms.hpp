@@ -16,10 +16,10 @@ inline constexpr int norms_chunk = 4;
 /// The norms of one tensor's vector and quadrupole, and what follows from them.
 template <class Scalar, class Number, int Order>
 struct Norms {
-  Number vector, quad;
+  Number vector, quad{};
 
   KOKKOS_FORCEINLINE_FUNCTION Norms(const Number (&t)[9], Scalar epsilon)
-      : vector(square_root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon)), quad{} {
+      : vector(square_root(t[1] * t[1] + t[2] * t[2] + t[3] * t[3] + epsilon)) {
     const Number quad_square = t[4] * t[4] + t[5] * t[5] + t[6] * t[6] + t[7] * t[7] + t[8] * t[8] + t[4] * t[7];
     if constexpr (Order == 2) quad = square_root(quad_square * Scalar(2) + epsilon);
   }

@@ -54,7 +54,7 @@ struct DenseCpu : Dense<Scalar> {
       starts[v] = this->column_offset(member, own);
       const Vector bias =
           this->bias != nullptr ? Vectorised::load(this->bias + this->bias_offset(member, own)) : Vector{};
-      for (int r = 0; r < tile_rows; ++r) sums[r][v] = bias;
+      for (auto& row_sums : sums) row_sums[v] = bias;
     }
     const int run = this->used_rows != nullptr ? panel_width : this->depth;
     for (int begin = 0; begin < this->depth; begin += run) {

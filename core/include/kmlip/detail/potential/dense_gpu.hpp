@@ -54,7 +54,7 @@ struct DenseGpu : Dense<Scalar> {
         const int column = column_of(tile, across + p * threads_across);
         const bool has_bias = this->bias != nullptr && column < this->n_columns;
         const Unit bias = has_bias ? unit_at(this->bias + this->bias_offset(tile.member, column)) : Unit::filled(0);
-        for (int r = 0; r < thread_rows; ++r) sums[r][p] = bias;
+        for (auto& row_sums : sums) row_sums[p] = bias;
       }
       for (int begin = 0; begin < this->depth; begin += panel_width) {
         team.team_barrier();

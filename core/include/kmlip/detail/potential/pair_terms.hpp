@@ -66,7 +66,7 @@ struct PairTerms {
     const Scalar cosine = taylor_cosine(angle);
     envelope[k] = cosine * cosine;
     envelope_slope[k] = -Scalar(Kokkos::numbers::pi) / cutoff * taylor_sine(angle) * cosine;
-    for (int a = 0; a < 3; ++a) unit[a][k] *= inverse[k];
+    for (auto& component : unit) component[k] *= inverse[k];
     Scalar all[9];
     harmonics_of<Scalar>(unit[0][k], unit[1][k], unit[2][k], all);
     for (int t = 0; t < n_components; ++t) harmonics[t][k] = all[t];

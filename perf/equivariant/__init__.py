@@ -1,0 +1,1 @@
+"""The workloads, peers and targets of bench_equivariant.py."""
