@@ -1,4 +1,4 @@
-"""Builds a network like PaiNN from kmlip's public operators, and trains it. With no file, it takes the demo's frames."""
+"""Builds a network like PaiNN from kmlip's public operators, and trains it on your files or the demo's frames."""
 
 import argparse
 from collections.abc import Sequence
@@ -81,10 +81,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     torch.manual_seed(0)
     model = Painn(float((sample.energy / sample.sizes).nanmean()))
     before = kmlip.train.evaluate(model, test).force_rmse
-    kmlip.train.fit(model, frames, steps=options.steps)
-    print(
-        f"The test error of the forces went from {before:.4f} to {kmlip.train.evaluate(model, test).force_rmse:.4f} eV/Å"
-    )
+    kmlip.train.fit(model, frames, steps=options.steps, stress_weight=0)
+    after = kmlip.train.evaluate(model, test).force_rmse
+    print(f"The test error of the forces went from {before:.4f} to {after:.4f} eV/Å")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ using Space = Kokkos::DefaultExecutionSpace;
 
 template <class Element>
 auto on_device(const std::vector<Element>& values) {
-  const Kokkos::View<Element*, Space> array("input", values.size());
+  Kokkos::View<Element*, Space> array("input", values.size());
   Kokkos::deep_copy(array, kmlip::View<Kokkos::HostSpace, const Element*>(values.data(), values.size()));
   return array;
 }

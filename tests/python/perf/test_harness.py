@@ -130,6 +130,28 @@ def test_the_evaluator_is_checked_timed_and_judged(device, workload, tmp_path, m
         driver.main(bench_potential.BENCHMARK, arguments)
 
 
+def test_a_convolution_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    pytest.importorskip("e3nn")
+    import bench_equivariant
+    from equivariant import layers
+
+    ase.build.molecule("H2O", vacuum=5, pbc=True).write(tmp_path / "water.xyz")
+    monkeypatch.setitem(layers.LAYERS, "sevennet-0", ("4x0e+2x1e", "0e+1e"))
+    monkeypatch.setitem(bench_equivariant.BENCHMARK.defaults, device.type, ["sevennet-0-192"])
+    arguments = [f"--device={device.type}", f"--data={tmp_path}", *["--no-peers"] * (device.type == "cuda")]
+    with torch.jit.optimized_execution(False):
+        driver.main(bench_equivariant.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    ours = [dataclasses.replace(result, median_ms=2.0) for result in run.results[:3]]
+    assert [(result.kernel, result.pairs) for result in ours] == [(kernel, 6) for kernel in layers.PASSES]
+    run.results = ours + [dataclasses.replace(result, implementation="peer", median_ms=2.5) for result in ours]
+    assert bench_equivariant.verdicts(run)[0][3:] == ("1.25×", False)
+
+    monkeypatch.setattr(layers, "_TOLERANCE", 1e-12)
+    with pytest.raises(SystemExit, match="forward is wrong"):
+        driver.main(bench_equivariant.BENCHMARK, [*arguments, "--no-peers"])
+
+
 def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     pytest.importorskip("hippynn")
     import bench_step

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import kmlip
+from kmlip._ops.equivariant import contract
 from kmlip._ops.interaction import banded_messages, pair_geometry, tensor_norms
 
 _CUTOFF = 5.1  # It gives an atom 51 neighbours on average.
@@ -155,6 +156,29 @@ def _plain_env_mat(positions: Tensor) -> Tensor:
     return ((1 - 10 * u**3 + 15 * u**4 - 6 * u**5) * torch.cat([1 / lengths, vectors / lengths**2], 2)).sum(1)
 
 
+def _equivariant(positions: Tensor) -> Tensor:
+    """Spreads scalars along the harmonics of each degree, and sums the squares of each degree."""
+    pairs = kmlip.neighbor_list(positions, _CUTOFF, half=True)
+    vectors = kmlip.pair_vectors(positions, pairs)
+    weights = _projected(kmlip.nn.BesselBasis(3, _CUTOFF, 1)(vectors.norm(dim=1)), _N_FEATURES).repeat(1, 4)
+    layer = kmlip.nn.EquivariantConvolution([(_N_FEATURES, 0)], [(0, degree, degree) for degree in range(4)])
+    sums = layer(_projected(positions, _N_FEATURES), kmlip.spherical_harmonics(vectors, 3), weights, pairs)
+    squares = [(math.isqrt(component), component, component, -1) for component in range(16)]
+    terms, elements = pairs.first.new_tensor(squares), kmlip.Segments(pairs.first.new_zeros(_N_ATOMS), 1)
+    return contract(sums.unflatten(1, (16, -1)), sums.new_ones(1, 16, _N_FEATURES), terms, 4, elements)
+
+
+def _plain_equivariant(positions: Tensor) -> Tensor:
+    """By the addition theorem, from the Legendre polynomials of the angles between each atom's neighbours."""
+    vectors, lengths = _all_pairs(positions)
+    u = lengths / _CUTOFF
+    basis = math.sqrt(2 / _CUTOFF) * torch.sin(math.pi * u * u.new_tensor([1, 2, 3])) / lengths * (1 - u) ** 3
+    messages, x = _projected(basis, _N_FEATURES) * _projected(positions, _N_FEATURES), vectors / lengths
+    x = x @ x.mT
+    legendre = torch.ones_like(x), 3 * x, 5 * (3 * x**2 - 1) / 2, 7 * (5 * x**3 - 3 * x) / 2
+    return torch.stack([(messages * (angular @ messages)).sum(1) for angular in legendre], 1)
+
+
 def _check_evaluator(device: torch.device, dtype: torch.dtype) -> None:
     """It has one derivative, and its reference is the torch model, whose kernels the other checks cover."""
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
@@ -174,6 +198,7 @@ CHECKS: dict[str, Any] = {
     "k nearest": Check(_nearest, _plain_nearest),
     "interaction": Check(_interaction, _plain_interaction),
     "AEV": Check(_aev, _plain_aev),
+    "equivariant": Check(_equivariant, _plain_equivariant),
     "evaluator": _check_evaluator,
     "environment matrix": Check(_env_mat, _plain_env_mat),
 }
