@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def by_openequivariance(product: Any, graph: Graph, *, deterministic: bool) -> I
     return Implementation(lambda *inputs: layer(*inputs, graph.receivers, graph.senders, by_sender))
 
 
-GPU_PEERS = {
+GPU_PEERS: dict[str, Callable[..., Implementation]] = {
     "cuequivariance": by_cuequivariance,
     "openequivariance-atomic": functools.partial(by_openequivariance, deterministic=False),
     "openequivariance-deterministic": functools.partial(by_openequivariance, deterministic=True),

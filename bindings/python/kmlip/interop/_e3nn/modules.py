@@ -21,6 +21,8 @@ NOT_CHANNEL_WISE = "its product is not e3nn's own, channel-wise and to degree 3"
 
 
 class SphericalHarmonics(Swapped, o3.SphericalHarmonics):  # type: ignore[misc]
+    _ls_list: list[int]
+
     def forward(self, x: Tensor) -> Tensor:
         current_call().vectors = x.detach() if x.dim() == 2 else None
         max_degree = len(self._ls_list) - 1

@@ -68,7 +68,7 @@ def _layout_of(product: Any) -> Layout | None:
     inputs = [torch.randn(n_rows, width, generator=generator, dtype=torch.float64, device="cpu") for width in widths]
     rows, like = torch.arange(n_rows, device="cpu"), product.output_mask
     ours = in_e3nn_layout(inputs[0], inputs[1], inputs[2], Layout(blocks, paths), Pairs(rows, rows, n_rows))
-    with torch.autocast(like.device.type, enabled=False), torch.jit.optimized_execution(False):
+    with torch.autocast(like.device.type, enabled=False):
         theirs = o3.TensorProduct.forward(product, *(tensor.to(like) for tensor in inputs)).to(ours)
     signed = []
     for path, step in zip(paths, product.instructions, strict=True):

@@ -22,7 +22,8 @@ class _Basis(NamedTuple):
 
 def _basis_of(module: Any) -> _Basis:
     """The polynomials are in the order of MACE's weights: by output, and then from the highest correlation down."""
-    found, widths = [], []
+    found = []
+    widths: list[int] = []
     for contraction, (_, irrep) in zip(module.contractions, module.irreps_out, strict=True):
         for correlation in range(contraction.correlation, 0, -1):
             tensors = getattr(contraction, f"U_matrix_{correlation}")
@@ -33,6 +34,8 @@ def _basis_of(module: Any) -> _Basis:
 
 
 class SymmetricContraction(Swapped, symmetric_contraction.SymmetricContraction):  # type: ignore[misc]
+    contractions: Any
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         elements = Elements.of_one_hot(y)
         if elements is None or not all(is_plain(each, symmetric_contraction.Contraction) for each in self.contractions):

@@ -28,15 +28,19 @@ _EMBEDDINGS = (
 
 
 class ScalarMLPFunction(Swapped, mlp.ScalarMLPFunction):  # type: ignore[misc]
+    mlp: Any
+
     def forward(self, x: Tensor) -> Any:
         if current_call().shares_weights or current_call().first_product is not None:
-            last = self.mlp[-1] if type(self.mlp) is nn.Sequential else None
+            last: Any = self.mlp[-1] if type(self.mlp) is nn.Sequential else None
             if type(last) is mlp.ScalarLinearLayer and last.bias is None:
                 return RadialWeights(list(self.mlp), x)
         return super().forward(x)
 
 
 class TensorProductScatter(Swapped, _tp_scatter_base.TensorProductScatter):  # type: ignore[misc]
+    tp: nn.Module
+
     def forward(self, x: Tensor, edge_attr: Tensor, edge_weight: Any, edge_dst: Tensor, edge_src: Tensor) -> Tensor:
         if not is_plain(self.tp, o3.TensorProduct):
             return super().forward(x, edge_attr, edge_weight, edge_dst, edge_src)  # type: ignore[no-any-return]
@@ -47,7 +51,7 @@ class SequentialGraphNetwork(Swapped, nequip_nn.SequentialGraphNetwork):  # type
     def forward(self, input: Any) -> Any:
         if is_traced():
             return super().forward(input)
-        before = list(itertools.takewhile(lambda module: type(module) in _EMBEDDINGS, self))
+        before: list[Any] = list(itertools.takewhile(lambda module: type(module) in _EMBEDDINGS, self))
         layers = [module for module in self if type(module) is nequip_nn.ConvNetLayer]
         is_usual = bool(layers) and list(self)[len(before) : len(before) + len(layers)] == layers
         is_usual = is_usual and all(type(layer.conv.tp_scatter) is TensorProductScatter for layer in layers)

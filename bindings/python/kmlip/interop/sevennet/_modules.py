@@ -5,7 +5,7 @@ from typing import Any
 from e3nn import o3
 from sevenn import _keys as keys
 from sevenn.nn import convolution, force_output, self_connection, sequential
-from torch import nn
+from torch import Tensor, nn
 
 from kmlip._base.library import is_traced
 from kmlip.interop._e3nn import modules
@@ -19,6 +19,10 @@ _CONVOLUTIONS = convolution.IrrepsConvolution, convolution.IrrepsScatterGatterFu
 
 
 class IrrepsConvolution(Swapped, convolution.IrrepsConvolution):  # type: ignore[misc]
+    convolution: nn.Module
+    weight_nn: nn.Module
+    denominator: Tensor
+
     def forward(self, data: Any) -> Any:
         if self.is_parallel or not is_plain(self.convolution, o3.TensorProduct):
             return super().forward(data)
