@@ -31,10 +31,10 @@ def default_dtype(dtype):
 
 
 def accelerated(adapter, model):
-    """Fails if anything is left alone."""
+    """Fails if anything is left alone. A second call must change nothing."""
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "kmlip")
-        return adapter.accelerate(model)
+        return adapter.accelerate(adapter.accelerate(model))
 
 
 def with_parameter_gradients(model, results):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from adapted import (
     frames,
     operators_run_by,
 )
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import set_checkpoint_early_stop
 
 import kmlip
 from support.asserts import assert_close
@@ -88,6 +92,10 @@ def results_of(model, change=lambda batch: None, names=("energy", "forces", "str
     change(batch)
     found = model(batch, training=True, compute_stress=True, **options)
     return {name: found[name] for name in names}
+
+
+def energy_of(model, batch):
+    return model(dict(batch), compute_force=False)["energy"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -169,6 +177,16 @@ def test_a_hook_that_changes_each_row_is_honoured(name):
     assert_same_results(results_of, model, plain)
 
 
+def test_a_layer_that_is_computed_again_in_the_backward_pass():
+    plain, model = plain_and_accelerated("small")
+    for each in (plain, model):
+        each.interactions[1], each.products[1] = map(checkpoint_wrapper, (each.interactions[1], each.products[1]))
+    with set_checkpoint_early_stop(False):  # It stops by an exception, which TorchScript turns into an error.
+        energies = [energy_of(each, new_batch().to_dict()).sum() for each in (model, plain)]
+    ours, theirs = torch.autograd.grad(energies, [each.node_embedding.linear.weight for each in (model, plain)])
+    assert_close(ours, theirs, 1e-9)
+
+
 def test_a_state_dict_with_other_constants_is_followed():
     plain, model = plain_and_accelerated("medium")
     results_of(model)
@@ -179,6 +197,8 @@ def test_a_state_dict_with_other_constants_is_followed():
     assert any("_w3j_1_2_3" in name for name in state)
     for each in (plain, model):
         each.load_state_dict(state)
+    batch = new_batch().to_dict()
+    assert_close(make_fx(lambda: energy_of(model, batch))()(), energy_of(plain, batch), 1e-12)
     assert_same_results(results_of, model, plain)
 
 
@@ -198,7 +218,8 @@ def test_it_trains_runs_in_ase_and_saves_as_plain(tmp_path):
             take_step(each, modules.WeightedEnergyForcesLoss(), new_batch(), optimizer, None, outputs, 10, "cpu")
     assert not torch.equal(results_of(plain)["energy"], before)
     assert_same_results(results_of, assert_saved_as_plain(model, plain, tmp_path), plain)
-    assert "error" not in extract_config_mace_model(model)
+    rebuilt = accelerated(adapter, type(model)(**pickle.loads(pickle.dumps(extract_config_mace_model(model)))))
+    assert "_convolve" in operators_run_by(lambda: results_of(rebuilt))
     assert_same_in_ase(lambda each: calculators.MACECalculator(models=each, default_dtype="float64"), model, plain)
 
 

@@ -114,7 +114,7 @@ class Edges(NamedTuple):
     @classmethod
     def of(cls, receivers: Tensor, senders: Tensor, n_atoms: int, *, may_halve: bool) -> "Edges":
         if not may_read(receivers):
-            return cls(Pairs(receivers, senders, n_atoms, check=is_traced()), None)
+            return cls(Pairs(receivers, senders, n_atoms, check=False), None)
         call = current_call()
         vectors = call.vectors if may_halve and call.shares_weights else None
 

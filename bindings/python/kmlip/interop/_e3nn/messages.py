@@ -1,7 +1,7 @@
 """One layer's messages, from the radial network's input to the sums at each atom."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,10 +24,10 @@ class RadialWeights(NamedTuple):
     def __mul__(self, scale: Tensor) -> "RadialWeights":  # type: ignore[override]
         return self._replace(scale=scale if self.scale is None else self.scale * scale)
 
-    def hidden(self, edges: Edges) -> Tensor:
+    def hidden(self, rows_of: Callable[[Tensor], Tensor]) -> Tensor:
         """What the last layer takes."""
-        values = functools.reduce(lambda values, layer: layer(values), self.layers[:-1], edges.rows_of(self.inputs))
-        return values if self.scale is None else values * edges.rows_of(self.scale)
+        values = functools.reduce(lambda values, layer: layer(values), self.layers[:-1], rows_of(self.inputs))
+        return values if self.scale is None else values * rows_of(self.scale)
 
 
 def summed_messages(
@@ -40,20 +40,21 @@ def summed_messages(
 ) -> Tensor:
     """Σ product(features[sender], harmonics, weights) over the edges of each receiver."""
     layout, call = layout_of(product), current_call()
-    is_deferred = isinstance(weights, RadialWeights)
-    edges = Edges.of(receivers, senders, len(features), may_halve=is_deferred and layout is not None)
+    if layout is None:
+        if isinstance(weights, RadialWeights):
+            weights = weights.layers[-1](weights.hidden(lambda rows: rows))
+        messages: Tensor = product(features[senders], harmonics, weights)
+        return messages.new_zeros(features.shape[0], messages.shape[1]).index_add(0, receivers, messages)
+
+    edges = Edges.of(receivers, senders, len(features), may_halve=isinstance(weights, RadialWeights))
     harmonics = edges.rows_of(harmonics)
-    if isinstance(weights, RadialWeights):
-        hidden, last_layer = weights.hidden(edges), weights.layers[-1]
-        if layout and product is call.first_product and call.elements and _saves_work(layout, edges, call.elements):
-            matrix = last_layer(torch.eye(hidden.shape[1], dtype=hidden.dtype, device=hidden.device))
-            return _sums_by_element(features, harmonics, hidden, matrix, layout, edges, call.elements)
-        weights = last_layer(hidden)
-    assert isinstance(weights, Tensor)
-    if layout is not None:
+    if not isinstance(weights, RadialWeights):
         return in_e3nn_layout(features, harmonics, weights, layout, edges.pairs)
-    messages = product(features[senders], harmonics, weights)
-    return messages.new_zeros(len(features), messages.shape[1]).index_add(0, receivers, messages)  # type: ignore[no-any-return]
+    hidden, last_layer = weights.hidden(edges.rows_of), weights.layers[-1]
+    if product is call.first_product and call.elements and _saves_work(layout, edges, call.elements):
+        matrix = last_layer(torch.eye(hidden.shape[1], dtype=hidden.dtype, device=hidden.device))
+        return _sums_by_element(features, harmonics, hidden, matrix, layout, edges, call.elements)
+    return in_e3nn_layout(features, harmonics, last_layer(hidden), layout, edges.pairs)
 
 
 def _saves_work(layout: Layout, edges: Edges, elements: Elements) -> bool:

@@ -65,10 +65,10 @@ def deferred(network: Any, inputs: Tensor, *kinds: type) -> RadialWeights | None
 
 def is_unchanged(model: nn.Module, package: str) -> bool:
     """Whether every module is the package's own and has no hook, so that what its classes compute is known."""
-    packages = package, "e3nn", "torch", "kmlip"
+    packages = f"{package}.", "e3nn.", "torch.nn.", "torch.fx.", "kmlip."
     # e3nn's generated code runs in script modules, which take no hooks and hold their own forward.
     others = (module for module in model.modules() if module is not model and not isinstance(module, ScriptModule))
-    return all(type(each).__module__.partition(".")[0] in packages and is_plain(each, type(each)) for each in others)
+    return all(type(each).__module__.startswith(packages) and is_plain(each, type(each)) for each in others)
 
 
 def swap_modules(
@@ -82,7 +82,7 @@ def swap_modules(
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, layers)]
     if not found:
         raise ValueError(f"model must hold a layer of {package}; got a {type(model).__name__} with none")
-    reasons = {name: swap_layer(module) for name, module in found if not isinstance(module, Swapped)}
+    reasons = {name: swap_layer(module) for name, module in found}
     swaps = {**models, o3.SphericalHarmonics: SphericalHarmonics}
     for module in model.modules():
         if type(module) in swaps:

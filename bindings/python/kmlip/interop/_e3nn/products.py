@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,20 +15,36 @@ from kmlip.interop._e3nn.graph import Elements
 from kmlip.nn._monomials import MAX_DEGREE
 
 _Value = TypeVar("_Value")
+
+
+class _Derived(NamedTuple):
+    value: Any
+    copies: list[Tensor]
+    buffers: list[Tensor]  # Kept, so that no other tensor takes their ids.
+    versions: list[tuple[int, int]]
+
+
 # These are kept apart from the modules, whose pickles must hold nothing of kmlip's.
-_derived: weakref.WeakKeyDictionary[nn.Module, tuple[object, list[Tensor], Any]] = weakref.WeakKeyDictionary()
+_derived: weakref.WeakKeyDictionary[nn.Module, _Derived] = weakref.WeakKeyDictionary()
+
+
+def _are_same(buffers: list[Tensor], copies: list[Tensor]) -> bool:
+    return len(buffers) == len(copies) and all(
+        (one.dtype, one.device) == (other.dtype, other.device) and torch.equal(one, other)
+        for one, other in zip(buffers, copies, strict=True)
+    )
 
 
 def derived_from_buffers(module: nn.Module, derive: Callable[[Any], _Value]) -> _Value:
-    """Keeps derive(module) until a buffer is replaced or written, as by loading a state dict."""
-    if module in _derived and is_traced():
-        return cast(_Value, _derived[module][2])
-    buffers = list(module.buffers())
-    versions = [(id(buffer), buffer.is_inference() or buffer._version) for buffer in buffers]
-    if module not in _derived or _derived[module][0] != versions:
+    """Keeps derive(module) until a buffer changes, as by loading a state dict. It cannot be traced."""
+    buffers, kept = list(module.buffers()), _derived.get(module)
+    versions = [(id(buffer), 0 if buffer.is_inference() else buffer._version) for buffer in buffers]
+    # DistributedDataParallel writes the same values at every step.
+    if kept is None or (kept.versions != versions and not _are_same(buffers, kept.copies)):
         with torch.inference_mode(False), torch.no_grad():
-            _derived[module] = versions, buffers, derive(module)
-    return cast(_Value, _derived[module][2])
+            kept = _Derived(derive(module), [buffer.clone() for buffer in buffers], buffers, versions)
+    _derived[module] = kept._replace(buffers=buffers, versions=versions)
+    return cast(_Value, kept.value)
 
 
 def in_e3nn_layout(features: Tensor, harmonics: Tensor, weights: Tensor, layout: Layout, pairs: Pairs) -> Tensor:
@@ -81,8 +97,8 @@ def _layout_of(product: Any) -> Layout | None:
 
 
 def layout_of(product: nn.Module) -> Layout | None:
-    """None unless the product is a channel-wise convolution to degree 3."""
-    return derived_from_buffers(product, _layout_of)
+    """None unless the product is a channel-wise convolution to degree 3. A trace cannot read its signs."""
+    return None if is_traced() else derived_from_buffers(product, _layout_of)
 
 
 def mixes_by_scalars(product: Any) -> bool:

@@ -50,7 +50,7 @@ class SymmetricContraction(Swapped, symmetric_contraction.SymmetricContraction):
 
 
 def swap_contraction(module: Any) -> str | None:
-    if type(module) is not symmetric_contraction.SymmetricContraction:
+    if type(module) not in (symmetric_contraction.SymmetricContraction, SymmetricContraction):
         return f"it is a {type(module).__name__}"
     if any(contraction.correlation > MAX_CORRELATION for contraction in module.contractions):
         return f"its correlation is above {MAX_CORRELATION}"

@@ -80,8 +80,10 @@ class _Model(Swapped):
 
 
 def _swapped(mixin: type, *plain_classes: type) -> dict[type, type]:
-    """MACE tells its classes by their names, so the swapped ones keep them."""
-    return {plain: type(plain.__name__, (mixin, plain), {"__module__": __name__}) for plain in plain_classes}
+    """MACE tells its classes by their names, so the swapped ones keep them. Its configurations pickle the classes."""
+    swaps = {plain: type(plain.__name__, (mixin, plain), {"__module__": __name__}) for plain in plain_classes}
+    globals().update({swapped.__name__: swapped for swapped in swaps.values()})
+    return swaps
 
 
 _MODELS = _swapped(_Model, models.MACE, models.ScaleShiftMACE)
@@ -99,11 +101,11 @@ _INTERACTIONS = _swapped(
 def _swap_layer(layer: Any) -> str | None:
     if isinstance(layer, symmetric_contraction.SymmetricContraction):
         return swap_contraction(layer)
-    if type(layer) not in _INTERACTIONS:
+    if type(layer) not in (*_INTERACTIONS, *_INTERACTIONS.values()):
         return f"it is a {type(layer).__name__}"
-    if type(layer.conv_tp) is not o3.TensorProduct or layout_of(layer.conv_tp) is None:
+    if type(layer.conv_tp) not in (o3.TensorProduct, TensorProduct) or layout_of(layer.conv_tp) is None:
         return modules.NOT_CHANNEL_WISE
-    layer.__class__, layer.conv_tp.__class__ = _INTERACTIONS[type(layer)], TensorProduct
+    layer.__class__, layer.conv_tp.__class__ = _INTERACTIONS.get(type(layer), type(layer)), TensorProduct
     if type(layer.conv_tp_weights) is e3nn_nn.FullyConnectedNet:
         layer.conv_tp_weights.__class__ = FullyConnectedNet
     modules.swap_skip_connection(getattr(layer, "skip_tp", None))

@@ -62,7 +62,7 @@ class AtomGraphSequential(Swapped, sequential.AtomGraphSequential):  # type: ign
 def _swap_layer(layer: Any) -> str | None:
     if isinstance(layer, self_connection.SelfConnectionIntro):
         modules.swap_skip_connection(layer.fc_tensor_product)
-    elif type(layer) is not convolution.IrrepsConvolution:
+    elif type(layer) not in (convolution.IrrepsConvolution, IrrepsConvolution):
         return f"it is a {type(layer).__name__}"
     elif layer.is_parallel:
         return "it is for SevenNet's parallel pair style"
