@@ -25,7 +25,7 @@ void run_convolution(const Launch& launch, Precision precision, const Convolutio
   });
 }
 
-void run_contraction(const Launch& launch, Precision precision, const Contraction<void>& arrays,
+void run_contraction(const Launch& launch, Precision precision, const SymmetricContraction<void>& arrays,
                      const SizedSegments& elements, Derivative derivative) {
   dispatch(launch, precision, [&](auto space, auto zero) {
     contract(space, typed<decltype(zero)>(arrays), wrap<decltype(space)>(elements), derivative, schedule());

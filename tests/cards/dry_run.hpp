@@ -121,7 +121,8 @@ struct DryRun : Sizes {
     bessel_basis(space, BesselBasis<Scalar>{input(), output(), n_pairs(), n_sensitivities, 1.0, 6}, second);
     convolve(space, Convolution<Scalar>{input(), input(), input(), output(), n_atoms, 16},
              {{{n_features, 3}}, {{0, 3, 3}}}, pairs(), second, schedule...);
-    contract(space, Contraction<Scalar>{input(), input(), output(), unread<std::int64_t>(), 16, 4, 410, n_features},
+    contract(space,
+             SymmetricContraction<Scalar>{input(), input(), output(), unread<std::int64_t>(), 16, 4, 410, n_features},
              pairs().by_first, second, schedule...);
   }
 

@@ -133,14 +133,14 @@ TEMPLATE_TEST_CASE("A contraction sums its terms by element", "", Tuned, Portabl
   const Lists inputs{random_values<double>(random, std::int64_t{n_atoms} * 2 * width),
                      random_values<double>(random, std::int64_t{9} * width)};
   const Function layer(inputs, {n_atoms * 2 * width}, [&](const Call& call) {
-    const Contraction<double, Space> arrays{shaped(call.inputs[0], n_atoms, 2, width),
-                                            shaped(call.inputs[1], 3, 3, width),
-                                            shaped(call.outputs[0], n_atoms, 2, width),
-                                            shaped(table.data(), 3, 4),
-                                            2,
-                                            2,
-                                            3,
-                                            width};
+    const SymmetricContraction<double, Space> arrays{shaped(call.inputs[0], n_atoms, 2, width),
+                                                     shaped(call.inputs[1], 3, 3, width),
+                                                     shaped(call.outputs[0], n_atoms, 2, width),
+                                                     shaped(table.data(), 3, 4),
+                                                     2,
+                                                     2,
+                                                     3,
+                                                     width};
     const Space space = TestType::space();
     const auto run = [&] { contract(space, arrays, elements.pairs().by_first, call.derivative, TestType::schedule()); };
     CHECK(checked_launch_count(space, run) <= 3);

@@ -37,7 +37,7 @@ void convolve(const Space& space, const Convolution<Scalar, Space>& arrays, cons
 
 /// `elements` groups the atoms by element. Padding gets zeros.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
-void contract(const Space& space, const Contraction<Scalar, Space>& arrays, const Segments<Space>& elements,
+void contract(const Space& space, const SymmetricContraction<Scalar, Space>& arrays, const Segments<Space>& elements,
               Derivative derivative, const Schedule& schedule = {}) {
   contract(space, detail::checked_pointers(arrays, elements), elements, derivative, schedule);
 }
@@ -69,7 +69,8 @@ void bessel_basis(const Space& space, BesselBasis<Scalar> arrays, Derivative der
     throw std::invalid_argument("kmlip: exponent must be from 1 to 64; got " + std::to_string(arrays.exponent));
   keep_results_of(derivative, arrays.basis, arrays.lengths);
   with_number<Scalar>(derivative, [&](auto zero) {
-    launch_range<SmallBlocks>("kmlip::bessel_basis", space, arrays.n_rows, BesselKernel<Scalar, decltype(zero)>{arrays});
+    launch_range<SmallBlocks>("kmlip::bessel_basis", space, arrays.n_rows,
+                              BesselKernel<Scalar, decltype(zero)>{arrays});
   });
 }
 
@@ -110,8 +111,8 @@ void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionL
 }
 
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
-void contract(const Space& space, Contraction<Scalar> arrays, const Segments<Space>& elements, Derivative derivative,
-              const Schedule& /*schedule*/ = {}) {
+void contract(const Space& space, SymmetricContraction<Scalar> arrays, const Segments<Space>& elements,
+              Derivative derivative, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
   for (const std::int64_t size : {arrays.n_inputs, arrays.n_outputs, arrays.n_terms, arrays.n_channels})
     expect_size("each size of a contraction", size, max_channels);

@@ -56,10 +56,10 @@ struct Convolution {
 /// over the terms t = (o, i, j, k). A term of lower degree has -1 for k, or for j and k. Any other index out of range
 /// turns the results to NaN.
 template <class Scalar, class Space = Pointers>
-struct Contraction {
-  InputOf<Scalar, Space, 3> features;               ///< (atoms, inputs, channels)
-  InputOf<Scalar, Space, 3> coefficients;           ///< (elements, terms, channels)
-  OutputOf<Scalar, Space, 3> result;                ///< (atoms, outputs, channels)
+struct SymmetricContraction {
+  InputOf<Scalar, Space, 3> features;              ///< (atoms, inputs, channels)
+  InputOf<Scalar, Space, 3> coefficients;          ///< (elements, terms, channels)
+  OutputOf<Scalar, Space, 3> result;               ///< (atoms, outputs, channels)
   ArrayMember<Space, const std::int64_t**> terms;  ///< (terms, 4)
   std::int64_t n_inputs, n_outputs, n_terms, n_channels;
 };

@@ -13,7 +13,7 @@ struct EquivariantTable {
   void (*bessel_basis)(const Launch&, Precision, const BesselBasis<void>&, Derivative);
   void (*convolve)(const Launch&, Precision, const Convolution<void>&, const ConvolutionLayout&, const SizedPairs&,
                    Derivative);
-  void (*contract)(const Launch&, Precision, const Contraction<void>&, const SizedSegments&, Derivative);
+  void (*contract)(const Launch&, Precision, const SymmetricContraction<void>&, const SizedSegments&, Derivative);
 };
 
 }  // namespace kmlip::backend

@@ -19,7 +19,7 @@ Operands<2>::Results contraction_kernel(const Operands<2>& operands, const Tenso
   const c10::SymInt n_inputs = call.leading_tensor.sym_size(1);
   const c10::SymInt n_channels = call.leading_tensor.sym_size(2);
   const c10::SymInt n_terms = terms.sym_size(0);
-  const Contraction<void> arrays{
+  const SymmetricContraction<void> arrays{
       operands.next_input(call, "features", {n_atoms, n_inputs, n_channels}, features_shape),
       operands.next_input(call, "coefficients", {elements.n(), n_terms, n_channels}, "(elements, terms, channels)"),
       operands.result(call, {n_atoms, n_outputs, n_channels}, "(atoms, outputs, channels)"),
@@ -28,7 +28,8 @@ Operands<2>::Results contraction_kernel(const Operands<2>& operands, const Tenso
       n_outputs,
       known(n_terms),
       known(n_channels)};
-  call.run(&backend::EquivariantTable::contract, call.precision(), arrays, sized(call, elements), operands.derivative());
+  call.run(&backend::EquivariantTable::contract, call.precision(), arrays, sized(call, elements),
+           operands.derivative());
   return call.result_array<3>();
 }
 

@@ -40,7 +40,8 @@ Convolution<Scalar> checked_pointers(const Convolution<Scalar, Space>& views, co
 }
 
 template <class Scalar, class Space>
-Contraction<Scalar> checked_pointers(const Contraction<Scalar, Space>& views, const Segments<Space>& elements) {
+SymmetricContraction<Scalar> checked_pointers(const SymmetricContraction<Scalar, Space>& views,
+                                              const Segments<Space>& elements) {
   return {required_data("features", views.features, elements.n_items(), views.n_inputs, views.n_channels),
           required_data("coefficients", views.coefficients, elements.n_segments(), views.n_terms, views.n_channels),
           optional_data("result", views.result, elements.n_items(), views.n_outputs, views.n_channels),

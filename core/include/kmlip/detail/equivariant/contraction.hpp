@@ -12,7 +12,7 @@
 namespace kmlip::detail {
 
 template <class Scalar, class Number, int Width>
-struct ContractionKernel : Contraction<Scalar> {
+struct ContractionKernel : SymmetricContraction<Scalar> {
   Groups elements;
 
   /// Each member but the degree is the offset of a component in an atom's array.
@@ -94,7 +94,8 @@ struct ContractAtoms : ContractionKernel<Scalar, Number, Width> {
         channels.for_each([&](std::int64_t c) KMLIP_INLINE {
           const auto coefficient = load<Number>(this->coefficients, coefficients + c);
           if constexpr (Backward) {
-            pass_back<degree>(coefficient * this->result.gradient[results + term.output + c], term, features + c, sums + c);
+            pass_back<degree>(coefficient * this->result.gradient[results + term.output + c], term, features + c,
+                              sums + c);
           } else {
             sums[term.output + c] += stored_part(this->template times_factors<degree>(coefficient, term, features + c));
           }
@@ -104,7 +105,8 @@ struct ContractAtoms : ContractionKernel<Scalar, Number, Width> {
   }
 
   template <int Degree, class Term>
-  KOKKOS_FORCEINLINE_FUNCTION void pass_back(Number scale, const Term& term, std::int64_t features, Scalar* sums) const {
+  KOKKOS_FORCEINLINE_FUNCTION void pass_back(Number scale, const Term& term, std::int64_t features,
+                                             Scalar* sums) const {
     const Scalar terms[3] = {stored_part(this->template times_factors<Degree, 0>(scale, term, features)),
                              stored_part(this->template times_factors<Degree, 1>(scale, term, features)),
                              stored_part(this->template times_factors<Degree, 2>(scale, term, features))};

@@ -90,7 +90,7 @@ struct BesselKernel : BesselBasis<Scalar> {
   KOKKOS_FUNCTION void operator()(std::int64_t row) const {
     constexpr auto pi = Scalar(3.14159265358979323846);
     const auto inverse_cutoff = Scalar(1 / this->cutoff);
-    const Number length = load<Number>(this->lengths, row);
+    const auto length = load<Number>(this->lengths, row);
     const bool is_beyond = value_of(length) >= Scalar(this->cutoff);
     const Number u = zero_if(is_beyond, length) * inverse_cutoff;
     const Scalar scale = zero_if(is_beyond, Kokkos::sqrt(2 * inverse_cutoff) * pi * inverse_cutoff) +
