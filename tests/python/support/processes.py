@@ -38,6 +38,16 @@ def thread_count(n_threads):
 
 
 @contextlib.contextmanager
+def default_dtype(dtype):
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextlib.contextmanager
 def limited_file_size(n_bytes):
     """Stands in for a full disk: a write past this size fails."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -24,7 +24,7 @@ void with_value_errors(const auto& action) {
 
 ModelArray model_array(const Tensor& tensor) {
   const Tensor values = tensor.detach().to(at::kCPU, at::kDouble).contiguous();
-  const double* const start = values.const_data_ptr<double>();
+  const auto* const start = values.const_data_ptr<double>();
   return {values.sizes().vec(), {start, start + values.numel()}};
 }
 

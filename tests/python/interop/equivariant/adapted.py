@@ -1,6 +1,5 @@
 """What the tests of the three equivariant adapters share."""
 
-import contextlib
 import warnings
 
 import ase.build
@@ -18,16 +17,6 @@ def frames():
     crystal.numbers[::3] = 8
     crystal.rattle(0.15, seed=0)
     return [with_emt(atoms) for atoms in (crystal, ase.build.molecule("H2O", vacuum=3, pbc=True))]
-
-
-@contextlib.contextmanager
-def default_dtype(dtype):
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def accelerated(adapter, model):

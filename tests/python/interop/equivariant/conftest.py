@@ -1,6 +1,7 @@
 import pytest
 import torch
-from adapted import default_dtype
+
+from support.processes import default_dtype
 
 torch.serialization.add_safe_globals([slice])  # e3nn 0.4.4 unpickles its constants.
 
