@@ -7,6 +7,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import set_checkpoint_early_stop
+
+import kmlip
 from adapted import (
     ELEMENTS,
     accelerated,
@@ -16,11 +21,6 @@ from adapted import (
     frames,
     operators_run_by,
 )
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils.checkpoint import set_checkpoint_early_stop
-
-import kmlip
 from support.asserts import assert_close
 
 pytestmark = pytest.mark.mace

@@ -3,6 +3,8 @@ import functools
 
 import pytest
 import torch
+
+import kmlip
 from adapted import (
     ELEMENTS,
     accelerated,
@@ -12,8 +14,6 @@ from adapted import (
     frames,
     operators_run_by,
 )
-
-import kmlip
 
 adapter = kmlip.interop.nequip
 CUTOFF = 5.0

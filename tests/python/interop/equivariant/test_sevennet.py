@@ -2,17 +2,17 @@ import functools
 
 import pytest
 import torch
+
+import kmlip
 from adapted import (
     accelerated,
     assert_same_in_ase,
     assert_same_results,
     assert_saved_as_plain,
-    default_dtype,
     frames,
     operators_run_by,
 )
-
-import kmlip
+from support.processes import default_dtype
 
 adapter = kmlip.interop.sevennet
 

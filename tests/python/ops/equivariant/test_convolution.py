@@ -8,6 +8,7 @@ import kmlip
 from kmlip.nn import ConvolutionPath, EquivariantConvolution
 from support.asserts import assert_all_close, assert_close, with_derivatives
 from support.equivariant_reference import TRIPLES, plain_convolution
+from support.processes import default_dtype
 
 
 def inputs_for(layer, n_atoms, n_pairs, n_harmonics=16):
@@ -52,13 +53,9 @@ def test_more_paths_than_one_launch_takes(device):
 
 
 def test_e3nns_layout_gives_its_tensor_product(device):
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
+    with default_dtype(torch.float64):
         steps = [(0, 1, 1, "uvu", True), (1, 0, 2, "uvu", True), (1, 1, 0, "uvu", True)]
         product = o3.TensorProduct("4x0e+3x1o", "0e+1o", "3x0e+4x1o+3x1o", steps, shared_weights=False)
-    finally:
-        torch.set_default_dtype(before)
     paths = [(0, 1, 1, 1.0, 1), (1, 0, 1, 1.0, 2), (1, 1, 0, 1.0, 0)]
     layer = EquivariantConvolution([(4, 0), (3, 1)], paths, e3nn_layout=True)
     assert layer.result_blocks == [(3, 0), (7, 1)]
