@@ -53,22 +53,26 @@ class Mirrored {
   std::int64_t size_ = 0;
 };
 
-/// Moves one number between a row and the buffer. One list never holds a row twice.
+/// Moves rows to or from the buffer. One list never holds a row twice. A work item takes one number on a GPU, and a
+/// whole row on a CPU, which can then vectorise it.
 template <class Number>
 struct MoveRows {
+  static constexpr bool by_row = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+
   Transfer transfer;
   Number* rows;
   int width;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const auto index = int(item / width);
-    const int row = transfer.list != nullptr ? transfer.list[index] : transfer.first + index;
-    Number& entry = rows[detail::wide_product(row, width) + item % width];
-    if (transfer.move == Move::pack) {
-      transfer.buffer[item] = entry;
-    } else {
-      entry = (transfer.move == Move::add ? entry : 0) + Number(transfer.buffer[item]);
-    }
+    const auto index = int(by_row ? item : item / width);
+    const auto first = int(by_row ? 0 : item % width);
+    const int end = by_row ? width : first + 1;
+    const int atom = transfer.list != nullptr ? transfer.list[index] : transfer.first + index;
+    Number* const row = rows + detail::wide_product(atom, width);
+    double* const packed = transfer.buffer + detail::wide_product(index, width);
+    for (int k = first; k < end && transfer.move == Move::pack; ++k) packed[k] = row[k];
+    for (int k = first; k < end && transfer.move == Move::set; ++k) row[k] = Number(packed[k]);
+    for (int k = first; k < end && transfer.move == Move::add; ++k) row[k] += Number(packed[k]);
   }
 };
 
@@ -152,7 +156,8 @@ class EngineIn : public Engine {
   void exchange(Number* rows, int width, const std::function<void(int)>& communicate) {
     width_ = width;
     move_rows_ = [this, rows](const Transfer& transfer, std::int64_t size) {
-      detail::launch_range("kmlip::lammps::move_rows", space_, size, MoveRows<Number>{transfer, rows, width_});
+      detail::launch_range("kmlip::lammps::move_rows", space_, MoveRows<Number>::by_row ? transfer.count : size,
+                           MoveRows<Number>{transfer, rows, width_});
     };
     communicate(width);
   }
