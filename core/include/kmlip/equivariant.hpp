@@ -114,8 +114,10 @@ template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void contract(const Space& space, SymmetricContraction<Scalar> arrays, const Segments<Space>& elements,
               Derivative derivative, const Schedule& /*schedule*/ = {}) {
   using namespace detail;
-  for (const std::int64_t size : {arrays.n_inputs, arrays.n_outputs, arrays.n_terms, arrays.n_channels})
-    expect_size("each size of a contraction", size, max_channels);
+  expect_size("the number of inputs", arrays.n_inputs, max_channels);
+  expect_size("the number of outputs", arrays.n_outputs, max_channels);
+  expect_size("the number of terms", arrays.n_terms, max_channels);
+  expect_size("the number of channels", arrays.n_channels, max_channels);
   keep_results_of(derivative, arrays.result, arrays.features, arrays.coefficients);
   const Groups groups = groups_of(elements);
   with_number<Scalar>(derivative, [&](auto zero) {
