@@ -4,8 +4,8 @@ import torch
 
 from cases import CASES, Scene, results_of
 
-# These give no tensor. They report on the build, a preset or a layout, or raise a fault that a call has met.
-WITHOUT_TENSORS = ["_aev_preset", "_build_facts", "_convolution_blocks", "_exchange_tile_size", "_launch_count"]
+# These give no tensor. They report on the build or on a preset, or raise a fault that a call has met.
+WITHOUT_TENSORS = ["_aev_preset", "_build_facts", "_exchange_tile_size", "_launch_count"]
 WITHOUT_TENSORS += ["_raise_env_mat_fault", "_raise_table_fault"]
 
 
