@@ -25,4 +25,6 @@ elseif(lammps_EXTERNAL_KOKKOS)
   set(Kokkos_ROOT "${lammps_Kokkos_DIR}")
 else()
   set(Kokkos_ROOT "${lammps_build}/lib/kokkos")
+  # A Kokkos that was never installed cannot find its own scripts for nvcc.
+  list(APPEND CMAKE_PROGRAM_PATH "${KMLIP_LAMMPS_SOURCE}/lib/kokkos/bin")
 endif()
