@@ -55,11 +55,12 @@ def _of_layer(name: str, layer: str, atoms: Atoms, options: argparse.Namespace) 
 
 
 def _of_model(name: str, kind: str, unit: Atoms, atoms: Atoms, options: argparse.Namespace) -> Iterator[Trial]:
-    expected = _MODELS[kind]("e3nn", unit, options.device).forces().repeat(len(atoms) // len(unit), 1)
+    plain = _MODELS[kind]("e3nn", unit, options.device)
+    expected = plain.forces().repeat(len(atoms) // len(unit), 1)
     sizes = len(atoms), len(models.edges_of(atoms, _MODELS[kind].cutoff, options.device)[0]), 0, 128
 
     def trial(side: str, kernel: str, call: Callable[[], torch.Tensor]) -> Trial:
-        costs = sizes, 2 * expected.nbytes, 0
+        costs = sizes, 2 * expected.nbytes, (2 if kernel == "forces" else 6) * sizes[1] * plain.operations_per_pair()
         return Trial(
             name, kernel, side, torch.float32, *costs, call, lambda: checked_error(kernel, call(), expected, 1e-3)
         )

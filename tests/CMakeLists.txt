@@ -21,7 +21,10 @@ if(KMLIP_LIBRARY STREQUAL "host") # nvcc does not finish compiling the joined fi
   set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${search_tests} core/test_potential.cpp PROPERTIES UNITY_GROUP search)
   set_source_files_properties(${other_tests} PROPERTIES UNITY_GROUP other)
-  # Its 34 paths are slow to optimise in full, and pytest runs them as the library compiles them.
+endif()
+# Its 34 paths are slow to optimise in full, and with no optimisation their stack is too large for HIP. pytest runs them
+# as the library compiles them.
+if(NOT KMLIP_LIBRARY STREQUAL "cuda")
   set_source_files_properties(core/test_equivariant.cpp PROPERTIES COMPILE_OPTIONS -Og)
 endif()
 target_compile_options(kmlip_core_tests PRIVATE ${KMLIP_TEST_FLAGS})

@@ -28,6 +28,11 @@ class WholeModel:
     def energy_and_forces(self, trains: bool) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
+    def operations_per_pair(self) -> int:
+        """Those of one pass through the radial networks after the first, which a pair shares with its reverse."""
+        networks = [module for module in self.model.modules() if type(module).__name__ == "FullyConnectedNet"]
+        return sum(weight.numel() for network in networks[1:] for weight in network.parameters())
+
     def forces(self) -> Tensor:
         self.model.requires_grad_(False)
         return self.energy_and_forces(trains=False)[1]

@@ -60,10 +60,14 @@ struct PathChannels {
         Simd<Scalar, lanes>::copy_first(copy + row * lanes, &rows(row, n_whole, 0), n_left);
       return decltype(rows){copy, lanes, 0};
     };
-    const PathChannels last{padded(features, n_features),    padded(feature_tangents, n_features),
-                            padded(weights, 1),              padded(weight_tangents, 1),
-                            padded(grad_results, n_results), padded(earlier_weights, 1),
-                            padded(sums, n_sums),            padded(grad_weights, 0)};
+    const PathChannels last{padded(features, n_features),
+                            padded(feature_tangents, n_features),
+                            padded(weights, 1),
+                            padded(weight_tangents, 1),
+                            padded(grad_results, n_results),
+                            padded(earlier_weights, 1),
+                            padded(sums, n_sums),
+                            padded(grad_weights, 0)};
     std::fill_n(last.grad_weights.data, lanes, Scalar(0));
     run(last, 1);
     for (int row = 0; row < n_sums; ++row) std::copy_n(&last.sums(row, 0, 0), n_left, &sums(row, n_whole, 0));
@@ -108,6 +112,16 @@ struct ConvolutionCpu : ConvolutionStage<Scalar> {
             spares.written(nullptr, 0)};
   }
 
+  /// The rows of the next pair lie anywhere in memory, where the hardware cannot foresee them.
+  [[gnu::always_inline]] void prefetch(const Scalar* array, std::int64_t first) const {
+    if (array == nullptr) return;
+    for (int c = 0; c < this->n_channels; c += 64 / int(sizeof(Scalar))) __builtin_prefetch(array + first + c, 0, 2);
+  }
+  [[gnu::always_inline]] void prefetch_weights(int pair, const StagePath<Scalar>& path) const {
+    prefetch(this->weights.value, this->weights_of(pair, path));
+    prefetch(this->weights.tangent, this->weights_of(pair, path));
+  }
+
   /// The path's harmonics, times its factor.
   template <class Path>
   [[gnu::always_inline]] void load_harmonics(int pair, Scalar factor, Number* harmonics) const {
@@ -130,7 +144,11 @@ struct ConvolutionValuesCpu : ConvolutionCpu<Scalar, Number, Degree> {
       const Slots slots = this->slots_of(this->receivers, receiver);
       for (int slot = slots.begin; slot < slots.end; ++slot) {
         const int pair = this->receivers.item(slot);
-        for (int k = 0; k < this->n_paths; ++k) add_path(this->paths[k], pair, receiver, spares);
+        const int next = this->receivers.item(smaller(slot + 1, this->receivers.n_items - 1));
+        for (int k = 0; k < this->n_paths; ++k) {
+          this->prefetch_weights(next, this->paths[k]);
+          add_path(this->paths[k], pair, receiver, spares);
+        }
       }
     }
   }
@@ -140,7 +158,8 @@ struct ConvolutionValuesCpu : ConvolutionCpu<Scalar, Number, Degree> {
       const StagePath<Scalar>& path = this->paths[k];
       Scalar* const first = this->result.value + this->results_of(receiver, path);
       for (int m = 0; m <= 2 * path.degree; ++m)
-        std::fill_n(first + wide_product(m, path.result_stride), this->n_channels, this->receivers.template blank<Scalar>());
+        std::fill_n(first + wide_product(m, path.result_stride), this->n_channels,
+                    this->receivers.template blank<Scalar>());
     }
   }
 
@@ -162,8 +181,10 @@ struct ConvolutionValuesCpu : ConvolutionCpu<Scalar, Number, Degree> {
       for_lanes<Base::lanes>([&](int lane) KMLIP_INLINE {
         Number features[Path::n_left];
         for (int m = 0; m < Path::n_left; ++m)
-          features[m] = Channels::template number<Number>(channels.features, channels.feature_tangents, m, vector, lane);
-        const auto weight = Channels::template number<Number>(channels.weights, channels.weight_tangents, 0, vector, lane);
+          features[m] =
+              Channels::template number<Number>(channels.features, channels.feature_tangents, m, vector, lane);
+        const auto weight =
+            Channels::template number<Number>(channels.weights, channels.weight_tangents, 0, vector, lane);
         Number sums[Path::n_results] = {};
         add_message<Path, Scalar>(features, harmonics, weight, sums);
         for (int m = 0; m < Path::n_results; ++m) channels.sums(m, vector, lane) += stored_part(sums[m]);
@@ -193,14 +214,21 @@ struct ConvolutionGradientsCpu : ConvolutionCpu<Scalar, Number, Degree> {
                     this->senders.template blank<Scalar>());
       }
       const Slots slots = this->slots_of(this->senders, sender);
-      for (int slot = slots.begin; slot < slots.end; ++slot) add_pair(this->senders.item(slot), sender, spares);
+      for (int slot = slots.begin; slot < slots.end; ++slot)
+        add_pair(this->senders.item(slot), this->senders.item(smaller(slot + 1, slots.end - 1)), sender, spares);
     }
   }
 
-  void add_pair(int pair, int sender, typename Base::Spares& spares) const {
+  void add_pair(int pair, int next, int sender, typename Base::Spares& spares) const {
     LaneSums lane_sums;
     for (int k = 0; k < this->n_paths; ++k) {
       const StagePath<Scalar>& path = this->paths[k];
+      this->prefetch_weights(next, path);
+      this->prefetch(this->weights.gradient, this->weights_of(next, path));
+      for (int m = 0; m <= 2 * path.degree; ++m) {
+        this->prefetch(this->result.gradient,
+                       this->results_of(this->receivers.id(next), path) + wide_product(m, path.result_stride));
+      }
       Channels all = this->channels_of(pair, sender, path, spares);
       all.grad_results =
           spares.read(this->result.gradient, this->results_of(this->receivers.id(pair), path), path.result_stride);
@@ -235,16 +263,19 @@ struct ConvolutionGradientsCpu : ConvolutionCpu<Scalar, Number, Degree> {
         Scalar gradient[Path::n_results];
         Scalar grad_harmonics[Path::n_right] = {};
         for (int m = 0; m < Path::n_left; ++m) {
-          features[m] = Channels::template number<Number>(channels.features, channels.feature_tangents, m, vector, lane);
+          features[m] =
+              Channels::template number<Number>(channels.features, channels.feature_tangents, m, vector, lane);
           grad_features[m] = channels.sums(m, vector, lane);
         }
         for (int m = 0; m < Path::n_results; ++m) gradient[m] = channels.grad_results(m, vector, lane);
-        const auto weight = Channels::template number<Number>(channels.weights, channels.weight_tangents, 0, vector, lane);
+        const auto weight =
+            Channels::template number<Number>(channels.weights, channels.weight_tangents, 0, vector, lane);
         channels.grad_weights(0, vector, lane) =
             channels.earlier_weights(0, vector, lane) +
             add_message_gradients<Path>(gradient, features, harmonics, weight, grad_features, grad_harmonics);
         for (int m = 0; m < Path::n_left; ++m) channels.sums(m, vector, lane) = grad_features[m];
-        for (int m = 0; m < Path::n_right; ++m) lane_sums.of[Path::first_harmonic + m][lane] += factor * grad_harmonics[m];
+        for (int m = 0; m < Path::n_right; ++m)
+          lane_sums.of[Path::first_harmonic + m][lane] += factor * grad_harmonics[m];
       });
     }
   }
