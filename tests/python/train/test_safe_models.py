@@ -3,6 +3,7 @@
 import ase.io
 import numpy as np
 import pytest
+import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.cluster import Icosahedron
@@ -38,7 +39,10 @@ def test_an_isolated_atom_is_never_held_out(seed):
     _command.main(
         ["train", "frames.xyz", *SMALL["ani"], "--steps=1", "--hold-out=0.5", f"--seed={seed}", "--output=run"]
     )
-    assert energies_of(kmlip.load("run/model.pt"), [Atoms("H")]) == pytest.approx([-13.6], abs=1e-6)
+    model = kmlip.load("run/model.pt")
+    assert model(torch.tensor([1]), torch.zeros(1, 3)).energy.item() == pytest.approx(-13.6, abs=1e-9)
+    # The calculator's evaluator adds float32 terms in another order than the model that set the reference energy.
+    assert energies_of(model, [Atoms("H")]) == pytest.approx([-13.6], abs=1e-6)
 
 
 def test_a_crystal_of_one_atom_is_no_isolated_atom():
