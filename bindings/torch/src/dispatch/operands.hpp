@@ -27,14 +27,16 @@ struct Operands {
   /// Checks the next input, and allocates its gradient.
   Input<void> next_input(Call& call, const char* name, const Shape& shape, const char* meaning) const {
     const std::size_t k = call.results.size();
-    TORCH_CHECK_VALUE(!wanted[k] || derivative() != Derivative::none, "wanted must name no gradient without grad_result");
+    TORCH_CHECK_VALUE(!wanted[k] || derivative() != Derivative::none,
+                      "wanted must name no gradient without grad_result");
     return {call.values({name, inputs[k]}, shape, meaning), call.values({"its tangent", tangents[k]}, shape, meaning),
             call.result(wanted[k] ? shape : Shape{0})};
   }
 
   /// Call it after the last input.
   Output<void> result(Call& call, const Shape& shape, const char* meaning) const {
-    TORCH_CHECK_VALUE(!wanted[Size] || derivative() != Derivative::first, "wanted must name only gradients with grad_result");
+    TORCH_CHECK_VALUE(!wanted[Size] || derivative() != Derivative::first,
+                      "wanted must name only gradients with grad_result");
     return {call.result(wanted[Size] ? shape : Shape{0}), call.values({"grad_result", grad_result}, shape, meaning)};
   }
 

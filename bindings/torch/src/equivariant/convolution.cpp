@@ -58,7 +58,8 @@ Operands<3>::Results convolution_kernel(const Operands<3>& operands, const FlatL
       known(pairs.n_atoms),
       known(n_harmonics),
       both_ways};
-  call.run(&backend::EquivariantTable::convolve, call.precision(), arrays, layout, sized(call, pairs), operands.derivative());
+  call.run(&backend::EquivariantTable::convolve, call.precision(), arrays, layout, sized(call, pairs),
+           operands.derivative());
   return call.result_array<4>();
 }
 

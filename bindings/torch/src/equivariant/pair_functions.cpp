@@ -10,11 +10,13 @@ namespace {
 Operands<1>::Results harmonics_kernel(const Operands<1>& operands, std::int64_t max_degree) {
   Call call("vectors", operands.inputs[0]);
   expect_dimensions(call.leader, 2, "(rows, 3)");
-  TORCH_CHECK_VALUE(max_degree >= 0 && max_degree <= max_harmonic_degree, "max_degree must be from 0 to 3; got ", max_degree);
+  TORCH_CHECK_VALUE(max_degree >= 0 && max_degree <= max_harmonic_degree, "max_degree must be from 0 to 3; got ",
+                    max_degree);
   const c10::SymInt n_rows = call.leading_tensor.sym_size(0);
   const SphericalHarmonics<void> arrays{
       operands.next_input(call, "vectors", {n_rows, 3}, "(rows, 3)"),
-      operands.result(call, {n_rows, (max_degree + 1) * (max_degree + 1)}, "(rows, harmonics)"), known(n_rows), max_degree};
+      operands.result(call, {n_rows, (max_degree + 1) * (max_degree + 1)}, "(rows, harmonics)"), known(n_rows),
+      max_degree};
   call.run(&backend::EquivariantTable::spherical_harmonics, call.precision(), arrays, operands.derivative());
   return call.result_array<2>();
 }

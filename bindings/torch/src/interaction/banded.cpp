@@ -29,7 +29,8 @@ Operands<3>::Results banded_kernel(const Operands<3>& operands, const Pairs& pai
       known(n_components),
       known(n_sensitivities),
       known(n_out)};
-  call.run(&backend::InteractionTable::banded_messages, call.precision(), arrays, sized(call, pairs), operands.derivative());
+  call.run(&backend::InteractionTable::banded_messages, call.precision(), arrays, sized(call, pairs),
+           operands.derivative());
   return call.result_array<4>();
 }
 

@@ -38,13 +38,16 @@ struct ConvolutionValuesGpu : ConvolutionStage<Scalar> {
       const int pair = this->receivers.item(slot);
       Number features[Path::n_left];
       Number harmonics[Path::n_right];
-      load_components<Path::n_left>(this->features, this->features_of(this->senders.id(pair)) + channel, this->n_channels, features);
+      load_components<Path::n_left>(this->features, this->features_of(this->senders.id(pair)) + channel,
+                                    this->n_channels, features);
       load_components<Path::n_right>(this->harmonics, this->harmonics_of(pair) + Path::first_harmonic, 1, harmonics);
-      add_message<Path, Scalar>(features, harmonics, load<Number>(this->weights, this->weights_of(pair, path) + channel), sums);
+      add_message<Path, Scalar>(features, harmonics,
+                                load<Number>(this->weights, this->weights_of(pair, path) + channel), sums);
     }
     const auto blank = this->receivers.template blank<Scalar>();
     for (int m = 0; m < Path::n_results; ++m) {
-      Scalar& entry = this->result.value[this->results_of(receiver, path) + wide_product(m, path.result_stride) + channel];
+      Scalar& entry =
+          this->result.value[this->results_of(receiver, path) + wide_product(m, path.result_stride) + channel];
       entry = (this->adds_to_paths ? entry : blank) + path.factor * stored_part(sums[m]);
     }
   }
@@ -60,8 +63,10 @@ struct ConvolutionGradientsGpu : ConvolutionStage<Scalar> {
 
   template <class Schedule>
   TeamShape shape(const Schedule& schedule) const {
-    const int n_threads = team_size(smaller(this->n_channels, smaller(schedule.reduction_threads, convolution_thread_limit)), schedule);
-    return {larger(this->senders.n_segments, 1), n_threads, most_harmonics * (n_threads + n_parts) * int(sizeof(Scalar))};
+    const int n_threads =
+        team_size(smaller(this->n_channels, smaller(schedule.reduction_threads, convolution_thread_limit)), schedule);
+    return {larger(this->senders.n_segments, 1), n_threads,
+            most_harmonics * (n_threads + n_parts) * int(sizeof(Scalar))};
   }
 
   template <class Team>
@@ -115,8 +120,9 @@ struct ConvolutionGradientsGpu : ConvolutionStage<Scalar> {
     Scalar gradient[Path::n_results];
     for (int m = 0; m < Path::n_results; ++m)
       gradient[m] = path.factor * gradient_at(this->result, first_result + wide_product(m, path.result_stride));
-    const Scalar grad_weight = add_message_gradients<Path>(gradient, features, harmonics, load<Number>(this->weights, weight),
-                                                           grad_features, grad_harmonics + Path::first_harmonic);
+    const Scalar grad_weight =
+        add_message_gradients<Path>(gradient, features, harmonics, load<Number>(this->weights, weight), grad_features,
+                                    grad_harmonics + Path::first_harmonic);
     if (this->weights.gradient != nullptr)
       this->weights.gradient[weight] = (this->adds_to_paths ? this->weights.gradient[weight] : 0) + grad_weight;
   }

@@ -59,7 +59,8 @@ struct ConvolutionStage : Convolution<Scalar> {
     for (std::int64_t slot = begin + team.league_rank(); slot < senders.n_items; slot += team.league_size()) {
       const int pair = is_blank() ? int(slot) : senders.item(int(slot));
       if (this->harmonics.gradient != nullptr && !adds_to_harmonics)
-        for_team(team, int(this->n_harmonics), [&](int k) { this->harmonics.gradient[harmonics_of(pair) + k] = blank; });
+        for_team(team, int(this->n_harmonics),
+                 [&](int k) { this->harmonics.gradient[harmonics_of(pair) + k] = blank; });
       for (int k = 0; k < n_paths && this->weights.gradient != nullptr; ++k)
         for_team(team, n_channels, [&](int c) { this->weights.gradient[weights_of(pair, paths[k]) + c] = blank; });
     }
@@ -123,9 +124,10 @@ void for_each_stage(const Convolution<Scalar>& arrays, const ConvolutionLayout& 
         if (stage.n_paths == stage.most_paths) finish();
         const ConvolutionLayout::Columns& columns = layout.columns()[k];
         const double sign = is_reversed && path.harmonic_degree % 2 != 0 ? -1 : 1;
-        stage.paths[stage.n_paths++] = {int(path.harmonic_degree),  int(path.degree),
-                                        int(columns.weights),       int(columns.result),
-                                        int(columns.result_stride), Scalar(sign * path.factor * std::sqrt(2 * path.degree + 1))};
+        stage.paths[stage.n_paths++] = {
+            int(path.harmonic_degree),  int(path.degree),
+            int(columns.weights),       int(columns.result),
+            int(columns.result_stride), Scalar(sign * path.factor * std::sqrt(2 * path.degree + 1))};
       }
       finish();
       stage.first_feature += int(block.size());
