@@ -1,6 +1,5 @@
 #include <kmlip/backend/interaction.hpp>
 #include <kmlip/interaction.hpp>
-#include <stdexcept>
 
 #include "tiles.hpp"
 #include "wrap.hpp"
@@ -63,12 +62,7 @@ void run(const Launch& launch, const PointwiseCall& call) {
 void banded(const Launch& launch, Precision precision, const BandedMessages<void>& arrays, const SizedPairs& pairs,
             Derivative derivative) {
   dispatch(launch, precision, [&](auto space, auto zero) {
-    using Space = decltype(space);
-    if constexpr (Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible) {
-      banded_messages(space, typed<decltype(zero)>(arrays), wrap<Space>(pairs), derivative);
-    } else {
-      throw std::invalid_argument("kmlip: banded_messages runs on a CPU only");
-    }
+    banded_messages(space, typed<decltype(zero)>(arrays), wrap<decltype(space)>(pairs), derivative, schedule());
   });
 }
 

@@ -60,6 +60,30 @@ def _aev(crystal: Structures) -> Call:
     return call
 
 
+def _with_gradient(module: Callable[..., Tensor], inputs: list[Tensor], pairs: kmlip.Pairs) -> Call:
+    inputs = [tensor.requires_grad_() for tensor in inputs]
+
+    def call() -> list[Tensor]:
+        result = module(*inputs, pairs)
+        return [result, *torch.autograd.grad(result, inputs, result)]
+
+    return call
+
+
+def _band(crystal: Structures) -> Call:
+    pairs, device = kmlip.neighbor_list(crystal.positions, CUTOFF, crystal.cell), crystal.positions.device
+    layer = kmlip.nn.HipnnInteraction(64, 64, cutoff=CUTOFF, n_sensitivities=20, tensor_order=2).to(device)
+    features = torch.randn(len(crystal.positions), 64, device=device)
+    return _with_gradient(layer, [features, kmlip.pair_vectors(crystal.positions, pairs, crystal.cell)], pairs)
+
+
+def _equivariant(crystal: Structures) -> Call:
+    pairs, device = kmlip.neighbor_list(crystal.positions, CUTOFF, crystal.cell), crystal.positions.device
+    layer = kmlip.nn.EquivariantConvolution([(16, 1)], [(0, 1, 0), (0, 0, 1)])
+    shapes = (len(crystal.positions), 48), (len(pairs.first), 4), (len(pairs.first), 32)
+    return _with_gradient(layer, [torch.randn(shape, device=device) for shape in shapes], pairs)
+
+
 @functools.lru_cache(1)
 def workloads_of(family: str, device: torch.device) -> list[Call]:
     """`family` is the first word of a size's name."""
@@ -76,5 +100,7 @@ def workloads_of(family: str, device: torch.device) -> list[Call]:
         "nearest": [_nearest],
         "env": [_env],
         "aev": [_aev],
+        "band": [_band],
+        "equivariant": [_equivariant],
     }
     return [kind(fcc(repeats).to(device, torch.float32)) for kind in kinds[family] for repeats in (15, 35)]

@@ -108,6 +108,12 @@ struct DryRun : Sizes {
     const PairGeometry<Scalar> geometry{
         {}, input(), input(), input(), output(), output(), unread<Scalar>(), n_pairs(), n_sensitivities, 1.0, 2};
     pair_geometry(space, geometry, Derivative::second, workspace(), schedule...);
+    for (const std::int64_t n_components : {1, 4, 9, 16}) {
+      const BandedMessages<Scalar> messages{input(),      input(),         input(),   output(),
+                                            n_components, n_sensitivities, n_features};
+      for (const Derivative derivative : {Derivative::first, Derivative::second})
+        banded_messages(space, messages, pairs(), derivative, schedule...);
+    }
     const TensorNorms<Scalar> norms{input(), input(), input(), output(), n_atoms, n_features, 1.0, 2};
     tensor_norms(space, norms, Derivative::second, workspace(), schedule...);
     tensor_invariants(space, TensorInvariants<Scalar>{input(), output(), n_atoms, n_features, 3, 4},

@@ -80,11 +80,29 @@ TEST_CASE("The dry run reaches every team kernel") {
   for (const Launch& launch : launches_with(backend::built_schedule())) {
     if (launch.n_threads > 0) labels.insert(launch.label.substr(std::string("kmlip::").size()));
   }
-  CHECK(labels == std::set<std::string>{
-                      "aev::gradients", "aev::values", "convolve::gradients", "env_mat::values", "envsum::tiles",
-                      "featsum::tiles", "group::count_digits", "group::place", "nearest::rank", "pair_geometry::sums",
-                      "potential::dense", "potential::message_gradients", "potential::messages", "scan",
-                      "search::sort_large_buckets", "search::write", "sensesum::tiles", "tensor_norms::sums"});
+  CHECK(labels == std::set<std::string>{"aev::gradients",
+                                        "aev::values",
+                                        "banded_messages::gradients",
+                                        "banded_messages::values",
+                                        "contract::coefficients",
+                                        "contract::features",
+                                        "contract::values",
+                                        "convolve::gradients",
+                                        "env_mat::values",
+                                        "envsum::tiles",
+                                        "featsum::tiles",
+                                        "group::count_digits",
+                                        "group::place",
+                                        "nearest::rank",
+                                        "pair_geometry::sums",
+                                        "potential::dense",
+                                        "potential::message_gradients",
+                                        "potential::messages",
+                                        "scan",
+                                        "search::sort_large_buckets",
+                                        "search::write",
+                                        "sensesum::tiles",
+                                        "tensor_norms::sums"});
 }
 
 TEST_CASE("Every card takes every launch of the library, and of the portable schedule") {

@@ -60,7 +60,7 @@ struct Portable {
     schedule.featsum_packs = 2;
     schedule.search_threads = schedule.grouping_threads = schedule.envsum_threads = schedule.sensesum_threads =
         schedule.featsum_threads = schedule.aev_threads = schedule.env_threads = schedule.nearest_threads =
-            schedule.reduction_threads = schedule.potential_threads = n_threads;
+            schedule.reduction_threads = n_threads;
     return schedule;
   }
 };

@@ -1,5 +1,6 @@
 // Both forms of the equivariant kernels, against identities of the harmonics and their own finite differences. pytest
 // compares the library with e3nn.
+#include <catch2/generators/catch_generators.hpp>
 #include <kmlip/equivariant.hpp>
 #include <kmlip/segments.hpp>
 
@@ -102,29 +103,32 @@ TEMPLATE_TEST_CASE("Two harmonics of one direction couple to a third of it, or t
   }
 }
 
-TEMPLATE_TEST_CASE("A convolution has the same results in every form, and two derivatives", "[wide]", Tuned, Portable,
-                   Wide) {
-  const bool is_wide = std::is_same_v<TestType, Wide> && !std::is_same_v<Wide, Portable>;
-  const ConvolutionLayout layout = is_wide ? ConvolutionLayout({{70, 1}}, {{0, 3, 2}, {0, 1, 1, -2}})
-                                           : ConvolutionLayout({{19, 0}, {8, 1}, {1, 2}, {6, 3}, {2, 1}}, every_path());
+TEMPLATE_TEST_CASE("A convolution has the same results in every form, and two derivatives", "", Tuned, Portable) {
+  // Odd widths, whole packs for several atoms in a warp, and more channels than a warp takes at a time.
+  const ConvolutionLayout layout = GENERATE(ConvolutionLayout({{19, 0}, {8, 1}, {1, 2}, {6, 3}, {2, 1}}, every_path()),
+                                            ConvolutionLayout({{20, 0}, {4, 1}, {8, 2}, {4, 3}}, every_path()),
+                                            ConvolutionLayout({{70, 1}}, {{0, 3, 2}, {0, 1, 1, -2}}));
   std::mt19937 random(3);
-  const Indices first{2, 0, 2, 2, 1};
-  const Indices second{0, 2, 2, 0, 1};
-  const Lists inputs{random_values<double>(random, 3 * layout.n_features()), random_values<double>(random, 80),
-                     random_values<double>(random, 5 * layout.n_weights())};
+  Indices first = random_indices(random, 23, 2);
+  Indices second = random_indices(random, 23, 2);
+  for (std::int64_t& atom : first) atom *= 2;
+  second[3] = 2;
+  const Lists inputs{random_values<double>(random, 3 * layout.n_features()),
+                     random_values<double>(random, std::int64_t{23} * 16),
+                     random_values<double>(random, 23 * layout.n_weights())};
   for (const bool both_ways : {false, true}) {
     const Function layer = convolution_of<TestType>(layout, inputs, first, second, both_ways);
     const Function tuned = convolution_of<Tuned>(layout, inputs, first, second, both_ways);
     const auto [ours, theirs] = std::pair{layer.at(0, Derivative::second), tuned.at(0, Derivative::second)};
     CHECK(Function::mismatches(ours.outputs[0], theirs.outputs[0]) == 0);
     for (int k = 0; k < 3; ++k) CHECK(Function::mismatches(ours.gradients[k], theirs.gradients[k]) == 0);
-    is_wide ? layer.check_gradients() : layer.check_derivatives();
+    layer.check_derivatives();
   }
 }
 
 TEMPLATE_TEST_CASE("A contraction sums its terms by element", "", Tuned, Portable) {
   constexpr int n_atoms = 150;
-  constexpr int width = 3;
+  const int width = GENERATE(3, 70);
   std::mt19937 random(4);
   const Indices terms{1, 0, -1, -1, 0, 1, 1, -1, 1, 0, 1, 0};
   const Indices ids = random_indices(random, n_atoms, 2);

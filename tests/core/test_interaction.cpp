@@ -55,13 +55,14 @@ TEMPLATE_TEST_CASE("The geometry of pairs follows its formulas", "", Tuned, Port
   geometry.check_derivatives();
 }
 
-#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
-
-TEST_CASE("The banded messages follow their formula, with ghosts and padding") {
-  const int width = GENERATE(1, 127);
+TEMPLATE_TEST_CASE("The banded messages follow their formula, with ghosts and padding", "", Tuned, Portable) {
+  const int index = GENERATE(0, 1, 2, 3, 4);
+  const int width = std::array{1, 127, 70, 6, 2}[index];
+  const int n_sensitivities = std::array{3, 3, 20, 11, 18}[index];
+  const int n_components = std::array{4, 2, 9, 1, 16}[index];
   constexpr int n_centers = 3;
   constexpr int n_atoms = 4;
-  constexpr int n_pairs = 90;
+  constexpr int n_pairs = 150;
   constexpr int capacity = n_pairs + 2;
   std::mt19937 random(4);
   Indices first = random_indices(random, n_pairs, n_centers);
@@ -69,27 +70,29 @@ TEST_CASE("The banded messages follow their formula, with ghosts and padding") {
   first.resize(capacity, -1);
   second.resize(capacity, -1);
   const GroupedPairs grouped(first, second, n_centers, n_atoms, n_pairs);
-  const Values harmonics = random_values<double>(random, capacity * 4);
-  const Values sense = random_values<double>(random, capacity * 3);
-  const Values weighted = random_values<double>(random, n_atoms * 3 * width);
-  const Function messages({harmonics, sense, weighted}, {n_centers * 4 * width}, [&](const Call& call) {
-    const BandedMessages<double, Space> arrays{shaped(call.inputs[0], capacity, 4),
-                                               shaped(call.inputs[1], capacity, 3),
-                                               shaped(call.inputs[2], n_atoms, 3, width),
-                                               shaped(call.outputs[0], n_centers, 4, width),
-                                               4,
-                                               3,
+  const Values harmonics = random_values<double>(random, std::int64_t{capacity} * n_components);
+  const Values sense = random_values<double>(random, std::int64_t{capacity} * n_sensitivities);
+  const Values weighted = random_values<double>(random, std::int64_t{n_atoms} * n_sensitivities * width);
+  const Function messages({harmonics, sense, weighted}, {n_centers * n_components * width}, [&](const Call& call) {
+    const BandedMessages<double, Space> arrays{shaped(call.inputs[0], capacity, n_components),
+                                               shaped(call.inputs[1], capacity, n_sensitivities),
+                                               shaped(call.inputs[2], n_atoms, n_sensitivities, width),
+                                               shaped(call.outputs[0], n_centers, n_components, width),
+                                               n_components,
+                                               n_sensitivities,
                                                width};
-    CHECK(checked_launch_count(Space(), [&] { banded_messages(Space(), arrays, grouped.pairs(), call.derivative); }) <=
-          2);
+    const Space space = TestType::space();
+    const auto run = [&] { banded_messages(space, arrays, grouped.pairs(), call.derivative, TestType::schedule()); };
+    CHECK(checked_launch_count(space, run) <= 2);
   });
 
-  Values expected(n_centers * 4 * width);
+  Values expected(std::int64_t{n_centers} * n_components * width);
   for (int pair = 0; pair < n_pairs; ++pair) {
-    for (int k = 0; k < 4 * 3 * width; ++k) {
-      const int component = k / (3 * width);
-      const double term = sense[pair * 3 + k / width % 3] * weighted[second[pair] * 3 * width + k % (3 * width)];
-      expected[(first[pair] * 4 + component) * width + k % width] += harmonics[pair * 4 + component] * term;
+    for (int k = 0; k < n_sensitivities * width; ++k) {
+      const double term =
+          sense[pair * n_sensitivities + k / width] * weighted[second[pair] * n_sensitivities * width + k];
+      for (int t = 0; t < n_components; ++t)
+        expected[(first[pair] * n_components + t) * width + k % width] += harmonics[pair * n_components + t] * term;
     }
   }
   CHECK(Function::mismatches(messages.at(0, Derivative::none).outputs[0], expected) == 0);
@@ -107,8 +110,6 @@ TEST_CASE("banded_messages refuses each wrong or missing view by name") {
   refusals.required("weighted", arrays.weighted);
   refusals.optional("tensors", arrays.tensors);
 }
-
-#endif
 
 TEMPLATE_TEST_CASE("The norms of tensors follow their formula", "[wide]", Tuned, Portable, Wide) {
   constexpr int n_rows = 1031;

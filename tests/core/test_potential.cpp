@@ -138,9 +138,18 @@ TEMPLATE_LIST_TEST_CASE("A potential gives the energies of plain loops, and thei
   check_against_plain_loops<TestType>(numbered_model(GENERATE(0, 1, 2, 3)));
 }
 
-TEST_CASE("A potential is right with teams of a whole wavefront") {
+TEMPLATE_LIST_TEST_CASE("A potential is right for a system that fills the largest tiles", "", Configurations) {
   RandomModel model({8, 1});
-  check_against_plain_loops<With<Wide, double>>(model.add_hipnn({2.6, 2, 70, 3, 2, 0}).contents);
+  const ModelContents contents = model.add_hipnn({2.4, 0, 20, 2, 2, 0}).contents;
+  auto potential = potential_of<TestType>(contents);
+  const PeriodicAtoms atoms = lattice_of_atoms(920);
+  potential.set_chunk_size(atoms.size());
+  const Evaluated whole = Evaluated(atoms).by<TestType>(potential);
+  // Small chunks take the smallest tiles, which the test above compares with plain loops.
+  potential.set_chunk_size(1000);
+  const Evaluated in_chunks = Evaluated(atoms).by<TestType>(potential);
+  CHECK(relative_error(download(whole.atom_energies), download(in_chunks.atom_energies)) == 0);
+  CHECK(relative_error(download(whole.forces), download(in_chunks.forces)) == 0);
 }
 
 TEMPLATE_LIST_TEST_CASE("The size of the chunks changes no bit of a potential's results", "", Configurations) {

@@ -6,7 +6,8 @@
 #include <cstdint>
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/equivariant/checked_views.hpp>
-#include <kmlip/detail/equivariant/contraction.hpp>
+#include <kmlip/detail/equivariant/contraction_cpu.hpp>
+#include <kmlip/detail/equivariant/contraction_gpu.hpp>
 #include <kmlip/detail/equivariant/convolution_cpu.hpp>
 #include <kmlip/detail/equivariant/convolution_gpu.hpp>
 #include <kmlip/detail/equivariant/pair_functions.hpp>
@@ -94,11 +95,13 @@ void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionL
         constexpr const char* values_label = "kmlip::convolve::values";
         constexpr const char* gradients_label = "kmlip::convolve::gradients";
         if constexpr (uses_gpu_form<Space, Schedule>) {
-          using Bounds = Kokkos::LaunchBounds<convolution_thread_limit>;
-          const ConvolutionValuesGpu<Scalar, Number, degree> values{stage};
-          const ConvolutionGradientsGpu<Scalar, Number, degree> gradients{stage};
-          if (has_values) launch_range<Bounds>(values_label, space, values.n_items(), values);
-          if (has_gradients) launch_teams<Bounds>(gradients_label, space, gradients.shape(schedule), gradients);
+          with_channel_lanes<convolution_lanes<Scalar, Number, degree>>(has_whole_packs(stage), [&](auto lanes) {
+            const ConvolutionValuesGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> values(stage);
+            const ConvolutionGradientsGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> gradients(stage);
+            launch_range<SmallBlocks>(values_label, space, has_values ? values.n_items() : 0, values);
+            launch_warps(gradients_label, space, has_gradients ? gradients.n_warps() : 0, gradients,
+                         schedule.equivariant_threads, schedule);
+          });
         } else {
           const ConvolutionValuesCpu<Scalar, Number, degree> values{{stage}};
           const ConvolutionGradientsCpu<Scalar, Number, degree> gradients{{stage}};
@@ -112,7 +115,7 @@ void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionL
 
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void contract(const Space& space, SymmetricContraction<Scalar> arrays, const Segments<Space>& elements,
-              Derivative derivative, const Schedule& /*schedule*/ = {}) {
+              Derivative derivative, [[maybe_unused]] const Schedule& schedule = {}) {
   using namespace detail;
   expect_size("the number of inputs", arrays.n_inputs, max_channels);
   expect_size("the number of outputs", arrays.n_outputs, max_channels);
@@ -122,14 +125,31 @@ void contract(const Space& space, SymmetricContraction<Scalar> arrays, const Seg
   const Groups groups = groups_of(elements);
   with_number<Scalar>(derivative, [&](auto zero) {
     using Number = decltype(zero);
-    constexpr int width = uses_gpu_form<Space, Schedule> ? 1 : 128;
-    const ContractionKernel<Scalar, Number, width> shared{arrays, groups};
-    const auto run = [&](const char* label, const Scalar* written, const auto& kernel) {
-      if (written != nullptr) launch_range<SmallBlocks>(label, space, kernel.n_items(), kernel);
-    };
-    run("kmlip::contract::values", arrays.result.value, ContractAtoms<Scalar, Number, width, false>{shared});
-    run("kmlip::contract::features", arrays.features.gradient, ContractAtoms<Scalar, Number, width, true>{shared});
-    run("kmlip::contract::coefficients", arrays.coefficients.gradient, ContractElements<Scalar, Number, width>{shared});
+    constexpr const char* values_label = "kmlip::contract::values";
+    constexpr const char* features_label = "kmlip::contract::features";
+    constexpr const char* coefficients_label = "kmlip::contract::coefficients";
+    const ContractionTerms<Scalar> terms{arrays, groups};
+    if constexpr (uses_gpu_form<Space, Schedule>) {
+      const auto run = [&](const char* label, const Scalar* written, const auto& kernel) {
+        launch_warps(label, space, written != nullptr ? kernel.n_warps() : 0, kernel, schedule.equivariant_threads,
+                     schedule);
+      };
+      with_channel_lanes<pack_lanes<Scalar>>(has_whole_packs(arrays), [&](auto lanes_constant) {
+        constexpr int lanes = decltype(lanes_constant)::value;
+        run(values_label, arrays.result.value, ContractAtomsGpu<Scalar, Number, lanes, false>(terms));
+        run(features_label, arrays.features.gradient, ContractAtomsGpu<Scalar, Number, lanes, true>(terms));
+        const ContractElementsGpu<Scalar, Number, lanes> by_element(terms);
+        if (arrays.coefficients.gradient != nullptr)
+          launch_fixed_teams<Schedule>(coefficients_label, space, by_element.n_teams(), by_element);
+      });
+    } else {
+      const auto run = [&](const char* label, const Scalar* written, const auto& kernel) {
+        if (written != nullptr) launch_range(label, space, kernel.n_items(), kernel);
+      };
+      run(values_label, arrays.result.value, ContractAtomsCpu<Scalar, Number, false>{{terms}});
+      run(features_label, arrays.features.gradient, ContractAtomsCpu<Scalar, Number, true>{{terms}});
+      run(coefficients_label, arrays.coefficients.gradient, ContractElementsCpu<Scalar, Number>{{terms}});
+    }
   });
 }
 

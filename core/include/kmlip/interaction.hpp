@@ -1,11 +1,12 @@
 // The parts of a HIP-NN interaction: the geometry of the pairs, the sums of their messages, and the invariants of the
-// tensors. interaction_arrays.hpp has the formulas. segment_products.hpp has the sums for any backend and
+// tensors. interaction_arrays.hpp has the formulas. segment_products.hpp has the sums for any
 // sensitivities.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
 #include <kmlip/detail/interaction/banded_cpu.hpp>
+#include <kmlip/detail/interaction/banded_gpu.hpp>
 #include <kmlip/detail/interaction/checked_views.hpp>
 #include <kmlip/detail/interaction/invariants.hpp>
 #include <kmlip/detail/interaction/norms.hpp>
@@ -30,12 +31,12 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar, Space>& arrays
   pair_geometry(space, detail::checked_pointers(arrays, derivative), derivative, workspace, schedule);
 }
 
-/// Sums the messages of each receiver, or computes a derivative of that. It runs on a CPU only, and the pairs must also
-/// be grouped by sender. It is fastest where the columns are a multiple of 16.
-template <class Space, class Scalar>
+/// Sums the messages of each receiver, or computes a derivative of that. The pairs must also be grouped by sender, and
+/// a GPU takes up to 16 components. It is fastest where the columns are a multiple of 16.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void banded_messages(const Space& space, const BandedMessages<Scalar, Space>& arrays, const Pairs<Space>& pairs,
-                     Derivative derivative) {
-  banded_messages(space, detail::checked_pointers(arrays, pairs), pairs, derivative);
+                     Derivative derivative, const Schedule& schedule = {}) {
+  banded_messages(space, detail::checked_pointers(arrays, pairs), pairs, derivative, schedule);
 }
 
 /// Returns the bytes of workspace that tensor_norms needs. That is 0 unless one of the scales has a gradient.
@@ -96,26 +97,29 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
   });
 }
 
-template <class Space, class Scalar>
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void banded_messages(const Space& space, const BandedMessages<Scalar>& arrays, const Pairs<Space>& pairs,
-                     Derivative derivative) {
+                     Derivative derivative, const Schedule& schedule = {}) {
   using namespace detail;
-  static_assert(Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible, "On a GPU, use segment_products.hpp");
   expect_size("the number of components", arrays.n_components, max_channels);
   expect_size("the number of sensitivities", arrays.n_sensitivities, max_channels);
   expect_size("the number of columns", arrays.n_columns, max_channels);
   const PairGroups groups = groups_of(pairs, pairs.by_second.n_segments(), true);
-  const bool has_gradients = arrays.harmonics.gradient != nullptr || arrays.sensitivities.gradient != nullptr ||
-                             arrays.weighted.gradient != nullptr;
+  const bool has_values = derivative != Derivative::first && arrays.tensors.value != nullptr;
+  const bool has_gradients = derivative != Derivative::none &&
+                             (arrays.harmonics.gradient != nullptr || arrays.sensitivities.gradient != nullptr ||
+                              arrays.weighted.gradient != nullptr);
   with_number<Scalar>(derivative, [&](auto zero) {
-    constexpr bool second = !std::is_same_v<decltype(zero), Scalar>;
-    const BandedKernel<Scalar, second> kernel{arrays, groups.receivers, groups.senders};
-    if (derivative != Derivative::first && arrays.tensors.value != nullptr)
-      launch_solo_teams("kmlip::banded_messages::values", space, space.concurrency(),
+    if constexpr (uses_gpu_form<Space, Schedule>) {
+      banded_messages_gpu<decltype(zero)>(space, arrays, groups, has_values, has_gradients, schedule);
+    } else {
+      constexpr bool second = !std::is_same_v<decltype(zero), Scalar>;
+      const BandedKernel<Scalar, second> kernel{arrays, groups.receivers, groups.senders};
+      launch_solo_teams("kmlip::banded_messages::values", space, has_values ? space.concurrency() : 0,
                         BandedValuesCpu<Scalar, second>{kernel});
-    if (derivative != Derivative::none && has_gradients)
-      launch_solo_teams("kmlip::banded_messages::gradients", space, space.concurrency(),
+      launch_solo_teams("kmlip::banded_messages::gradients", space, has_gradients ? space.concurrency() : 0,
                         BandedGradientsCpu<Scalar, second>{kernel});
+    }
   });
 }
 

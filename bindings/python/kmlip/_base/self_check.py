@@ -109,8 +109,7 @@ def _interaction(positions: Tensor) -> Tensor:
     peaks, widths, weighted, scales = _interaction_terms(positions)
     geometry = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
     sense, harmonics = cast(tuple[Tensor, Tensor], geometry[:2])
-    summed = banded_messages if positions.is_cpu else kmlip.tensor_interaction
-    return tensor_norms(summed(harmonics, sense, weighted, pairs), [scales], 1.0)
+    return tensor_norms(banded_messages(harmonics, sense, weighted, pairs), [scales], 1.0)
 
 
 def _plain_interaction(positions: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def tensor_interaction(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs
 
 
 def banded_messages(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs: Pairs) -> Tensor:
-    """The same on a CPU, over each pair's band of Gaussian sensitivities. Wide layers take this way."""
+    """The same over each pair's band of Gaussian sensitivities. Wide layers take this way."""
     no_derivative, only_the_tensors = [None] * 4, [False, False, False, True]
     arguments = harmonics, sense, weighted, *no_derivative, only_the_tensors, *pairs._arguments()
     return cast(Tensor, ops._banded_messages.default(*arguments)[3])

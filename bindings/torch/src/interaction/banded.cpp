@@ -11,9 +11,6 @@ namespace {
 Operands<3>::Results banded_kernel(const Operands<3>& operands, const Pairs& pairs) {
   const auto& [harmonics, sense, weighted] = operands.inputs;
   Call call("harmonics", harmonics);
-  TORCH_CHECK_VALUE(harmonics.is_cpu() || harmonics.is_meta(),
-                    "This program was traced on a CPU, whose interaction has its own kernels. Trace it again on ",
-                    harmonics.device());
   expect_by_second(pairs, "The interaction");
   expect_dimensions(call.leader, 2, "(pairs, components)");
   expect_dimensions({"weighted", weighted}, 3, "(atoms, sensitivities, out)");

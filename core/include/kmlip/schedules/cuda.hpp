@@ -31,6 +31,10 @@ struct CudaSchedule : DefaultSchedule {
     return reinterpret_cast<Type*>(dynamic_scratch + offset);
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const void* global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+  }
+
   using DefaultSchedule::power_of_two;
   using DefaultSchedule::quotient;
 

@@ -61,8 +61,9 @@ struct DefaultSchedule : detail::PortableMath {
   int env_threads = 128;
   int aev_threads = 64;  ///< One team computes the AEV of one atom.
 
-  // The evaluator's interaction and dense layers.
-  int potential_threads = 128;
+  // The kernels in which each warp works alone: the interaction's banded sums, and the equivariant ones.
+  int band_threads = 128;
+  int equivariant_threads = 64;
 
   // Message passing on a CPU: the most SIMD vectors across a tile of features. The CPU's registers also limit them.
   int envsum_vectors = 5;
@@ -79,6 +80,9 @@ struct DefaultSchedule : detail::PortableMath {
   KOKKOS_FORCEINLINE_FUNCTION static void start_copy(Unit* scratch, const Unit* global) {
     *scratch = *global;
   }
+
+  /// Asks for memory to be brought into a cache, where the GPU has an instruction for that.
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const void* /*global*/) {}
 
   /// Returns once the copies that this thread started have arrived.
   KOKKOS_FORCEINLINE_FUNCTION static void finish_copies() {}

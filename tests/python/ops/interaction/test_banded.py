@@ -1,4 +1,4 @@
-"""The interaction's two sums in one pass, which wide layers take on a CPU, against plain torch."""
+"""The interaction's two sums in one pass, which wide layers take, against plain torch."""
 
 import functools
 
@@ -16,26 +16,33 @@ from support.interaction_reference import CUTOFF, assert_same_function, plain_ge
 from support.processes import thread_count
 
 
-def small_case():
-    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(5, 2), (5, 3), (3, 3, 2)]]
-    return inputs, kmlip.Pairs(*random_indices(3, 5), 3)
+def small_case(device):
+    inputs = [
+        torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+        for shape in [(5, 2), (5, 3), (3, 3, 2)]
+    ]
+    return inputs, kmlip.Pairs(*random_indices(3, 5, device), 3)
+
+
+def self_pairs(device):
+    return kmlip.Pairs(torch.arange(2, device=device), torch.arange(2, device=device), 2)
 
 
 @given(
     n_atoms=st.integers(1, 9),
     n_pairs=st.sampled_from([0, 1, 30, 300]),
     n_components=st.sampled_from([1, 4, 9, 16]),
-    n_sensitivities=st.sampled_from([1, 3, 20]),
-    n_out=st.sampled_from([1, 5, 64, 251]),
+    n_sensitivities=st.sampled_from([1, 3, 10, 20]),
+    n_out=st.sampled_from([1, 5, 64, 251, 260]),
 )
-def test_full_bands_of_any_shape(dtype, n_atoms, n_pairs, n_components, n_sensitivities, n_out):
+def test_full_bands_of_any_shape(device, dtype, n_atoms, n_pairs, n_components, n_sensitivities, n_out):
     torch.manual_seed(0)
     first, second = torch.randint(n_atoms, (n_pairs,)), torch.randint(n_atoms + 2, (n_pairs,))
-    pairs = kmlip.Pairs(first, second, n_atoms + 2, n_centers=n_atoms)
+    pairs = kmlip.Pairs(first.to(device), second.to(device), n_atoms + 2, n_centers=n_atoms)
     shapes = [(n_pairs, n_components), (n_pairs, n_sensitivities), (n_atoms + 2, n_sensitivities, n_out)]
     plain = functools.partial(plain_interaction, first=first, second=second, n_centers=n_atoms)
     assert_same_function(
-        functools.partial(banded_messages, pairs=pairs), plain, [*map(torch.randn, shapes)], dtype, "cpu"
+        functools.partial(banded_messages, pairs=pairs), plain, [*map(torch.randn, shapes)], dtype, device
     )
 
 
@@ -72,12 +79,12 @@ def test_what_is_left_out_is_below_rounding(device, dtype, name, n_out):
     assert_all_close(with_derivatives(ours, *inputs), general, 30 * torch.finfo(dtype).eps)
 
 
-def test_only_the_band_is_read_and_gets_a_gradient():
-    sense = torch.tensor([[1e-12, 1e-3, 0, 1, 1e-12], [0, 0, 0, 0, 0]], requires_grad=True)
-    weighted = torch.ones(2, 5, 8)
+def test_only_the_band_is_read_and_gets_a_gradient(device):
+    sense = torch.tensor([[1e-12, 1e-3, 0, 1, 1e-12], [0, 0, 0, 0, 0]], device=device, requires_grad=True)
+    weighted = torch.ones(2, 5, 8, device=device)
     weighted[0, [0, 4]] = torch.nan
-    tensors = banded_messages(torch.ones(2, 1), sense, weighted, pairs=kmlip.Pairs(torch.arange(2), torch.arange(2), 2))
-    torch.testing.assert_close(tensors[:, 0, 0], torch.tensor([1.001, 0]))
+    tensors = banded_messages(sense.new_ones(2, 1), sense, weighted, pairs=self_pairs(device))
+    torch.testing.assert_close(tensors[:, 0, 0].cpu(), torch.tensor([1.001, 0]))
     assert torch.autograd.grad(tensors.sum(), sense)[0][0].tolist() == [0, 8, 8, 8, 0]
 
 
@@ -89,23 +96,23 @@ def test_other_sensitivities_get_a_gradient_where_they_are_zero(device):
 
 
 @pytest.mark.parametrize("which", range(3))
-def test_a_nan_reaches_its_receiver_alone(which):
-    inputs = [torch.ones(2, 4), torch.ones(2, 3), torch.ones(2, 3, 8)]
+def test_a_nan_reaches_its_receiver_alone(device, which):
+    inputs = [torch.ones(shape, device=device) for shape in [(2, 4), (2, 3), (2, 3, 8)]]
     inputs[which][0, 2] = torch.nan
-    tensors = banded_messages(*inputs, pairs=kmlip.Pairs(torch.arange(2), torch.arange(2), 2))
+    tensors = banded_messages(*inputs, pairs=self_pairs(device))
     assert tensors.isnan().flatten(1).any(1).tolist() == [True, False]
 
 
-def test_a_fault_makes_every_result_nan():
-    inputs, _ = small_case()
-    pairs = kmlip.Pairs(torch.tensor([0, 1, 2, 9, -4]), torch.tensor([7, 1, 0, 1, 2]), 3, check=False)
+def test_a_fault_makes_every_result_nan(device):
+    inputs, _ = small_case(device)
+    pairs = kmlip.Pairs(*torch.tensor([[0, 1, 2, 9, -4], [7, 1, 0, 1, 2]], device=device), 3, check=False)
     assert all(
         result.isnan().all() for result in with_derivatives(functools.partial(banded_messages, pairs=pairs), *inputs)
     )
 
 
-def test_two_derivatives_are_right_and_a_third_raises():
-    inputs, pairs = small_case()
+def test_two_derivatives_are_right_and_a_third_raises(device):
+    inputs, pairs = small_case(device)
     function = functools.partial(banded_messages, pairs=pairs)
     assert gradcheck(function, inputs, check_batched_grad=True)
     assert gradgradcheck(function, inputs, check_batched_grad=True)
@@ -118,8 +125,8 @@ def test_two_derivatives_are_right_and_a_third_raises():
         total.backward()
 
 
-def test_opcheck():
-    inputs, pairs = small_case()
+def test_opcheck(device):
+    inputs, pairs = small_case(device)
     arguments = *inputs, None, None, None, None, [False, False, False, True], *pairs._arguments()
     assert set(torch.library.opcheck(torch.ops.kmlip._banded_messages.default, arguments).values()) == {"SUCCESS"}
 

@@ -52,6 +52,7 @@ struct TeamShape {
   std::int64_t n_teams;
   int n_threads;
   int scratch_bytes;
+  bool is_played = false;  // Whether on a CPU one thread plays all of the team's, as in thread_groups.hpp.
 };
 
 /// Passes launches on to Kokkos. The test of the GPUs' resource limits specialises it, to record every launch without
@@ -65,7 +66,8 @@ struct Launcher {
 
   template <class Bounds, class Kernel>
   static void teams(const char* label, const Space& space, const TeamShape& shape, const Kernel& kernel) {
-    Kokkos::TeamPolicy<Space, Bounds> policy(space, static_cast<int>(shape.n_teams), shape.n_threads);
+    const bool is_played = shape.is_played && Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+    Kokkos::TeamPolicy<Space, Bounds> policy(space, static_cast<int>(shape.n_teams), is_played ? 1 : shape.n_threads);
     policy.set_scratch_size(0, Kokkos::PerTeam(shape.scratch_bytes + scratch_alignment));
     launch(label, policy, kernel);
   }

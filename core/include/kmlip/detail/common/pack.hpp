@@ -33,6 +33,21 @@ struct alignas(smaller<std::size_t>(Lanes * sizeof(Scalar), 16)) Pack {
   }
 };
 
+/// The pack that starts at an aligned address. By default it is a whole one.
+template <int Lanes = 0, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION auto& pack_at(Scalar* aligned) {
+  using Unit = Pack<std::remove_const_t<Scalar>, Lanes == 0 ? pack_lanes<Scalar> : Lanes>;
+  return *reinterpret_cast<std::conditional_t<std::is_const_v<Scalar>, const Unit, Unit>*>(aligned);
+}
+
+/// Loads up to `count` scalars from any address, and leaves zeros in the other lanes.
+template <int Lanes, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, Lanes> partial_pack(const Scalar* start, int count) {
+  Pack<Scalar, Lanes> pack;
+  for (int k = 0; k < Lanes; ++k) pack.lane[k] = k < count ? start[k] : 0;
+  return pack;
+}
+
 // Marks a lambda that must be inlined however large the enclosing function is. A CPU compiler vectorises a loop only if
 // the lambdas in it are inlined.
 #define KMLIP_INLINE __attribute__((always_inline))
@@ -61,6 +76,12 @@ int access_lanes(const Scalar* data, std::int64_t n_columns) {
     lanes /= 2;
   }
   return lanes;
+}
+
+/// Whether every row of each array starts on a whole pack. An array may be null.
+template <class... Scalar>
+bool are_in_packs(std::int64_t n_columns, const Scalar*... arrays) {
+  return ((access_lanes(arrays, n_columns) == pack_lanes<Scalar>)&&...);
 }
 
 /// Calls run(lanes), where `lanes` is a std::integral_constant with the widest access that suits the rows of both

@@ -11,6 +11,33 @@
 
 namespace kmlip::detail {
 
+/// Adds the message of one pair, path and channel to `sums`.
+template <class Path, class Scalar, class Number>
+KOKKOS_FORCEINLINE_FUNCTION void add_message(const Number* features, const Number* harmonics, Number weight,
+                                             Number* sums) {
+  Number weighted[Path::n_left];
+  for (int m = 0; m < Path::n_left; ++m) weighted[m] = features[m] * weight;
+  Path::template add_product<Scalar>(weighted, harmonics, sums);
+}
+
+/// Adds that message's gradients for the features and the harmonics, and returns the one for the weight.
+template <class Path, class Scalar, class Number>
+KOKKOS_FORCEINLINE_FUNCTION Scalar add_message_gradients(const Scalar* gradient, const Number* features,
+                                                         const Number* harmonics, Number weight, Scalar* grad_features,
+                                                         Scalar* grad_harmonics) {
+  Number by_feature[Path::n_left] = {};
+  Number by_harmonic[Path::n_right] = {};
+  Path::add_gradients(gradient, features, harmonics, by_feature, by_harmonic);
+  Scalar grad_weight = 0;
+  for (int m = 0; m < Path::n_left; ++m) {
+    grad_weight = add_stored_product(grad_weight, by_feature[m], features[m]);
+    grad_features[m] = add_stored_product(grad_features[m], by_feature[m], weight);
+  }
+  for (int m = 0; m < Path::n_right; ++m)
+    grad_harmonics[m] = add_stored_product(grad_harmonics[m], by_harmonic[m], weight);
+  return grad_weight;
+}
+
 /// The channels of one pair and path, in each array that a kernel uses.
 template <class Scalar>
 struct PathChannels {
@@ -205,7 +232,7 @@ struct ConvolutionGradientsCpu : ConvolutionCpu<Scalar, Number, Degree> {
 
   template <class Team>
   void operator()(const Team& team) const {
-    this->blank_padding(team);
+    this->blank_padding(team.league_rank(), team.league_size());
     typename Base::Spares spares;
     const Slots mine = share_of(team, this->senders);
     for (int sender = mine.begin; sender < mine.end; ++sender) {

@@ -1,152 +1,333 @@
-// GPU form of the convolution. Neighbouring threads take neighbouring channels, so every access is coalesced, and all
-// threads of a warp take the same path.
+// GPU form of the convolution. A thread takes a few adjacent channels, and all threads of a warp the same path. The
+// weights are most of the traffic and are read once, so each is asked for some pairs before it is needed.
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/equivariant/channel_runs_gpu.hpp>
 #include <kmlip/detail/equivariant/convolution_stage.hpp>
 
 namespace kmlip::detail {
 
-inline constexpr int convolution_thread_limit = 128;
+/// Duals of the higher degrees take half a pack, so that they fit in registers.
+template <class Scalar, class Number, int Degree>
+inline constexpr int convolution_lanes = pack_lanes<Scalar> / (sizeof(Number) > sizeof(Scalar) && Degree > 1 ? 2 : 1);
 
-template <int Count, class Number, class Scalar>
-KOKKOS_FORCEINLINE_FUNCTION void load_components(const Input<Scalar>& input, std::int64_t first, int stride,
-                                                 Number* components) {
-  for (int m = 0; m < Count; ++m) components[m] = load<Number>(input, first + wide_product(m, stride));
+template <class Scalar>
+bool has_whole_packs(const ConvolutionStage<Scalar>& stage) {
+  int offsets = stage.n_features | stage.n_weights | stage.n_results | stage.first_feature | stage.n_channels;
+  for (int k = 0; k < stage.n_paths; ++k)
+    offsets |= stage.paths[k].first_weight | stage.paths[k].first_result | stage.paths[k].result_stride;
+  return are_in_packs(offsets, stage.features.value, stage.features.tangent, stage.features.gradient,
+                      stage.weights.value, stage.weights.tangent, stage.weights.gradient, stage.result.value,
+                      stage.result.gradient);
 }
 
-/// A work item takes one channel of one path of one receiver, and keeps its sums in registers.
-template <class Scalar, class Number, int Degree>
-struct ConvolutionValuesGpu : ConvolutionStage<Scalar> {
-  std::int64_t n_items() const { return wide_product(this->receivers.n_segments, this->n_channels) * this->n_paths; }
+template <class Scalar, class Number, int Degree, int Lanes, class Schedule>
+struct ConvolutionGpu : ConvolutionStage<Scalar> {
+  static constexpr int lanes = Lanes;
+  static constexpr int n_components = 2 * Degree + 1;
+  using Unit = Pack<Scalar, lanes>;
+  using Run = NumberRun<Number, lanes>;
+  using Channels = ChannelRun<Scalar, lanes>;
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const auto channel = int(item % this->n_channels);
-    const std::int64_t row = item / this->n_channels;
-    const auto receiver = int(row / this->n_paths);
-    const StagePath<Scalar> path = this->paths[row % this->n_paths];
-    with_coupling<Degree>(path.harmonic_degree, path.degree,
-                          [&](auto coupling) KMLIP_INLINE { sum<decltype(coupling)>(path, receiver, channel); });
+  ChannelRuns<Scalar, lanes> runs;
+
+  explicit ConvolutionGpu(const ConvolutionStage<Scalar>& stage)
+      : ConvolutionStage<Scalar>(stage), runs(stage.n_channels) {}
+
+  KOKKOS_FORCEINLINE_FUNCTION void load_features(int atom, const Channels& channels,
+                                                 Run (&features)[n_components]) const {
+    KMLIP_UNROLL
+    for (int m = 0; m < n_components; ++m)
+      features[m].load(this->features, this->features_of(atom) + wide_product(m, this->n_channels) + channels.first);
   }
 
   template <class Path>
-  KOKKOS_FORCEINLINE_FUNCTION void sum(const StagePath<Scalar>& path, int receiver, int channel) const {
-    Number sums[Path::n_results] = {};
+  KOKKOS_FORCEINLINE_FUNCTION void load_harmonics(int pair, Number (&harmonics)[Path::n_right]) const {
+    KMLIP_UNROLL
+    for (int m = 0; m < Path::n_right; ++m)
+      harmonics[m] = load<Number>(this->harmonics, this->harmonics_of(pair) + Path::first_harmonic + m);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const Input<Scalar>& input, std::int64_t index) {
+    Schedule::prefetch(input.value + index);
+    if (sizeof(Number) > sizeof(Scalar) && input.tangent != nullptr) Schedule::prefetch(input.tangent + index);
+  }
+
+  /// Writes `sums` times a factor, on top of what an earlier stage has written if there was one.
+  KOKKOS_FORCEINLINE_FUNCTION void write(Scalar* row, const Channels& channels, bool adds, Scalar factor,
+                                         const Unit& sums) const {
+    Unit total = adds ? channels.of(row) : Unit::filled(this->receivers.template blank<Scalar>());
+    total.add_product(factor, sums);
+    channels.store(row, total);
+  }
+};
+
+/// A work item takes some channels of one path of one receiver, and keeps its sums in registers.
+template <class Scalar, class Number, int Degree, int Lanes, class Schedule>
+struct ConvolutionValuesGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule> {
+  using Base = ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule>;
+  using Base::Base;
+  using Base::lanes;
+  static constexpr int pairs_ahead = 4;
+
+  std::int64_t n_items() const {
+    return wide_product(divide_up(this->receivers.n_segments, this->runs.n_atoms()), this->runs.n_blocks) *
+           this->n_paths * warp_size;
+  }
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const auto thread = int(item % warp_size);
+    const std::int64_t rest = item / warp_size / this->runs.n_blocks;
+    const std::int64_t receiver = rest / this->n_paths * this->runs.n_atoms() + this->runs.atom_of(thread);
+    const auto channels = this->runs.of(int(item / warp_size % this->runs.n_blocks), thread);
+    if (receiver >= this->receivers.n_segments || !channels.exists) return;
+    const StagePath<Scalar> path = this->paths[rest % this->n_paths];
+    with_coupling<Degree>(path.harmonic_degree, path.degree,
+                          [&](auto coupling) KMLIP_INLINE { sum<decltype(coupling)>(path, int(receiver), channels); });
+  }
+
+  template <class Path>
+  KOKKOS_FORCEINLINE_FUNCTION void sum(const StagePath<Scalar>& path, int receiver,
+                                       const typename Base::Channels& channels) const {
+    typename Base::Unit sums[Path::n_results] = {};
     const Slots slots = this->slots_of(this->receivers, receiver);
+    const auto pair_at = [&](int slot, int ahead) {
+      return this->receivers.item(slot + smaller(ahead, slots.end - 1 - slot));
+    };
+    int pair = slots.size() > 0 ? pair_at(slots.begin, 0) : 0;
+    int sender = slots.size() > 0 ? this->senders.id(pair) : 0;
+    KMLIP_NO_UNROLL
     for (int slot = slots.begin; slot < slots.end; ++slot) {
-      const int pair = this->receivers.item(slot);
-      Number features[Path::n_left];
+      typename Base::Run features[Path::n_left];
+      typename Base::Run weights;
       Number harmonics[Path::n_right];
-      load_components<Path::n_left>(this->features, this->features_of(this->senders.id(pair)) + channel,
-                                    this->n_channels, features);
-      load_components<Path::n_right>(this->harmonics, this->harmonics_of(pair) + Path::first_harmonic, 1, harmonics);
-      add_message<Path, Scalar>(features, harmonics,
-                                load<Number>(this->weights, this->weights_of(pair, path) + channel), sums);
+      weights.load(this->weights, this->weights_of(pair, path) + channels.first);
+      this->load_features(sender, channels, features);
+      this->template load_harmonics<Path>(pair, harmonics);
+      pair = pair_at(slot, 1);
+      sender = this->senders.id(pair);
+      const int later = pair_at(slot, pairs_ahead);
+      Base::prefetch(this->weights, this->weights_of(later, path) + channels.first);
+      Base::prefetch(this->harmonics, this->harmonics_of(later) + Path::first_harmonic);
+      KMLIP_UNROLL
+      for (int c = 0; c < lanes; ++c) {
+        Path::template for_each_term<Scalar>([&](int left, int right, int result, Scalar coefficient) KMLIP_INLINE {
+          Scalar& sum = sums[result].lane[c];
+          sum = add_stored_product(sum, features[left][c] * weights[c], harmonics[right] * coefficient);
+        });
+      }
     }
-    const auto blank = this->receivers.template blank<Scalar>();
+    KMLIP_UNROLL
     for (int m = 0; m < Path::n_results; ++m) {
-      Scalar& entry =
-          this->result.value[this->results_of(receiver, path) + wide_product(m, path.result_stride) + channel];
-      entry = (this->adds_to_paths ? entry : blank) + path.factor * stored_part(sums[m]);
+      this->write(this->result.value + this->results_of(receiver, path) + wide_product(m, path.result_stride), channels,
+                  this->adds_to_paths, path.factor, sums[m]);
     }
   }
 };
 
-/// A team takes one sender. A thread keeps one channel of its features, and of their gradient, in registers. Each
-/// pair's gradient of the harmonics is added up over the threads in scratch, in a fixed order.
-template <class Scalar, class Number, int Degree>
-struct ConvolutionGradientsGpu : ConvolutionStage<Scalar> {
-  static constexpr int n_components = 2 * Degree + 1;
-  /// Each harmonic is first added up in this many parts. As padding of its row, it also keeps the banks apart.
-  static constexpr int n_parts = 8;
+/// A warp takes one sender, or a few. A thread keeps its channels of the features, and of their gradient, in registers.
+/// It takes a few pairs through one path after another, and their harmonics' gradients are added up in scratch.
+template <class Scalar, class Number, int Degree, int Lanes, class Schedule>
+struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule> {
+  using Base = ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule>;
+  using Base::Base;
+  using Base::lanes;
+  using Base::n_components;
+  using Unit = typename Base::Unit;
+  static constexpr int most_atoms = ChannelRuns<Scalar, lanes>::most_atoms;
+  static constexpr int pass_pairs = warp_size / most_atoms, summed_pairs = 4;
+  static constexpr int resident = sizeof(Number) == 4 && Degree < 2 ? 16 : sizeof(Number) == 4 || Degree == 0 ? 12 : 8;
 
-  template <class Schedule>
-  TeamShape shape(const Schedule& schedule) const {
-    const int n_threads =
-        team_size(smaller(this->n_channels, smaller(schedule.reduction_threads, convolution_thread_limit)), schedule);
-    return {larger(this->senders.n_segments, 1), n_threads,
-            most_harmonics * (n_threads + n_parts) * int(sizeof(Scalar))};
+  struct alignas(8) Pair {
+    int index;  // Negative past the sender's last pair.
+    int receiver;
+  };
+  struct Scratch {
+    WarpTerms<Scalar> terms[summed_pairs * (2 * max_harmonic_degree + 1)];
+    Scalar grad_harmonics[most_atoms][pass_pairs][most_harmonics + 1];
+    Pair pairs[most_atoms][2 * pass_pairs];  // Those of this pass, and of the next.
+  };
+  struct Registers {
+    typename Base::Run features[n_components];
+    Unit grad_features[n_components];
+  };
+
+  /// There is at least one warp, because the padding must be written even if there are no senders.
+  KOKKOS_FORCEINLINE_FUNCTION int n_warps() const {
+    return larger(divide_up(this->senders.n_segments, this->runs.n_atoms()), 1);
   }
 
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team) const {
-    this->blank_padding(team);
-    if (team.league_rank() >= this->senders.n_segments) return;
-    for (int first = 0; first < this->n_channels; first += team.team_size()) take_channels(team, first);
-  }
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Warp& warp, Scratch& scratch, std::int64_t index) const {
+    warp.each([&](int thread) KMLIP_INLINE { this->blank_padding(index, n_warps(), thread, warp_size); });
+    const int first_sender = int(index) * this->runs.n_atoms();
+    const int n_senders = smaller(this->runs.n_atoms(), this->senders.n_segments - first_sender);
+    int most_pairs = 0;
+    for (int k = 0; k < n_senders; ++k)
+      most_pairs = larger(most_pairs, this->slots_of(this->senders, first_sender + k).size());
 
-  template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void take_channels(const Team& team, int first_channel) const {
-    const int sender = team.league_rank();
-    const int channel = first_channel + team.team_rank();
-    const bool has_channel = channel < this->n_channels;
-    Number features[n_components] = {};
-    Scalar grad_features[n_components] = {};
-    if (has_channel)
-      load_components<n_components>(this->features, this->features_of(sender) + channel, this->n_channels, features);
-
-    const Slots slots = this->slots_of(this->senders, sender);
-    for (int slot = slots.begin; slot < slots.end; ++slot) {
-      const int pair = this->senders.item(slot);
-      const int receiver = this->receivers.id(pair);
-      Scalar grad_harmonics[most_harmonics] = {};
-      for (int k = 0; k < this->n_paths && has_channel; ++k) {
-        const StagePath<Scalar> path = this->paths[k];
-        with_coupling<Degree>(path.harmonic_degree, path.degree, [&](auto coupling) KMLIP_INLINE {
-          add_path<decltype(coupling)>(path, pair, receiver, channel, features, grad_features, grad_harmonics);
+    for (int block = 0; block < this->runs.n_blocks; ++block) {
+      PerThread<Registers> registers;
+      const auto for_own_sender = [&](const auto& visit) KMLIP_INLINE {
+        warp.each([&](int thread) KMLIP_INLINE {
+          const auto channels = this->runs.of(block, thread);
+          const int atom = this->runs.atom_of(thread);
+          if (channels.exists && atom < n_senders) visit(first_sender + atom, channels, registers[thread]);
         });
+      };
+      warp.each([&](int thread) KMLIP_INLINE { registers[thread] = {}; });
+      for_own_sender([&](int sender, const auto& channels, Registers& own)
+                         KMLIP_INLINE { this->load_features(sender, channels, own.features); });
+      for (int done = 0, count = 0; done < most_pairs; done += count) {
+        count = smaller(pass_pairs, most_pairs - done);
+        start_pass(warp, scratch, first_sender, n_senders, done);
+        for (int k = 0; k < this->n_paths; ++k) {
+          with_coupling<Degree>(this->paths[k].harmonic_degree, this->paths[k].degree, [&](auto coupling) KMLIP_INLINE {
+            take_path<decltype(coupling)>(warp, scratch, registers, block, k, count);
+          });
+        }
+        if (this->harmonics.gradient != nullptr) write_harmonics(warp, scratch, this->adds_to_harmonics || block > 0);
       }
-      if (this->harmonics.gradient != nullptr)
-        add_over_team(team, grad_harmonics, pair, this->adds_to_harmonics || first_channel > 0);
+      if (this->features.gradient == nullptr) continue;
+      for_own_sender([&](int sender, const auto& channels, Registers& own) KMLIP_INLINE {
+        KMLIP_UNROLL
+        for (int m = 0; m < n_components; ++m) {
+          this->write(this->features.gradient + this->features_of(sender) + wide_product(m, this->n_channels), channels,
+                      this->adds_to_features, 1, own.grad_features[m]);
+        }
+      });
     }
+  }
 
-    if (!has_channel || this->features.gradient == nullptr) return;
-    const auto blank = this->senders.template blank<Scalar>();
-    for (int m = 0; m < n_components; ++m) {
-      Scalar& entry = this->features.gradient[this->features_of(sender) + wide_product(m, this->n_channels) + channel];
-      entry = (this->adds_to_features ? entry : blank) + grad_features[m];
+  KOKKOS_FORCEINLINE_FUNCTION void start_pass(const Warp& warp, Scratch& scratch, int first_sender, int n_senders,
+                                              int done) const {
+    warp.wait();
+    warp.each([&](int thread) KMLIP_INLINE {
+      for (int item = thread; item < this->runs.n_atoms() * 2 * pass_pairs; item += warp_size) {
+        const int atom = item / (2 * pass_pairs);
+        const int k = item % (2 * pass_pairs);
+        const Slots slots = atom < n_senders ? this->slots_of(this->senders, first_sender + atom) : Slots{0, 0};
+        Pair pair{-1, 0};
+        if (k < slots.size() - done) {
+          pair.index = this->senders.item(slots.begin + done + k);
+          pair.receiver = this->receivers.id(pair.index);
+          Base::prefetch(this->harmonics, this->harmonics_of(pair.index));
+          Base::prefetch(this->harmonics, this->harmonics_of(pair.index) + this->n_harmonics - 1);
+          if (this->harmonics.gradient != nullptr && this->adds_to_harmonics)
+            Schedule::prefetch(this->harmonics.gradient + this->harmonics_of(pair.index));
+        }
+        scratch.pairs[atom][k] = pair;
+      }
+      for (Scalar& sum : scratch.grad_harmonics[thread / pass_pairs][thread % pass_pairs]) sum = 0;
+    });
+    warp.wait();
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void write_harmonics(const Warp& warp, const Scratch& scratch, bool adds) const {
+    warp.each([&](int thread) KMLIP_INLINE {
+      const int m = thread % most_harmonics;
+      for (int atom = 0; atom < this->runs.n_atoms() && m < this->n_harmonics; ++atom) {
+        // All loads come before the first store, so that they are in flight together.
+        constexpr int step = warp_size / most_harmonics;
+        Scalar sums[pass_pairs / step];
+        const auto for_each_pair = [&](const auto& visit) KMLIP_INLINE {
+          KMLIP_UNROLL
+          for (int k = 0; k < pass_pairs / step; ++k) {
+            const int place = k * step + thread / most_harmonics;
+            const int pair = scratch.pairs[atom][place].index;
+            if (pair >= 0)
+              visit(sums[k], scratch.grad_harmonics[atom][place][m],
+                    this->harmonics.gradient[this->harmonics_of(pair) + m]);
+          }
+        };
+        for (Scalar& sum : sums) sum = 0;
+        if (adds) for_each_pair([](Scalar& sum, Scalar /*term*/, const Scalar& entry) { sum = entry; });
+        for_each_pair([](Scalar sum, Scalar term, Scalar& entry) { entry = sum + term; });
+      }
+    });
+  }
+
+  template <class Path>
+  KOKKOS_FORCEINLINE_FUNCTION void take_path(const Warp& warp, Scratch& scratch, PerThread<Registers>& registers,
+                                             int block, int path_index, int count) const {
+    const StagePath<Scalar> path = this->paths[path_index];
+    const bool is_last = path_index + 1 == this->n_paths;
+    const int next_weight = this->paths[is_last ? 0 : path_index + 1].first_weight;
+    KMLIP_NO_UNROLL
+    for (int start = 0; start < count; start += summed_pairs) {
+      warp.each([&](int thread) KMLIP_INLINE {
+        const auto channels = this->runs.of(block, thread);
+        const Pair* const pairs = scratch.pairs[this->runs.atom_of(thread)] + start;
+        KMLIP_NO_UNROLL
+        for (int k = 0; k < summed_pairs; ++k) {
+          if (const int later = pairs[k + (is_last ? pass_pairs : 0)].index; later >= 0) {
+            const std::int64_t weight = wide_product(later, this->n_weights) + next_weight + channels.first;
+            Base::prefetch(this->weights, weight);
+            if (this->adds_to_paths && this->weights.gradient != nullptr)
+              Schedule::prefetch(this->weights.gradient + weight);
+          }
+          Scalar grad_harmonics[Path::n_right] = {};
+          if (pairs[k].index >= 0 && channels.exists)
+            take_pair<Path>(path, pairs[k], channels, registers[thread], grad_harmonics);
+          KMLIP_UNROLL
+          for (int m = 0; m < Path::n_right; ++m) scratch.terms[k * Path::n_right + m][thread] = grad_harmonics[m];
+        }
+      });
+      warp.wait();
+      warp.each([&](int row) KMLIP_INLINE {
+        if (row >= summed_pairs * Path::n_right || this->harmonics.gradient == nullptr) return;
+        KMLIP_NO_UNROLL
+        for (int atom = 0; atom < this->runs.n_atoms(); ++atom) {
+          scratch.grad_harmonics[atom][start + row / Path::n_right][Path::first_harmonic + row % Path::n_right] +=
+              scratch.terms[row].sum(atom * this->runs.n_threads(), this->runs.n_threads());
+        }
+      });
+      warp.wait();
     }
   }
 
   template <class Path>
-  KOKKOS_FORCEINLINE_FUNCTION void add_path(const StagePath<Scalar>& path, int pair, int receiver, int channel,
-                                            const Number* features, Scalar* grad_features,
-                                            Scalar* grad_harmonics) const {
-    const std::int64_t weight = this->weights_of(pair, path) + channel;
-    const std::int64_t first_result = this->results_of(receiver, path) + channel;
+  KOKKOS_FORCEINLINE_FUNCTION void take_pair(const StagePath<Scalar>& path, Pair pair,
+                                             const typename Base::Channels& channels, Registers& own,
+                                             Scalar (&grad_harmonics)[Path::n_right]) const {
+    const std::int64_t place = this->weights_of(pair.index, path);
+    typename Base::Run weights;
+    weights.load(this->weights, place + channels.first);
+    Unit gradient[Path::n_results] = {};
+    if (this->result.gradient != nullptr) {
+      KMLIP_UNROLL
+      for (int m = 0; m < Path::n_results; ++m)
+        gradient[m] = channels.of(this->result.gradient + this->results_of(pair.receiver, path) +
+                                  wide_product(m, path.result_stride));
+    }
     Number harmonics[Path::n_right];
-    load_components<Path::n_right>(this->harmonics, this->harmonics_of(pair) + Path::first_harmonic, 1, harmonics);
-    Scalar gradient[Path::n_results];
-    for (int m = 0; m < Path::n_results; ++m)
-      gradient[m] = path.factor * gradient_at(this->result, first_result + wide_product(m, path.result_stride));
-    const Scalar grad_weight =
-        add_message_gradients<Path>(gradient, features, harmonics, load<Number>(this->weights, weight), grad_features,
-                                    grad_harmonics + Path::first_harmonic);
-    if (this->weights.gradient != nullptr)
-      this->weights.gradient[weight] = (this->adds_to_paths ? this->weights.gradient[weight] : 0) + grad_weight;
-  }
+    this->template load_harmonics<Path>(pair.index, harmonics);
+    Unit grad_weights{};
+    if (this->adds_to_paths && this->weights.gradient != nullptr)
+      grad_weights = channels.of(this->weights.gradient + place);
 
-  /// A row of the scratch has a term from each thread, and then the sums of its parts.
-  template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void add_over_team(const Team& team, const Scalar* terms, int pair, bool adds) const {
-    auto* const scratch = scratch_of<Scalar>(team);
-    const int n_threads = team.team_size();
-    const int stride = n_threads + n_parts;
-    for (int k = 0; k < most_harmonics; ++k) scratch[k * stride + team.team_rank()] = terms[k];
-    team.team_barrier();
-    for_team(team, int(this->n_harmonics) * n_parts, [&](int k) {
-      Scalar* const row = scratch + k / n_parts * stride;
-      Scalar sum = 0;
-      for (int thread = k % n_parts; thread < n_threads; thread += n_parts) sum += row[thread];
-      row[n_threads + k % n_parts] = sum;
-    });
-    team.team_barrier();
-    for_team(team, int(this->n_harmonics), [&](int k) {
-      Scalar& entry = this->harmonics.gradient[this->harmonics_of(pair) + k];
-      Scalar sum = adds ? entry : 0;
-      for (int part = 0; part < n_parts; ++part) sum += scratch[k * stride + n_threads + part];
-      entry = sum;
+    Unit weighted[Path::n_left];
+    KMLIP_UNROLL
+    for (int c = 0; c < lanes; ++c) {
+      Number by_feature[Path::n_left] = {};
+      Path::template for_each_term<Scalar>([&](int left, int right, int result, Scalar coefficient) KMLIP_INLINE {
+        by_feature[left] += harmonics[right] * coefficient * gradient[result].lane[c];
+      });
+      const Number weight = weights[c] * path.factor;
+      Scalar grad_weight = 0;
+      KMLIP_UNROLL
+      for (int m = 0; m < Path::n_left; ++m) {
+        grad_weight = add_stored_product(grad_weight, by_feature[m], own.features[m][c]);
+        own.grad_features[m].lane[c] = add_stored_product(own.grad_features[m].lane[c], by_feature[m], weight);
+        weighted[m].lane[c] = stored_part(own.features[m][c] * weight);
+      }
+      grad_weights.lane[c] += path.factor * grad_weight;
+    }
+    if (this->weights.gradient != nullptr) channels.store(this->weights.gradient + place, grad_weights);
+    Path::template for_each_term<Scalar>([&](int left, int right, int result, Scalar coefficient) KMLIP_INLINE {
+      Scalar product = weighted[left].lane[0] * gradient[result].lane[0];
+      for (int c = 1; c < lanes; ++c) product += weighted[left].lane[c] * gradient[result].lane[c];
+      grad_harmonics[right] += coefficient * product;
     });
   }
 };

@@ -49,50 +49,25 @@ struct ConvolutionStage : Convolution<Scalar> {
     return wide_product(atom, n_results) + path.first_result;
   }
 
-  /// Writes the gradients of this team's share of the padding. After a fault the segments may not cover the pairs, so
+  /// Writes the gradients of one thread's share of the padding. After a fault the segments may not cover the pairs, so
   /// every pair is then treated as padding.
-  template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void blank_padding(const Team& team) const {
+  KOKKOS_FORCEINLINE_FUNCTION void blank_padding(std::int64_t team, int n_teams, int thread = 0,
+                                                 int n_threads = 1) const {
     if (adds_to_paths) return;
     const auto blank = senders.blank<Scalar>();
     const std::int64_t begin = is_blank() ? 0 : senders.padding().begin;
-    for (std::int64_t slot = begin + team.league_rank(); slot < senders.n_items; slot += team.league_size()) {
+    for (std::int64_t slot = begin + team; slot < senders.n_items; slot += n_teams) {
       const int pair = is_blank() ? int(slot) : senders.item(int(slot));
+      const auto fill = [&](Scalar* row, int count) {
+        for (int k = thread; k < count; k += n_threads) row[k] = blank;
+      };
       if (this->harmonics.gradient != nullptr && !adds_to_harmonics)
-        for_team(team, int(this->n_harmonics),
-                 [&](int k) { this->harmonics.gradient[harmonics_of(pair) + k] = blank; });
+        fill(this->harmonics.gradient + harmonics_of(pair), int(this->n_harmonics));
       for (int k = 0; k < n_paths && this->weights.gradient != nullptr; ++k)
-        for_team(team, n_channels, [&](int c) { this->weights.gradient[weights_of(pair, paths[k]) + c] = blank; });
+        fill(this->weights.gradient + weights_of(pair, paths[k]), n_channels);
     }
   }
 };
-
-/// Adds the message of one pair, path and channel to `sums`.
-template <class Path, class Scalar, class Number>
-KOKKOS_FORCEINLINE_FUNCTION void add_message(const Number* features, const Number* harmonics, Number weight,
-                                             Number* sums) {
-  Number weighted[Path::n_left];
-  for (int m = 0; m < Path::n_left; ++m) weighted[m] = features[m] * weight;
-  Path::template add_product<Scalar>(weighted, harmonics, sums);
-}
-
-/// Adds that message's gradients for the features and the harmonics, and returns the one for the weight.
-template <class Path, class Scalar, class Number>
-KOKKOS_FORCEINLINE_FUNCTION Scalar add_message_gradients(const Scalar* gradient, const Number* features,
-                                                         const Number* harmonics, Number weight, Scalar* grad_features,
-                                                         Scalar* grad_harmonics) {
-  Number by_feature[Path::n_left] = {};
-  Number by_harmonic[Path::n_right] = {};
-  Path::add_gradients(gradient, features, harmonics, by_feature, by_harmonic);
-  Scalar grad_weight = 0;
-  for (int m = 0; m < Path::n_left; ++m) {
-    grad_weight = add_stored_product(grad_weight, by_feature[m], features[m]);
-    grad_features[m] = add_stored_product(grad_features[m], by_feature[m], weight);
-  }
-  for (int m = 0; m < Path::n_right; ++m)
-    grad_harmonics[m] = add_stored_product(grad_harmonics[m], by_harmonic[m], weight);
-  return grad_weight;
-}
 
 /// Calls visit(stage, degree of its features) for each stage in turn. A block with no path still has one, which writes
 /// its gradient.

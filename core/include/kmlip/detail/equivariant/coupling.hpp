@@ -100,6 +100,12 @@ struct Sums {
   static constexpr int n_left = 2 * L1 + 1, n_right = 2 * L2 + 1, n_results = 2 * L3 + 1;
   static constexpr int first_harmonic = L2 * L2;
 
+  /// Calls visit(left, right, result, coefficient) for each term.
+  template <class Scalar, class Visit>
+  KOKKOS_FORCEINLINE_FUNCTION static void for_each_term(const Visit& visit) {
+    (visit(Each::left, Each::right, Each::result, Scalar(Each::coefficient)), ...);
+  }
+
   /// Adds the coupled product of `left` and `right` to `sums`.
   template <class Scalar, class Number>
   KOKKOS_FORCEINLINE_FUNCTION static void add_product(const Number* left, const Number* right, Number* sums) {

@@ -7,34 +7,12 @@
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/interaction/band.hpp>
 #include <kmlip/detail/interaction/strips_cpu.hpp>
-#include <kmlip/detail/math/elementary.hpp>
 #include <kmlip/detail/message_passing/sums_cpu.hpp>
 #include <kmlip/interaction_arrays.hpp>
-#include <limits>
 
 namespace kmlip::detail {
-
-/// The range of a pair's sensitivities that holds all but the negligible ones. It is never empty, so that a NaN in the
-/// sender's rows still reaches the result. Magnitudes are compared by their bits, which vectorises and keeps a NaN.
-template <class Scalar>
-Slots band_of(const Scalar* sensitivities, int count) {
-  using Format = FloatFormat<Scalar>;
-  using Bits = typename Simd<Scalar, 1>::Bits;
-  // The six extra bits are for the derivatives, in which the tail of a Gaussian counts for more.
-  constexpr Bits negligible = Bits{std::numeric_limits<Scalar>::digits + 6} << Format::fraction_bits;
-  const auto magnitude = [&](int k) { return Bits(Format::bits(sensitivities[k])) & std::numeric_limits<Bits>::max(); };
-  Bits largest = 0;
-  for (int k = 0; k < count; ++k) largest = larger(largest, magnitude(k));
-  if (largest == 0) return {0, smaller(count, 1)};
-  const Bits least = larger<Bits>(largest - negligible, 0);
-  Slots band{count, 0};
-  for (int k = 0; k < count; ++k) {
-    const int keep = -int(magnitude(k) > least);
-    band = {smaller(band.begin, count - ((count - k) & keep)), larger(band.end, (k + 1) & keep)};
-  }
-  return band;
-}
 
 /// What both kernels share. With `Second`, they write the derivatives of their results along the tangents.
 template <class Scalar, bool Second>

@@ -61,6 +61,16 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar add_stored_product(Scalar sum, Dual<Scalar> a
   return sum + a.value * b.tangent + a.tangent * b.value;
 }
 
+/// sum += a * b, likewise.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION void add_product(Scalar& sum, Scalar a, Scalar b) {
+  sum += a * b;
+}
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION void add_product(Dual<Scalar>& sum, Dual<Scalar> a, Dual<Scalar> b) {
+  sum = {sum.value + a.value * b.value, add_stored_product(sum.tangent, a, b)};
+}
+
 /// f(x) as a plain or dual number, given the value and the derivative of f at value_of(x).
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar chain_rule(Scalar /*x*/, Scalar value, Scalar /*derivative*/) {
@@ -112,6 +122,38 @@ struct NumberArray<Dual<Scalar>, Size> {
     tangents.set(k, number.tangent);
   }
 };
+
+/// Adjacent entries of an input from an aligned index on, as plain or dual numbers.
+template <class Scalar, int Lanes>
+struct NumberRun {
+  Pack<Scalar, Lanes> values;
+
+  KOKKOS_FORCEINLINE_FUNCTION Scalar operator[](int lane) const { return values.lane[lane]; }
+  KOKKOS_FORCEINLINE_FUNCTION void load(const Input<Scalar>& input, std::int64_t index) {
+    values = pack_at<Lanes>(input.value + index);
+  }
+};
+
+template <class Scalar, int Lanes>
+struct NumberRun<Dual<Scalar>, Lanes> {
+  Pack<Scalar, Lanes> values, tangents;
+
+  KOKKOS_FORCEINLINE_FUNCTION Dual<Scalar> operator[](int lane) const {
+    return {values.lane[lane], tangents.lane[lane]};
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void load(const Input<Scalar>& input, std::int64_t index) {
+    values = pack_at<Lanes>(input.value + index);
+    tangents = Pack<Scalar, Lanes>::filled(0);
+    if (input.tangent != nullptr) tangents = pack_at<Lanes>(input.tangent + index);
+  }
+};
+
+/// The arrays of an input from an offset on. One that is left out stays so.
+template <class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Input<Scalar> advanced(const Input<Scalar>& input, std::int64_t offset) {
+  const auto move = [&](auto* array) { return array != nullptr ? array + offset : nullptr; };
+  return {move(input.value), move(input.tangent), move(input.gradient)};
+}
 
 template <class Number>
 KOKKOS_FORCEINLINE_FUNCTION Number reciprocal(Number x) {

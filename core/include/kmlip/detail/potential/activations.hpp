@@ -43,18 +43,18 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar either(bool condition, Scalar yes, Scalar no)
   return zero_if(!condition, yes) + zero_if(condition, no);
 }
 
-template <Activation::Kind Kind, class Scalar>
+template <Activation::Kind Kind, class Math = PortableMath, class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Activated<Scalar> activated(Scalar x, [[maybe_unused]] Scalar alpha) {
   const bool is_negative = x < 0;
   const Scalar size = Kokkos::abs(x);
   if constexpr (Kind == Activation::softplus) {
     // torch's softplus is x itself above 20, which differs from the formula by 2e-9.
     const Scalar decay = zero_if(x > 20, exponential(-size));
-    return {zero_if(is_negative, x) + binary_logarithm(1 + decay) * Scalar(Kokkos::numbers::ln2),
-            either(is_negative, decay, Scalar(1)) / (1 + decay)};
+    return {zero_if(is_negative, x) + binary_logarithm<Math>(1 + decay) * Scalar(Kokkos::numbers::ln2),
+            Math::quotient(either(is_negative, decay, Scalar(1)), 1 + decay)};
   } else if constexpr (Kind == Activation::silu) {
     const Scalar decay = exponential(-size);
-    const Scalar sigmoid = either(is_negative, decay, Scalar(1)) / (1 + decay);
+    const Scalar sigmoid = Math::quotient(either(is_negative, decay, Scalar(1)), 1 + decay);
     return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
   } else if constexpr (Kind == Activation::celu) {
     const Scalar slope = exponential(zero_if(x > 0, x) / alpha);
@@ -62,12 +62,12 @@ KOKKOS_FORCEINLINE_FUNCTION Activated<Scalar> activated(Scalar x, [[maybe_unused
   } else if constexpr (Kind == Activation::gelu) {
     using Tail = std::conditional_t<FloatFormat<Scalar>::is_single, NormalTailInFloat, NormalTailInDouble>;
     const Scalar bell = exponential(x * x * Scalar(-0.5));
-    const Scalar tail = bell * polynomial<Tail, Tail::degree>((size - Tail::center) / (size + Tail::center));
+    const Scalar tail = bell * polynomial<Tail, Tail::degree>(Math::quotient(size - Tail::center, size + Tail::center));
     const Scalar below = either(is_negative, tail, 1 - tail);
     return {x * below, below + x * bell * Scalar(Kokkos::numbers::inv_sqrtpi / Kokkos::numbers::sqrt2)};
   } else {
     const Scalar decay = exponential(-2 * size);
-    const Scalar value = (1 - decay) / (1 + decay);
+    const Scalar value = Math::quotient(1 - decay, 1 + decay);
     return {either(is_negative, -value, value), 1 - value * value};
   }
 }

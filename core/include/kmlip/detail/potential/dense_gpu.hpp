@@ -1,139 +1,233 @@
-// GPU form of the dense layers. A team takes a tile of the output, and stages panel_width columns of its input and as
-// many rows of its weights at a time. Each thread keeps 8 rows by 2 packs of sums in registers.
+// GPU form of the dense layers. A team takes a tile of the output, and each thread keeps some rows by some packs of it
+// in registers. While the team multiplies one run of the input's columns, the next is on its way to scratch.
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/common/integers.hpp>
-#include <kmlip/detail/common/pack.hpp>
-#include <kmlip/detail/common/teams.hpp>
+#include <kmlip/detail/common/thread_groups.hpp>
 #include <kmlip/detail/potential/activations.hpp>
 #include <kmlip/detail/potential/dense_problem.hpp>
 
 namespace kmlip::detail {
 
-template <class Scalar, class Schedule>
+/// The team's threads across the tile, a thread's rows and packs, and the panels of depth that are staged at a time.
+template <int Across, int Rows, int Packs, int Panels>
+struct DenseTile {
+  static constexpr int threads_across = Across, thread_rows = Rows, thread_packs = Packs,
+                       run_depth = Panels * panel_width;
+};
+
+template <class Scalar, class Tile, class Schedule>
 struct DenseGpu : Dense<Scalar> {
   using Unit = Pack<Scalar>;
-  static constexpr int lanes = pack_lanes<Scalar>;
-  static constexpr int thread_rows = 8, thread_packs = 2;
-  static constexpr int threads_across = 8, threads_down = 16;
-  static constexpr int tile_rows = thread_rows * threads_down;
-  static constexpr int tile_packs = thread_packs * threads_across;
-  static constexpr int tile_columns = tile_packs * lanes;
+  static constexpr int threads_across = Tile::threads_across, thread_rows = Tile::thread_rows;
+  static constexpr int thread_packs = Tile::thread_packs;
+  static constexpr int n_threads = 128, resident = thread_rows > 1 ? 3 : 4;
+  static constexpr int lanes = pack_lanes<Scalar>, run_depth = Tile::run_depth, run_packs = run_depth / lanes;
+  static constexpr int threads_down = n_threads / threads_across, tile_rows = thread_rows * threads_down;
+  static constexpr int tile_packs = thread_packs * threads_across, tile_columns = tile_packs * lanes;
+  using Team = ThreadGroup<n_threads>;
+  using Sums = Unit[thread_rows][thread_packs];
 
+  struct Run {
+    Unit input[tile_rows][run_packs + 1];  // The spare pack spreads the rows over the banks.
+    Unit weights[run_depth][tile_packs];
+  };
   struct Scratch {
-    // The input is transposed, so that a thread loads its rows as packs. The extra pack spreads the stores over banks.
-    Unit input[panel_width][tile_rows / lanes + 1];
-    Unit weights[panel_width][tile_packs];
+    Run runs[2];
     std::int64_t sources[tile_rows];
   };
-
-  struct Tile {
+  struct Corner {
     int member, row, column;
   };
+
+  bool input_in_packs, output_in_packs;
+
+  explicit DenseGpu(const Dense<Scalar>& dense)
+      : Dense<Scalar>(dense),
+        input_in_packs(are_in_packs(dense.input.row_step | dense.input.member_step | dense.depth, dense.input.data)),
+        output_in_packs(are_in_packs(dense.output.row_step | dense.output.member_step | dense.n_columns,
+                                     dense.output.data, dense.addend, dense.factors, dense.slopes)) {}
 
   KOKKOS_FORCEINLINE_FUNCTION int n_across() const { return divide_up(this->n_columns, tile_columns); }
   std::int64_t size() const { return wide_product(divide_up(this->n_rows, tile_rows), n_across()) * this->n_members; }
 
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team) const {
-    Scratch& scratch = *fast_scratch_of<Schedule, Scratch>(team);
-    const int rest = team.league_rank() / n_across();
-    const Tile tile{rest % this->n_members, rest / this->n_members * tile_rows,
-                    team.league_rank() % n_across() * tile_columns};
-    for_team(team, tile_rows, [&](int r) {
-      scratch.sources[r] = this->input.offset(smaller(tile.row + r, this->n_rows - 1), tile.member);
-    });
-    // A team of the full size takes one round. A smaller one stages everything again for each round.
-    for (int first = 0; first < threads_across * threads_down; first += team.team_size()) {
-      const int part = smaller(first + team.team_rank(), threads_across * threads_down - 1);
-      const int down = part / threads_across;
-      const int across = part % threads_across;
-      Unit sums[thread_rows][thread_packs];
-      for (int p = 0; p < thread_packs; ++p) {
-        const int column = column_of(tile, across + p * threads_across);
-        const bool has_bias = this->bias != nullptr && column < this->n_columns;
-        const Unit bias = has_bias ? unit_at(this->bias + this->bias_offset(tile.member, column)) : Unit::filled(0);
-        for (auto& row_sums : sums) row_sums[p] = bias;
-      }
-      for (int begin = 0; begin < this->depth; begin += panel_width) {
-        team.team_barrier();
-        stage(team, scratch, tile, begin);
-        team.team_barrier();
-        multiply(scratch, down, across, sums);
-      }
-      if (part == first + team.team_rank()) finish(tile, down, across, sums);
-    }
+  // Threads that are 1 apart share their columns, and those 2 apart their rows. Scratch serves both at twice the rate.
+  KOKKOS_FORCEINLINE_FUNCTION static int across(int thread) { return thread / 2 % threads_across; }
+  KOKKOS_FORCEINLINE_FUNCTION static int down(int thread) { return thread / (2 * threads_across) * 2 + thread % 2; }
+  KOKKOS_FORCEINLINE_FUNCTION static int column_of(const Corner& corner, int thread, int pack) {
+    return corner.column + (across(thread) + pack * threads_across) * lanes;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static int column_of(const Tile& tile, int pack) { return tile.column + pack * lanes; }
-  KOKKOS_FORCEINLINE_FUNCTION static Unit unit_at(const Scalar* aligned) {
-    return *reinterpret_cast<const Unit*>(aligned);
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team, Scratch& scratch, std::int64_t index) const {
+    const int rest = int(index) / n_across();
+    const Corner corner{rest % this->n_members, rest / this->n_members * tile_rows,
+                        int(index) % n_across() * tile_columns};
+    const int total_depth = this->depth;
+    PerThread<Sums, n_threads> sums;
+    PerThread<const Scalar*, n_threads> weights;
+    team.each([&](int thread) KMLIP_INLINE {
+      if (thread < tile_rows)
+        scratch.sources[thread] = this->input.offset(smaller(corner.row + thread, this->n_rows - 1), corner.member);
+      // A thread beyond the last column stages the first one, whose sums are never stored.
+      const int staged = corner.column + thread % tile_packs * lanes;
+      const bool is_read = total_depth > 0;
+      weights[thread] =
+          this->weights + (is_read ? this->column_offset(corner.member, staged < this->n_columns ? staged : 0) : 0);
+      KMLIP_UNROLL
+      for (int p = 0; p < thread_packs; ++p) {
+        const int column = column_of(corner, thread, p);
+        const bool has_bias = this->bias != nullptr && column < this->n_columns;
+        const Unit bias = has_bias ? pack_at(this->bias + this->bias_offset(corner.member, column)) : Unit::filled(0);
+        for (auto& row_sums : sums[thread]) row_sums[p] = bias;
+      }
+    });
+    team.wait();
+    KMLIP_NO_UNROLL
+    for (int begin = -run_depth, next = 0; begin < total_depth; begin += run_depth, next ^= 1) {
+      team.each([&](int thread) KMLIP_INLINE {
+        if (begin + run_depth < total_depth)
+          stage(scratch, scratch.runs[next], weights[thread], begin + run_depth, thread);
+        if (begin >= 0) multiply(scratch.runs[next ^ 1], thread, sums[thread]);
+      });
+      Schedule::finish_copies();
+      team.wait();
+    }
+    team.each([&](int thread) KMLIP_INLINE { finish(scratch, corner, thread, sums[thread]); });
   }
 
   /// The weights are padded with zeros to whole panels in both directions. The input is not.
-  template <class Team>
-  KOKKOS_FORCEINLINE_FUNCTION void stage(const Team& team, Scratch& scratch, const Tile& tile, int begin) const {
-    for (int item = team.team_rank(); item < tile_rows * panel_width; item += team.team_size()) {
-      const int r = item / panel_width;
-      const int k = item % panel_width;
-      scratch.input[k][r / lanes].lane[r % lanes] =
-          begin + k < this->depth ? this->input.data[scratch.sources[r] + begin + k] : 0;
+  KOKKOS_FORCEINLINE_FUNCTION void stage(const Scratch& scratch, Run& run, const Scalar* weights, int begin,
+                                         int thread) const {
+    const int left = this->depth - begin;
+    const int pack = thread % run_packs;
+    const auto for_each_row = [&](const auto& copy) KMLIP_INLINE {
+      KMLIP_UNROLL
+      for (int first = 0; first < tile_rows; first += n_threads / run_packs) {
+        const int row = first + thread / run_packs;
+        copy(run.input[row][pack], this->input.data + scratch.sources[row] + begin + pack * lanes);
+      }
+    };
+    if (input_in_packs && pack * lanes < left) {
+      for_each_row([&](Unit& to, const Scalar* from) KMLIP_INLINE { Schedule::start_copy(&to, &pack_at(from)); });
+    } else {
+      for_each_row([&](Unit& to, const Scalar* from)
+                       KMLIP_INLINE { to = partial_pack<lanes>(from, left - pack * lanes); });
     }
-    const Scalar* const run = this->weights + this->run_offset(begin);
-    for (int item = team.team_rank(); item < panel_width * tile_packs; item += team.team_size()) {
-      const int k = item / tile_packs;
-      const int column = column_of(tile, item % tile_packs);
-      scratch.weights[k][item % tile_packs] =
-          column < this->n_columns ? unit_at(run + this->column_offset(tile.member, column) + k * panel_width)
-                                   : Unit::filled(0);
+    KMLIP_UNROLL
+    for (int first = 0; first < run_depth; first += n_threads / tile_packs) {
+      const int k = first + thread / tile_packs;
+      if (n_threads / tile_packs > run_depth && k >= run_depth) break;
+      const int panel =
+          n_threads / tile_packs > panel_width ? k / panel_width * panel_width : first / panel_width * panel_width;
+      Unit& target = run.weights[k][thread % tile_packs];
+      if (run_depth == panel_width || panel < left) {
+        Schedule::start_copy(&target, &pack_at(weights + this->run_offset(begin + panel) + (k - panel) * panel_width));
+      } else {
+        target = Unit::filled(0);
+      }
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static void multiply(const Scratch& scratch, int down, int across,
-                                                   Unit (&sums)[thread_rows][thread_packs]) {
-    for (int k = 0; k < panel_width; ++k) {
-      Unit weights[thread_packs];
-      for (int p = 0; p < thread_packs; ++p) weights[p] = scratch.weights[k][across + p * threads_across];
-      for (int part = 0; part < thread_rows / lanes; ++part) {
-        const Unit rows = scratch.input[k][down * (thread_rows / lanes) + part];
-        for (int r = 0; r < lanes; ++r) {
-          for (int c = 0; c < thread_packs * lanes; ++c) {
-            // The fused operation is explicit, so that a row rounds alike wherever in a tile it lies.
-            Scalar& sum = sums[part * lanes + r][c / lanes].lane[c % lanes];
-            sum = Kokkos::fma(rows.lane[r], weights[c / lanes].lane[c % lanes], sum);
+  KOKKOS_FORCEINLINE_FUNCTION static void multiply(const Run& run, int thread, Sums& sums) {
+    KMLIP_UNROLL
+    for (int pack = 0; pack < run_packs; ++pack) {
+      Unit rows[thread_rows];
+      KMLIP_UNROLL
+      for (int r = 0; r < thread_rows; ++r) rows[r] = run.input[down(thread) + r * threads_down][pack];
+      KMLIP_UNROLL
+      for (int k = 0; k < lanes; ++k) {
+        KMLIP_UNROLL
+        for (int p = 0; p < thread_packs; ++p) {
+          const Unit weights = run.weights[pack * lanes + k][across(thread) + p * threads_across];
+          KMLIP_UNROLL
+          for (int r = 0; r < thread_rows; ++r) {
+            // The fused operation is explicit, so that a row rounds alike in every place and shape of a tile.
+            for (int c = 0; c < lanes; ++c)
+              sums[r][p].lane[c] = Kokkos::fma(rows[r].lane[k], weights.lane[c], sums[r][p].lane[c]);
           }
         }
       }
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void finish(const Tile& tile, int down, int across,
-                                          const Unit (&sums)[thread_rows][thread_packs]) const {
-    const int first_row = tile.row + down * thread_rows;
-    const int n_rows = smaller(thread_rows, this->n_rows - first_row);
-    for (int r = 0; r < thread_rows; ++r) {
-      const std::int64_t place = r < n_rows ? this->output.offset(first_row + r, tile.member) : 0;
-      for (int c = 0; c < thread_packs * lanes; ++c) {
-        const int column = column_of(tile, across + c / lanes * threads_across) + c % lanes;
-        if (r < n_rows && column < this->n_columns) this->store(place + column, sums[r][c / lanes].lane[c % lanes]);
-      }
-    }
-    // The thread reads its own results back in a loop, since the activations unrolled over all sums would be too long.
-    with_activation(this->activation.kind, [&](auto kind) {
-      for (int item = 0; item < n_rows * thread_packs; ++item) {
-        const int column = column_of(tile, across + item % thread_packs * threads_across);
-        if (column >= this->n_columns) continue;
-        const std::int64_t place = this->output.offset(first_row + item / thread_packs, tile.member) + column;
-        for (int lane = 0; lane < lanes; ++lane) {
-          const Activated<Scalar> result =
-              activated<decltype(kind)::value>(this->output.data[place + lane], Scalar(this->activation.alpha));
-          this->output.data[place + lane] = result.value;
-          this->slopes[place + lane] = result.slope;
+  KOKKOS_FORCEINLINE_FUNCTION void finish(Scratch& scratch, const Corner& corner, int thread, Sums& sums) const {
+    const int first_row = corner.row + down(thread);
+    const auto place_of = [&](int r) { return this->output.offset(first_row + r * threads_down, corner.member); };
+    const auto for_each_pack = [&](const auto& visit) KMLIP_INLINE {
+      KMLIP_UNROLL
+      for (int r = 0; r < thread_rows; ++r) {
+        const bool has_row = first_row + r * threads_down < this->n_rows;
+        const std::int64_t place = has_row ? place_of(r) : 0;
+        KMLIP_UNROLL
+        for (int p = 0; p < thread_packs; ++p) {
+          const int column = column_of(corner, thread, p);
+          if (has_row && column < this->n_columns) visit(sums[r][p], place + column, this->n_columns - column);
         }
       }
-    });
+    };
+    if (!output_in_packs) {
+      return for_each_pack([&](const Unit& sum, std::int64_t place, int n_left) KMLIP_INLINE {
+        for (int c = 0; c < lanes; ++c) {
+          if (c < n_left) this->store(place + c, sum.lane[c]);
+        }
+      });
+    }
+    // Each step goes over all packs, so that its loads are in flight together.
+    if (this->addend != nullptr)
+      for_each_pack([&](Unit& sum, std::int64_t place, int)
+                        KMLIP_INLINE { sum.add(Unit(pack_at(this->addend + place))); });
+    if (this->factors != nullptr) {
+      for_each_pack([&](Unit& sum, std::int64_t place, int) KMLIP_INLINE {
+        const Unit factors = pack_at(this->factors + place);
+        for (int c = 0; c < lanes; ++c) sum.lane[c] *= factors.lane[c];
+      });
+    }
+    if (this->activation.kind == Activation::none)
+      return for_each_pack([&](const Unit& sum, std::int64_t place, int)
+                               KMLIP_INLINE { pack_at(this->output.data + place) = sum; });
+
+    // The activations would be too long unrolled over all sums, so a loop reads them back from the free scratch.
+    Unit* const own = reinterpret_cast<Unit*>(scratch.runs) + thread;
+    static_assert(sizeof(scratch.runs) >= thread_rows * n_threads * sizeof(Unit));
+    KMLIP_NO_UNROLL
+    for (int p = 0; p < thread_packs; ++p) {
+      for (int r = 0; r < thread_rows; ++r) own[r * n_threads] = p == 0 ? sums[r][0] : sums[r][thread_packs - 1];
+      const int column = column_of(corner, thread, p);
+      const int n_rows = column < this->n_columns
+                             ? smaller(thread_rows, divide_up(larger(this->n_rows - first_row, 0), threads_down))
+                             : 0;
+      with_activation(this->activation.kind, [&](auto kind) KMLIP_INLINE {
+        KMLIP_NO_UNROLL
+        for (int r = 0; r < n_rows; ++r) {
+          Unit values = own[r * n_threads];
+          Unit slopes;
+          for (int c = 0; c < lanes; ++c) {
+            const auto result =
+                activated<decltype(kind)::value, Schedule>(values.lane[c], Scalar(this->activation.alpha));
+            values.lane[c] = result.value;
+            slopes.lane[c] = result.slope;
+          }
+          pack_at(this->output.data + place_of(r) + column) = values;
+          pack_at(this->slopes + place_of(r) + column) = slopes;
+        }
+      });
+    }
+    static_assert(thread_packs <= 2);
   }
 };
+
+/// Large tiles reuse the most. A head has one column, and a small product needs small tiles to keep the GPU busy.
+template <class Schedule, class Space, class Scalar>
+void dense_gpu(const Space& space, const Dense<Scalar>& dense) {
+  constexpr int few_tiles = 64;
+  const auto run = [&](const auto& kernel) {
+    launch_fixed_teams<Schedule>("kmlip::potential::dense", space, kernel.size(), kernel);
+  };
+  constexpr bool is_single = sizeof(Scalar) == 4;
+  const DenseGpu<Scalar, DenseTile<8, is_single ? 8 : 4, 2, 1>, Schedule> large(dense);
+  if (large.size() < few_tiles) return run(DenseGpu<Scalar, DenseTile<8, 1, 1, is_single ? 4 : 2>, Schedule>(dense));
+  if (dense.n_columns == 1) return run(DenseGpu<Scalar, DenseTile<2, 1, 1, 1>, Schedule>(dense));
+  run(large);
+}
 
 }  // namespace kmlip::detail

@@ -211,12 +211,15 @@ struct HipnnPasses {
     }
     const char* const label = Backward ? "kmlip::potential::message_gradients" : "kmlip::potential::messages";
     if constexpr (Call::gpu_form) {
-      using Kernel = std::conditional_t<Backward, MessageGradientsGpu<Scalar, Order, Schedule>,
-                                        MessagesGpu<Scalar, Order, Schedule>>;
-      const int most = call.schedule.potential_threads;
-      const int n_threads = team_size(Backward ? most : smaller(most, network.width), call.schedule);
-      launch_teams<RegisterCap<Schedule::thread_limit, 2>>(
-          label, call.space, {count, n_threads, int{sizeof(typename Kernel::Scratch)}}, Kernel{problem});
+      with_band_lanes<Scalar>(network.width, [&](auto lanes) {
+        const auto run = [&](auto pass) {
+          using Kernel = MessagesGpu<Scalar, Order, decltype(lanes)::value, decltype(pass)::value>;
+          launch_warps(label, call.space, count, Kernel{problem}, call.schedule.band_threads, call.schedule);
+        };
+        if (!Backward) return run(std::integral_constant<MessagePass, MessagePass::forward>{});
+        if (problem.by_sender()) return run(std::integral_constant<MessagePass, MessagePass::backward_by_sender>{});
+        run(std::integral_constant<MessagePass, MessagePass::backward_by_receiver>{});
+      });
     } else {
       launch_solo_teams(label, call.space, count, MessagesCpu<Scalar, Order, Backward>{problem});
     }

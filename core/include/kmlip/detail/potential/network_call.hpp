@@ -54,12 +54,7 @@ struct NetworkCall : NetworkSizes {
 
   void run(const Dense<Scalar>& dense) const {
     if constexpr (gpu_form) {
-      using Kernel = DenseGpu<Scalar, Schedule>;
-      const Kernel kernel{dense};
-      const int n_threads = smaller(schedule.potential_threads, Kernel::threads_across * Kernel::threads_down);
-      launch_teams<RegisterCap<Schedule::thread_limit, 1>>(
-          "kmlip::potential::dense", space,
-          {kernel.size(), team_size(n_threads, schedule), int{sizeof(typename Kernel::Scratch)}}, kernel);
+      dense_gpu<Schedule>(space, dense);
     } else {
       const DenseCpu<Scalar> kernel{dense};
       launch_solo_teams("kmlip::potential::dense", space, kernel.size(), kernel);

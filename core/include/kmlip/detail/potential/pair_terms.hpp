@@ -38,10 +38,10 @@ struct Messages {
 };
 
 /// The terms of up to `size` pairs of one atom. Its three steps each take one pair, or one sensitivity of a pair, so
-/// that a CPU can vectorise them and a GPU can spread them over threads.
-template <class Scalar, int Order>
+/// that a CPU can vectorise them. A GPU thread holds those of one pair.
+template <class Scalar, int Order, int Size = 16>
 struct PairTerms {
-  static constexpr int size = 16;
+  static constexpr int size = Size;
   static constexpr int n_components = (Order + 1) * (Order + 1);
 
   int index[size];
@@ -72,12 +72,17 @@ struct PairTerms {
     for (int t = 0; t < n_components; ++t) harmonics[t][k] = all[t];
   }
 
-  /// A pair beyond the cutoff gets an empty band. One whose length is NaN takes the first bin's, to pass that on.
-  KOKKOS_FORCEINLINE_FUNCTION void find_band(const Messages<Scalar>& problem, int k, int atom, int round) {
+  /// A pair whose length is NaN takes the first bin's band, to pass that on.
+  KOKKOS_FORCEINLINE_FUNCTION Slots whole_band(const Messages<Scalar>& problem, int k) const {
     const int bin = place[k] < 1 ? int(place[k] * n_band_bins) : 0;
-    const int end = problem.bands[2 * bin + 1];
-    begin[k] = smaller(problem.bands[2 * bin] + round * round_width, end - 1);
-    count[k] = place[k] >= 1 ? 0 : smaller(round_width, larger(end - problem.bands[2 * bin] - round * round_width, 0));
+    return {problem.bands[2 * bin], problem.bands[2 * bin + 1]};
+  }
+
+  /// A pair beyond the cutoff gets an empty band.
+  KOKKOS_FORCEINLINE_FUNCTION void find_band(const Messages<Scalar>& problem, int k, int atom, int round) {
+    const Slots band = whole_band(problem, k);
+    begin[k] = smaller(band.begin + round * round_width, band.end - 1);
+    count[k] = place[k] >= 1 ? 0 : smaller(round_width, larger(band.size() - round * round_width, 0));
     const int sender = problem.by_sender() ? atom : problem.pairs.senders.id(index[k]);
     const int receiver = problem.by_sender() ? problem.pairs.receivers.id(index[k]) : atom;
     weighted[k] = problem.weighted +

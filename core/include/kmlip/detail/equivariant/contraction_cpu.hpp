@@ -1,20 +1,18 @@
-// The contraction reads its terms from a table, so it serves any basis with no build. A work item takes `Width`
-// channels: one on a GPU, and several SIMD vectors on a CPU.
+// CPU form of the contraction. A work item takes several SIMD vectors of channels.
 #pragma once
 
 #include <cstdint>
 #include <kmlip/detail/common/pack.hpp>
+#include <kmlip/detail/equivariant/contraction_terms.hpp>
 #include <kmlip/detail/math/dual.hpp>
-#include <kmlip/detail/segments/reader.hpp>
-#include <kmlip/equivariant_arrays.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
 
-template <class Scalar, class Number, int Width>
-struct ContractionKernel : SymmetricContraction<Scalar> {
-  Groups elements;
+inline constexpr int strip_channels = 128;
 
+template <class Scalar, class Number>
+struct ContractionCpu : ContractionTerms<Scalar> {
   /// Each member but the degree is the offset of a component in an atom's array.
   struct Term {
     int degree;  // 0 if an index is out of range.
@@ -25,31 +23,29 @@ struct ContractionKernel : SymmetricContraction<Scalar> {
     int count;
 
     template <class Visit>
-    KOKKOS_FORCEINLINE_FUNCTION void for_each(const Visit& visit) const {
+    [[gnu::always_inline]] void for_each(const Visit& visit) const {
       KMLIP_GCC_PRAGMA("GCC ivdep")
       for (int k = 0; k < count; ++k) visit(first + k);
     }
   };
 
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_strips() const { return divide_up(this->n_channels, Width); }
-  KOKKOS_FORCEINLINE_FUNCTION Channels channels_of(std::int64_t strip) const {
-    return {strip * Width, Width == 1 ? 1 : int(smaller<std::int64_t>(Width, this->n_channels - strip * Width))};
+  [[gnu::always_inline]] std::int64_t n_strips() const { return divide_up(this->n_channels, strip_channels); }
+  [[gnu::always_inline]] Channels channels_of(std::int64_t strip) const {
+    return {strip * strip_channels,
+            int(smaller<std::int64_t>(strip_channels, this->n_channels - strip * strip_channels))};
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION Term term_at(std::int64_t index) const {
+  [[gnu::always_inline]] Term term_at(std::int64_t index) const {
     const std::int64_t* const row = this->terms + 4 * index;
-    const int degree = row[3] != -1 ? 3 : row[2] != -1 ? 2 : 1;
-    const auto is_below = [](std::int64_t value, std::int64_t end) { return value >= 0 && value < end; };
-    if (!is_below(row[0], this->n_outputs) || !is_below(row[1], this->n_inputs) ||
-        (degree > 1 && !is_below(row[2], this->n_inputs)) || (degree > 2 && !is_below(row[3], this->n_inputs)))
-      return {};
+    const int degree = this->degree_of(row);
+    if (degree == 0) return {};
     const std::int64_t width = this->n_channels;
     return {degree, row[0] * width, {row[1] * width, row[2] * width, row[3] * width}};
   }
 
   /// Calls run(degree), where `degree` is a std::integral_constant. It skips a term with a bad index.
   template <class Run>
-  KOKKOS_FORCEINLINE_FUNCTION static void with_degree_of(const Term& term, const Run& run) {
+  [[gnu::always_inline]] static void with_degree_of(const Term& term, const Run& run) {
     if (term.degree == 3) run(std::integral_constant<int, 3>{});
     if (term.degree == 2) run(std::integral_constant<int, 2>{});
     if (term.degree == 1) run(std::integral_constant<int, 1>{});
@@ -57,25 +53,25 @@ struct ContractionKernel : SymmetricContraction<Scalar> {
 
   /// Multiplies `product` by the term's factors, other than the one at `Skipped`.
   template <int Degree, int Skipped = -1>
-  KOKKOS_FORCEINLINE_FUNCTION Number times_factors(Number product, const Term& term, std::int64_t features) const {
+  [[gnu::always_inline]] Number times_factors(Number product, const Term& term, std::int64_t features) const {
     for (int k = 0; k < Degree; ++k) {
       if (k != Skipped) product = product * load<Number>(this->features, features + term.factors[k]);
     }
     return product;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void fill(Scalar* first_row, std::int64_t n_rows, Channels channels, Scalar value) const {
+  [[gnu::always_inline]] void fill(Scalar* first_row, std::int64_t n_rows, Channels channels, Scalar value) const {
     for (std::int64_t row = 0; row < n_rows; ++row)
       channels.for_each([&](std::int64_t c) KMLIP_INLINE { first_row[row * this->n_channels + c] = value; });
   }
 };
 
 /// Writes an atom's results, or with `Backward` the gradient of its features.
-template <class Scalar, class Number, int Width, bool Backward>
-struct ContractAtoms : ContractionKernel<Scalar, Number, Width> {
+template <class Scalar, class Number, bool Backward>
+struct ContractAtomsCpu : ContractionCpu<Scalar, Number> {
   std::int64_t n_items() const { return this->elements.n_items * this->n_strips(); }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+  void operator()(std::int64_t item) const {
     const auto atom = int(item / this->n_strips());
     const auto channels = this->channels_of(item % this->n_strips());
     const std::int64_t features = atom * this->n_inputs * this->n_channels;
@@ -105,8 +101,7 @@ struct ContractAtoms : ContractionKernel<Scalar, Number, Width> {
   }
 
   template <int Degree, class Term>
-  KOKKOS_FORCEINLINE_FUNCTION void pass_back(Number scale, const Term& term, std::int64_t features,
-                                             Scalar* sums) const {
+  [[gnu::always_inline]] void pass_back(Number scale, const Term& term, std::int64_t features, Scalar* sums) const {
     const Scalar terms[3] = {stored_part(this->template times_factors<Degree, 0>(scale, term, features)),
                              stored_part(this->template times_factors<Degree, 1>(scale, term, features)),
                              stored_part(this->template times_factors<Degree, 2>(scale, term, features))};
@@ -115,18 +110,16 @@ struct ContractAtoms : ContractionKernel<Scalar, Number, Width> {
 };
 
 /// Writes the gradients of some of an element's coefficients.
-template <class Scalar, class Number, int Width>
-struct ContractElements : ContractionKernel<Scalar, Number, Width> {
-  /// The atoms are added up in runs, which keeps the rounding small, and on a CPU their features in the cache while a
-  /// group of terms reads them.
-  static constexpr int run_atoms = 64;
-  static constexpr int group_terms = Width == 1 ? 1 : 32;
+template <class Scalar, class Number>
+struct ContractElementsCpu : ContractionCpu<Scalar, Number> {
+  /// The features of a run of atoms stay in the cache while this many terms read them.
+  static constexpr int group_terms = 32;
 
   std::int64_t n_items() const {
     return divide_up(this->n_terms, group_terms) * this->elements.n_segments * this->n_strips();
   }
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+  void operator()(std::int64_t item) const {
     const auto channels = this->channels_of(item % this->n_strips());
     const auto element = int(item / this->n_strips() % this->elements.n_segments);
     const std::int64_t first_term = item / this->n_strips() / this->elements.n_segments * group_terms;
@@ -136,15 +129,15 @@ struct ContractElements : ContractionKernel<Scalar, Number, Width> {
     if (this->result.gradient == nullptr) return;
     const Slots slots = this->elements.slots(element);
     for (Slots run{slots.begin, slots.begin}; run.begin < slots.end; run.begin = run.end) {
-      run.end += smaller(run_atoms, slots.end - run.begin);
+      run.end += smaller(this->run_atoms, slots.end - run.begin);
       for (std::int64_t k = 0; k < n_group; ++k) add_run(run, first_term + k, channels, sums + k * this->n_channels);
     }
   }
 
   template <class Channels>
-  KOKKOS_FORCEINLINE_FUNCTION void add_run(Slots run, std::int64_t index, Channels channels, Scalar* sums) const {
+  [[gnu::always_inline]] void add_run(Slots run, std::int64_t index, Channels channels, Scalar* sums) const {
     const auto term = this->term_at(index);
-    Scalar partial[Width];
+    Scalar partial[strip_channels];
     for (Scalar& sum : partial) sum = nan_if<Scalar>(term.degree == 0);
     this->with_degree_of(term, [&](auto term_degree) KMLIP_INLINE {
       for (int slot = run.begin; slot < run.end; ++slot) {
