@@ -11,6 +11,7 @@ from torch.jit import ScriptModule
 
 from kmlip._ops.equivariant import spherical_harmonics
 from kmlip.interop._e3nn.graph import current_call
+from kmlip.interop._e3nn.linear import Linear
 from kmlip.interop._e3nn.messages import RadialWeights
 from kmlip.interop._e3nn.products import mixed_by_element, mixes_by_scalars
 from kmlip.interop._swap import Swapped
@@ -78,12 +79,12 @@ def swap_modules(
     swap_layer: Callable[[Any], str | None],
     models: Mapping[type, type],
 ) -> list[str]:
-    """Swaps the models, harmonics and layers. `swap_layer` returns why it cannot, and this returns those reasons."""
+    """Swaps the modules that it knows. `swap_layer` returns why it cannot, and this returns those reasons."""
     found = [(name or "the model", module) for name, module in model.named_modules() if isinstance(module, layers)]
     if not found:
         raise ValueError(f"model must hold a layer of {package}; got a {type(model).__name__} with none")
     reasons = {name: swap_layer(module) for name, module in found}
-    swaps = {**models, o3.SphericalHarmonics: SphericalHarmonics}
+    swaps = {**models, o3.SphericalHarmonics: SphericalHarmonics, o3.Linear: Linear}
     for module in model.modules():
         if type(module) in swaps:
             module.__class__ = swaps[type(module)]

@@ -119,8 +119,10 @@ def mixed_by_element(product: Any, features: Tensor, attributes: Tensor, element
     for _, step, weight in product.weight_views(yield_instruction=True):
         n_channels, irrep = product.irreps_in1[step.i_in1]
         matrices = torch.einsum("ev,uvw->euw", attributes, weight) * (step.path_weight / irrep.dim**0.5)
-        groups = blocks[step.i_in1].unflatten(1, (n_channels, irrep.dim)).mT.contiguous().split(elements.counts)
-        results[step.i_out].append(torch.cat(list(itertools.starmap(torch.matmul, zip(groups, matrices, strict=True)))))
+        rows = blocks[step.i_in1].unflatten(1, (n_channels, irrep.dim)).mT.flatten(0, 1)
+        groups = rows.split([count * irrep.dim for count in elements.counts])
+        mixed = torch.cat(list(itertools.starmap(torch.mm, zip(groups, matrices, strict=True))))
+        results[step.i_out].append(mixed.unflatten(0, (len(features), irrep.dim)))
     parts = [
         sum(terms[1:], terms[0]).mT.flatten(1) if terms else features.new_zeros(len(features), block.dim)
         for terms, block in zip(results, product.irreps_out, strict=True)

@@ -4,9 +4,10 @@ import contextvars
 import inspect
 from typing import Any
 
+import torch
 from e3nn import nn as e3nn_nn
 from e3nn import o3
-from mace.modules import blocks, models, symmetric_contraction
+from mace.modules import blocks, irreps_tools, models, symmetric_contraction
 from torch import Tensor, nn
 
 from kmlip._base.library import is_traced
@@ -35,6 +36,22 @@ class TensorProduct(Swapped, o3.TensorProduct):  # type: ignore[misc]
             return super().forward(x, y, weight)  # type: ignore[no-any-return]
         weights: Tensor | RadialWeights = weight
         return summed_messages(self, x, y, weights, receivers=edge_index[1], senders=edge_index[0])
+
+
+class reshape_irreps(Swapped, irreps_tools.reshape_irreps):  # type: ignore[misc]
+    """Splits the blocks where MACE slices them, since the gradient of every slice is an array as large as them all."""
+
+    muls: list[int]
+    dims: list[int]
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        shapes = list(zip(self.muls, self.dims, strict=True))
+        widths = [n_channels * n_components for n_channels, n_components in shapes]
+        if is_traced() or getattr(self, "cueq_config", None) is not None or tensor.shape[1:] != (sum(widths),):
+            return super().forward(tensor)  # type: ignore[no-any-return]
+        # The channels stay last in memory, which is how the contraction takes them.
+        blocks = zip(tensor.split(widths, 1), shapes, strict=True)
+        return torch.cat([block.unflatten(1, shape).mT for block, shape in blocks], 1).mT
 
 
 class _Interaction(Swapped):
@@ -108,6 +125,8 @@ def _swap_layer(layer: Any) -> str | None:
     layer.__class__, layer.conv_tp.__class__ = _INTERACTIONS.get(type(layer), type(layer)), TensorProduct
     if type(layer.conv_tp_weights) is e3nn_nn.FullyConnectedNet:
         layer.conv_tp_weights.__class__ = FullyConnectedNet
+    if type(getattr(layer, "reshape", None)) is irreps_tools.reshape_irreps:
+        layer.reshape.__class__ = reshape_irreps
     modules.swap_skip_connection(getattr(layer, "skip_tp", None))
     return None
 
