@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
@@ -16,6 +17,15 @@ from kmlip._potential.members import UnsupportedModelError
 from kmlip._potential.potential import Potential
 from kmlip.nn._ensemble import Ensemble, mean_of
 from kmlip.nn._prediction import PredictionWithSpread
+
+
+def _on_host(prediction: Any, names: list[str]) -> dict[str, Any]:
+    """Copies these fields together, since each copy waits for the GPU."""
+    fields = [getattr(prediction, name) for name in names]
+    values, found = torch.cat([field.flatten() for field in fields]).cpu().numpy(), {}
+    for name, field in zip(names, fields, strict=True):
+        found[name], values = values[: field.numel()].reshape(field.shape), values[field.numel() :]
+    return found
 
 
 class ModelCalculator(Calculator):
@@ -32,6 +42,13 @@ class ModelCalculator(Calculator):
         self._with_spread = model.n_members > 1 if isinstance(model, Potential) else isinstance(model, Ensemble)
         if self._with_spread:
             self.implemented_properties = [*self.implemented_properties, "energy_spread", "forces_spread"]
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        # ASE's comparison of every array would take a tenth of a small system's step. Moved atoms settle it at once.
+        old = self.atoms
+        if old is not None and len(old) == len(atoms) and (np.abs(old.positions - atoms.positions) > tol).any():
+            return list(all_changes)
+        return super().check_state(atoms, tol)  # type: ignore[no-untyped-call, no-any-return]
 
     def calculate(
         self,
@@ -53,26 +70,32 @@ class ModelCalculator(Calculator):
             self._expect_known_elements(atoms)
             raise
         energy_unit, length_unit = self._factors
-        energy = energy_unit * prediction.energy.item()
+        names = ["energy", "atom_energies", "forces"] + ["stress"] * self._with_stress
+        found = _on_host(prediction, names + ["energy_spread", "forces_spread"] * self._with_spread)
+        energy = energy_unit * found["energy"].item()
         if not math.isfinite(energy):
             raise ValueError(f"the energy is {energy}: two atoms are in the same place, or the weights are not finite")
         self.results = {"energy": energy, "free_energy": energy}
-        self.results["energies"] = energy_unit * prediction.atom_energies.cpu().numpy()
-        self.results["forces"] = energy_unit / length_unit * prediction.forces.cpu().numpy()
+        self.results["energies"] = energy_unit * found["atom_energies"]
+        self.results["forces"] = energy_unit / length_unit * found["forces"]
         if self._with_spread:
-            self.results["energy_spread"] = energy_unit * prediction.energy_spread.item()
-            self.results["forces_spread"] = energy_unit / length_unit * prediction.forces_spread.cpu().numpy()
-        if prediction.stress is not None:
-            stress = full_3x3_to_voigt_6_stress(prediction.stress[0].cpu().numpy())
+            self.results["energy_spread"] = energy_unit * found["energy_spread"].item()
+            self.results["forces_spread"] = energy_unit / length_unit * found["forces_spread"]
+        if self._with_stress:
+            stress = full_3x3_to_voigt_6_stress(found["stress"][0])
             self.results["stress"] = energy_unit / length_unit**3 * stress
 
     def _predict(self, atoms: Atoms) -> Any:
         device = self._model.device if isinstance(self._model, Potential) else self._model.elements.device
-        numbers = torch.tensor(atoms.numbers, device=device)
         # In float64 whatever the model's dtype, since unwrapped atoms may be far from the origin.
-        positions = torch.tensor(atoms.positions / self._factors[1], dtype=torch.float64, device=device)
-        cell = positions.new_tensor(atoms.cell[:] / self._factors[1]) if atoms.pbc.any() else None
-        inputs = numbers, positions, cell, atoms.pbc.tolist()
+        rows = torch.from_numpy(np.concatenate([atoms.positions, atoms.cell.array]) / self._factors[1]).to(device)
+        positions, cell = rows.split([len(atoms), 3])
+        inputs = (
+            torch.tensor(atoms.numbers, device=device),
+            positions,
+            cell if atoms.pbc.any() else None,
+            atoms.pbc.tolist(),
+        )
         if not self._uses_torch:
             try:
                 self._potential = self._potential or Potential(self._model)
