@@ -176,6 +176,27 @@ def test_a_step_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
         driver.main(bench_step.BENCHMARK, arguments)
 
 
+def test_whole_jobs_are_checked_timed_and_judged(device, tmp_path, monkeypatch):
+    pytest.importorskip("hippynn")
+    import bench_jobs
+    from training_step import jobs
+
+    for name in ("water.xyz", "3bpa/train_300K.xyz"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        ase.io.write(tmp_path / name, ase.build.molecule("H2O", cell=[20, 20, 20], pbc=True))
+    name = "captured-water" if device.type == "cuda" else "hippynn-32"
+    arguments = [name, "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
+    driver.main(bench_jobs.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
+    run = Run.load(tmp_path / "run.json")
+    assert run.results[0].pairs == 2 * run.results[0].atoms
+    run.results = [dataclasses.replace(run.results[0], workload="captured-water", kernel="replay", median_ms=5)]
+    assert bench_jobs.verdicts(run)[0][3:] == ("5 ms", False)
+
+    monkeypatch.setattr(jobs, "_TOLERANCE", 1e-12)
+    with pytest.raises(SystemExit, match="the force is wrong"):
+        driver.main(bench_jobs.BENCHMARK, arguments)
+
+
 def test_the_training_loop_is_checked_timed_and_judged(device, tmp_path, monkeypatch):
     import bench_training
 
