@@ -24,7 +24,9 @@ import atexit, os, sys, threading, time
 from cases import CASES, Scene, results_of
 
 def run():
-    return [results_of(kind().to("{device}"), Scene.random("{device}")) for kind in CASES]
+    results = [results_of(kind().to("{device}"), Scene.random("{device}")) for kind in CASES]
+    time.sleep(0.3)  # torch aborts if Python ends while its autograd thread for the GPU is still freeing a graph.
+    return results
 
 kept = run()
 {code}

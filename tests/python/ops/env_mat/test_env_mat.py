@@ -44,7 +44,10 @@ def assert_matches_plain(positions, types, cell, rcut, sel, truncation="per_type
     ours = with_derivatives(lambda x, h=None: kmlip.env_mat(x, types, h, **search, **options).em, *geometry)
     assert torch.equal(ours[0], env.em)
     for mine, expected in zip(ours, with_derivatives(plain, *geometry), strict=True):
-        assert_close(mine, expected, 1e-10)
+        if expected.any() or not ours[0].any():
+            assert_close(mine, expected, 1e-10)
+        else:  # Atoms that see only their own images: the terms cancel, and their order decides what rounding is left.
+            assert mine.abs().max() <= 1e-14 * ours[0].abs().max()
 
 
 @settings(max_examples=40)
