@@ -18,11 +18,9 @@ void expect_weights(const Tensor& weights) {
   expect_dimensions({"int_weights", weights}, 3, "(sensitivities, out, in)");
 }
 
-/// Whether a CPU takes both sums in one pass. `are_gaussians` says that the sensitivities are as pair_geometry gave
+/// Whether both sums are taken in one pass. `are_gaussians` says that the sensitivities are as pair_geometry gave
 /// them, so that their tails may be left out. For narrower layers, finding a pair's band costs more than it saves.
-bool is_banded(const Tensor& weights, bool are_gaussians) {
-  return are_gaussians && weights.is_cpu() && weights.sym_size(1) >= 64;
-}
+bool is_banded(const Tensor& weights, bool are_gaussians) { return are_gaussians && weights.sym_size(1) >= 64; }
 
 Tensor weighted_then_summed(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Pairs& pairs,
                             bool are_gaussians) {
