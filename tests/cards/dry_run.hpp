@@ -29,7 +29,7 @@ struct kmlip::detail::Launcher<kmlip::testing::Space> {
 };
 
 #include <kmlip/aev.hpp>
-#include <kmlip/detail/potential/hipnn.hpp>
+#include <kmlip/detail/potential/hipnn/passes.hpp>
 #include <kmlip/env_mat.hpp>
 #include <kmlip/equivariant.hpp>
 #include <kmlip/interaction.hpp>

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <kmlip/detail/potential/ani.hpp>
 #include <kmlip/detail/potential/checked_results.hpp>
-#include <kmlip/detail/potential/hipnn.hpp>
+#include <kmlip/detail/potential/hipnn/passes.hpp>
 #include <kmlip/detail/potential/pair_kernels.hpp>
 #include <kmlip/detail/potential/survey.hpp>
 #include <kmlip/neighbors.hpp>

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <kmlip/detail/potential/bands.hpp>
 #include <kmlip/detail/potential/contents_reader.hpp>
+#include <kmlip/detail/potential/hipnn/bands.hpp>
 #include <kmlip/detail/potential/packed_model.hpp>
 #include <kmlip/detail/potential/weight_image.hpp>
 #include <limits>

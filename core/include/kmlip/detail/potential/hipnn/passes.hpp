@@ -5,8 +5,8 @@
 #pragma once
 
 #include <cstdint>
-#include <kmlip/detail/potential/messages_cpu.hpp>
-#include <kmlip/detail/potential/messages_gpu.hpp>
+#include <kmlip/detail/potential/hipnn/messages_cpu.hpp>
+#include <kmlip/detail/potential/hipnn/messages_gpu.hpp>
 #include <kmlip/detail/potential/network_call.hpp>
 #include <kmlip/interaction.hpp>
 #include <kmlip/potential/arrays.hpp>

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/interaction/band_sums_gpu.hpp>
-#include <kmlip/detail/potential/pair_terms.hpp>
+#include <kmlip/detail/potential/hipnn/pair_terms.hpp>
 
 namespace kmlip::detail {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/interaction/strips_cpu.hpp>
-#include <kmlip/detail/potential/pair_terms.hpp>
+#include <kmlip/detail/potential/hipnn/pair_terms.hpp>
 
 namespace kmlip::detail {
 
