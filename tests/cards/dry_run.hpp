@@ -152,9 +152,10 @@ struct DryRun : Sizes {
                                                             nullptr};
     detail::HipnnBlock block;
     block.layers.resize(1);
-    for (const int order : {0, 1, 2}) {
+    for (const int variant : {0, 1, 2, 3, 4, 5}) {
+      block.weighting.forward.n_rows = variant / 3 * detail::most_element_sums;
       const detail::Hipnn network{
-          int(detail::in_whole_panels(n_features)), int(n_sensitivities), order, {block, block}};
+          int(detail::in_whole_panels(n_features)), int(n_sensitivities), variant % 3, {block, block}};
       detail::Arena arena(unread<std::byte>());
       detail::HipnnPasses<Space, Scalar, Schedule>{call, network, {}, {arena, network, call}}.run();
     }

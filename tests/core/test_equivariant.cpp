@@ -108,14 +108,15 @@ TEMPLATE_TEST_CASE("A convolution has the same results in every form, and two de
   const ConvolutionLayout layout = GENERATE(ConvolutionLayout({{19, 0}, {8, 1}, {1, 2}, {6, 3}, {2, 1}}, every_path()),
                                             ConvolutionLayout({{20, 0}, {4, 1}, {8, 2}, {4, 3}}, every_path()),
                                             ConvolutionLayout({{70, 1}}, {{0, 3, 2}, {0, 1, 1, -2}}));
+  const int n_pairs = layout.paths().size() > 2 ? 11 : 140;  // The second gives a sender more than one pass.
   std::mt19937 random(3);
-  Indices first = random_indices(random, 23, 2);
-  Indices second = random_indices(random, 23, 2);
+  Indices first = random_indices(random, n_pairs, 2);
+  Indices second = random_indices(random, n_pairs, 2);
   for (std::int64_t& atom : first) atom *= 2;
   second[3] = 2;
   const Lists inputs{random_values<double>(random, 3 * layout.n_features()),
-                     random_values<double>(random, std::int64_t{23} * 16),
-                     random_values<double>(random, 23 * layout.n_weights())};
+                     random_values<double>(random, std::int64_t{n_pairs} * 16),
+                     random_values<double>(random, n_pairs * layout.n_weights())};
   for (const bool both_ways : {false, true}) {
     const Function layer = convolution_of<TestType>(layout, inputs, first, second, both_ways);
     const Function tuned = convolution_of<Tuned>(layout, inputs, first, second, both_ways);

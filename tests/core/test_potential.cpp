@@ -26,8 +26,10 @@ ModelContents numbered_model(int index) {
   RandomModel model({8, 6, 1});
   const std::vector<std::vector<int>> widths{{70, 9}, {5}, {20, 17, 33}};
   if (index == 0) model.add_hipnn({4.0, 0, 20, 8, 3, 1});
-  if (index == 1) model.add_hipnn({4.5, 1, 7, 37, 2, 0, 0.05}).with_core(1.9);
+  if (index == 1) model.add_hipnn({4.5, 1, 7, 47, 2, 0, 0.05}).with_core(1.9);
   if (index == 2) model.add_hipnn({3.5, 2, 140, 3, 2, 0});
+  // This has too many sensitivities for sums by element, as has the second.
+  if (index == 4) model.add_hipnn({3.5, 2, 70, 43, 1, 0});
   if (index == 3) model.add_ani(widths).add_ani(widths).add_hipnn({3.0, 2, 4, 4, 2, 1}).add_ani(widths).with_core(1.9);
   return model.contents;
 }
@@ -135,7 +137,7 @@ void check_against_plain_loops(const ModelContents& contents) {
 }
 
 TEMPLATE_LIST_TEST_CASE("A potential gives the energies of plain loops, and their slopes", "", Configurations) {
-  check_against_plain_loops<TestType>(numbered_model(GENERATE(0, 1, 2, 3)));
+  check_against_plain_loops<TestType>(numbered_model(GENERATE(0, 1, 2, 3, 4)));
 }
 
 TEMPLATE_LIST_TEST_CASE("A potential is right for a system that fills the largest tiles", "", Configurations) {

@@ -3,6 +3,7 @@
 
 #include <Kokkos_Core.hpp>
 #include <kmlip/schedules/default.hpp>
+#include <type_traits>
 
 namespace kmlip {
 
@@ -33,6 +34,12 @@ struct CudaSchedule : DefaultSchedule {
 
   KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const void* global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+  }
+
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static void store_for_later(Unit* global, const Unit& value) {
+    using Words = std::conditional_t<sizeof(Unit) == 16, int4, std::conditional_t<sizeof(Unit) == 8, int2, int>>;
+    __stcs(reinterpret_cast<Words*>(global), Kokkos::bit_cast<Words>(value));
   }
 
   using DefaultSchedule::power_of_two;

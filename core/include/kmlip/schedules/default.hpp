@@ -84,6 +84,12 @@ struct DefaultSchedule : detail::PortableMath {
   /// Asks for memory to be brought into a cache, where the GPU has an instruction for that.
   KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const void* /*global*/) {}
 
+  /// Stores what this kernel will not read again. An override keeps it from pushing other data out of the cache.
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static void store_for_later(Unit* global, const Unit& value) {
+    *global = value;
+  }
+
   /// Returns once the copies that this thread started have arrived.
   KOKKOS_FORCEINLINE_FUNCTION static void finish_copies() {}
 };

@@ -127,7 +127,8 @@ struct ConvolutionValuesGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, Sche
 };
 
 /// A warp takes one sender, or a few. A thread keeps its channels of the features, and of their gradient, in registers.
-/// It takes a few pairs through one path after another, and their harmonics' gradients are added up in scratch.
+/// It takes all pairs through one path before the next. The warps are then mostly in the same path, whose code and
+/// whose part of the result's gradient stay in the caches.
 template <class Scalar, class Number, int Degree, int Lanes, class Schedule>
 struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule> {
   using Base = ConvolutionGpu<Scalar, Number, Degree, Lanes, Schedule>;
@@ -136,8 +137,8 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
   using Base::n_components;
   using Unit = typename Base::Unit;
   static constexpr int most_atoms = ChannelRuns<Scalar, lanes>::most_atoms;
-  static constexpr int pass_pairs = warp_size / most_atoms, summed_pairs = 4;
-  static constexpr int resident = sizeof(Number) == 4 && Degree < 2 ? 16 : sizeof(Number) == 4 || Degree == 0 ? 12 : 8;
+  static constexpr int pass_pairs = 60, summed_pairs = 4;
+  static constexpr int resident = sizeof(Number) == 4 && Degree < 2 ? 16 : sizeof(Number) * n_components <= 24 ? 12 : 8;
 
   struct alignas(8) Pair {
     int index;  // Negative past the sender's last pair.
@@ -145,8 +146,7 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
   };
   struct Scratch {
     WarpTerms<Scalar> terms[summed_pairs * (2 * max_harmonic_degree + 1)];
-    Scalar grad_harmonics[most_atoms][pass_pairs][most_harmonics + 1];
-    Pair pairs[most_atoms][2 * pass_pairs];  // Those of this pass, and of the next.
+    Pair pairs[most_atoms][pass_pairs + summed_pairs];  // The last ones are only prefetched in this pass.
   };
   struct Registers {
     typename Base::Run features[n_components];
@@ -166,6 +166,8 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
     for (int k = 0; k < n_senders; ++k)
       most_pairs = larger(most_pairs, this->slots_of(this->senders, first_sender + k).size());
 
+    if (this->harmonics.gradient != nullptr && !this->adds_to_harmonics) clear_harmonics(warp, first_sender, n_senders);
+
     for (int block = 0; block < this->runs.n_blocks; ++block) {
       PerThread<Registers> registers;
       const auto for_own_sender = [&](const auto& visit) KMLIP_INLINE {
@@ -178,15 +180,15 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
       warp.each([&](int thread) KMLIP_INLINE { registers[thread] = {}; });
       for_own_sender([&](int sender, const auto& channels, Registers& own)
                          KMLIP_INLINE { this->load_features(sender, channels, own.features); });
-      for (int done = 0, count = 0; done < most_pairs; done += count) {
-        count = smaller(pass_pairs, most_pairs - done);
-        start_pass(warp, scratch, first_sender, n_senders, done);
-        for (int k = 0; k < this->n_paths; ++k) {
-          with_coupling<Degree>(this->paths[k].harmonic_degree, this->paths[k].degree, [&](auto coupling) KMLIP_INLINE {
-            take_path<decltype(coupling)>(warp, scratch, registers, block, k, count);
+      for (int k = 0; k < this->n_paths; ++k) {
+        const StagePath<Scalar> path = this->paths[k];
+        for (int done = 0, count = 0; done < most_pairs; done += count) {
+          count = smaller(pass_pairs, most_pairs - done);
+          start_pass(warp, scratch, first_sender, n_senders, done);
+          with_coupling<Degree>(path.harmonic_degree, path.degree, [&](auto coupling) KMLIP_INLINE {
+            take_pass<decltype(coupling)>(warp, scratch, registers, block, path, count);
           });
         }
-        if (this->harmonics.gradient != nullptr) write_harmonics(warp, scratch, this->adds_to_harmonics || block > 0);
       }
       if (this->features.gradient == nullptr) continue;
       for_own_sender([&](int sender, const auto& channels, Registers& own) KMLIP_INLINE {
@@ -199,73 +201,65 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
     }
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION void clear_harmonics(const Warp& warp, int first_sender, int n_senders) const {
+    warp.each([&](int thread) KMLIP_INLINE {
+      for (int atom = 0; atom < n_senders; ++atom) {
+        const Slots slots = this->slots_of(this->senders, first_sender + atom);
+        for (std::int64_t slot = slots.begin + thread / 4; slot < slots.end; slot += warp_size / 4) {
+          Scalar* const row = this->harmonics.gradient + this->harmonics_of(this->senders.item(int(slot)));
+          for (int m = thread % 4; m < int(this->n_harmonics); m += 4) row[m] = 0;
+        }
+      }
+    });
+  }
+
   KOKKOS_FORCEINLINE_FUNCTION void start_pass(const Warp& warp, Scratch& scratch, int first_sender, int n_senders,
                                               int done) const {
     warp.wait();
     warp.each([&](int thread) KMLIP_INLINE {
-      for (int item = thread; item < this->runs.n_atoms() * 2 * pass_pairs; item += warp_size) {
-        const int atom = item / (2 * pass_pairs);
-        const int k = item % (2 * pass_pairs);
+      for (int atom = 0; atom < this->runs.n_atoms(); ++atom) {
         const Slots slots = atom < n_senders ? this->slots_of(this->senders, first_sender + atom) : Slots{0, 0};
-        Pair pair{-1, 0};
-        if (k < slots.size() - done) {
-          pair.index = this->senders.item(slots.begin + done + k);
-          pair.receiver = this->receivers.id(pair.index);
-          Base::prefetch(this->harmonics, this->harmonics_of(pair.index));
-          Base::prefetch(this->harmonics, this->harmonics_of(pair.index) + this->n_harmonics - 1);
-          if (this->harmonics.gradient != nullptr && this->adds_to_harmonics)
-            Schedule::prefetch(this->harmonics.gradient + this->harmonics_of(pair.index));
+        Pair pairs[(pass_pairs + summed_pairs) / warp_size];
+        for (int k = thread; Pair & pair : pairs) {
+          pair.index = k < slots.size() - done ? this->senders.item(slots.begin + done + k) : -1;
+          k += warp_size;
         }
-        scratch.pairs[atom][k] = pair;
+        for (Pair& pair : pairs) pair.receiver = pair.index >= 0 ? this->receivers.id(pair.index) : 0;
+        for (int k = thread; const Pair& pair : pairs) {
+          scratch.pairs[atom][k] = pair;
+          k += warp_size;
+        }
       }
-      for (Scalar& sum : scratch.grad_harmonics[thread / pass_pairs][thread % pass_pairs]) sum = 0;
     });
     warp.wait();
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write_harmonics(const Warp& warp, const Scratch& scratch, bool adds) const {
-    warp.each([&](int thread) KMLIP_INLINE {
-      const int m = thread % most_harmonics;
-      for (int atom = 0; atom < this->runs.n_atoms() && m < this->n_harmonics; ++atom) {
-        // All loads come before the first store, so that they are in flight together.
-        constexpr int step = warp_size / most_harmonics;
-        Scalar sums[pass_pairs / step];
-        const auto for_each_pair = [&](const auto& visit) KMLIP_INLINE {
-          KMLIP_UNROLL
-          for (int k = 0; k < pass_pairs / step; ++k) {
-            const int place = k * step + thread / most_harmonics;
-            const int pair = scratch.pairs[atom][place].index;
-            if (pair >= 0)
-              visit(sums[k], scratch.grad_harmonics[atom][place][m],
-                    this->harmonics.gradient[this->harmonics_of(pair) + m]);
-          }
-        };
-        for (Scalar& sum : sums) sum = 0;
-        if (adds) for_each_pair([](Scalar& sum, Scalar /*term*/, const Scalar& entry) { sum = entry; });
-        for_each_pair([](Scalar sum, Scalar term, Scalar& entry) { entry = sum + term; });
-      }
-    });
-  }
-
+  /// After every few pairs, a thread adds up one harmonic's gradient for one of them, for each sender.
   template <class Path>
-  KOKKOS_FORCEINLINE_FUNCTION void take_path(const Warp& warp, Scratch& scratch, PerThread<Registers>& registers,
-                                             int block, int path_index, int count) const {
-    const StagePath<Scalar> path = this->paths[path_index];
-    const bool is_last = path_index + 1 == this->n_paths;
-    const int next_weight = this->paths[is_last ? 0 : path_index + 1].first_weight;
+  KOKKOS_FORCEINLINE_FUNCTION void take_pass(const Warp& warp, Scratch& scratch, PerThread<Registers>& registers,
+                                             int block, const StagePath<Scalar>& path, int count) const {
     KMLIP_NO_UNROLL
     for (int start = 0; start < count; start += summed_pairs) {
+      const auto for_each_entry = [&](int row, const auto& visit) KMLIP_INLINE {
+        if (row >= summed_pairs * Path::n_right || this->harmonics.gradient == nullptr) return;
+        KMLIP_UNROLL
+        for (int atom = 0; atom < most_atoms; ++atom) {
+          if (atom >= this->runs.n_atoms()) break;
+          const int pair = scratch.pairs[atom][start + row / Path::n_right].index;
+          if (pair >= 0)
+            visit(atom,
+                  this->harmonics.gradient[this->harmonics_of(pair) + Path::first_harmonic + row % Path::n_right]);
+        }
+      };
+      PerThread<Scalar[most_atoms]> earlier{};  // They are loaded first, so that nothing waits for them.
       warp.each([&](int thread) KMLIP_INLINE {
+        for_each_entry(thread, [&](int atom, const Scalar& entry) KMLIP_INLINE { earlier[thread][atom] = entry; });
         const auto channels = this->runs.of(block, thread);
         const Pair* const pairs = scratch.pairs[this->runs.atom_of(thread)] + start;
         KMLIP_NO_UNROLL
         for (int k = 0; k < summed_pairs; ++k) {
-          if (const int later = pairs[k + (is_last ? pass_pairs : 0)].index; later >= 0) {
-            const std::int64_t weight = wide_product(later, this->n_weights) + next_weight + channels.first;
-            Base::prefetch(this->weights, weight);
-            if (this->adds_to_paths && this->weights.gradient != nullptr)
-              Schedule::prefetch(this->weights.gradient + weight);
-          }
+          if (const int later = pairs[k + summed_pairs].index; later >= 0)
+            prefetch_pair<Path>(path, later, channels.first, thread);
           Scalar grad_harmonics[Path::n_right] = {};
           if (pairs[k].index >= 0 && channels.exists)
             take_pair<Path>(path, pairs[k], channels, registers[thread], grad_harmonics);
@@ -275,15 +269,23 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
       });
       warp.wait();
       warp.each([&](int row) KMLIP_INLINE {
-        if (row >= summed_pairs * Path::n_right || this->harmonics.gradient == nullptr) return;
-        KMLIP_NO_UNROLL
-        for (int atom = 0; atom < this->runs.n_atoms(); ++atom) {
-          scratch.grad_harmonics[atom][start + row / Path::n_right][Path::first_harmonic + row % Path::n_right] +=
-              scratch.terms[row].sum(atom * this->runs.n_threads(), this->runs.n_threads());
-        }
+        for_each_entry(row, [&](int atom, Scalar& entry) KMLIP_INLINE {
+          entry = earlier[row][atom] + scratch.terms[row].sum(atom * this->runs.n_threads(), this->runs.n_threads());
+        });
       });
       warp.wait();
     }
+  }
+
+  template <class Path>
+  KOKKOS_FORCEINLINE_FUNCTION void prefetch_pair(const StagePath<Scalar>& path, int pair, int channel,
+                                                 int thread) const {
+    const std::int64_t weight = this->weights_of(pair, path) + channel;
+    const std::int64_t harmonic = this->harmonics_of(pair) + Path::first_harmonic + thread % 2 * (Path::n_right - 1);
+    Base::prefetch(this->weights, weight);
+    Base::prefetch(this->harmonics, harmonic);
+    if (this->harmonics.gradient != nullptr) Schedule::prefetch(this->harmonics.gradient + harmonic);
+    if (this->adds_to_paths && this->weights.gradient != nullptr) Schedule::prefetch(this->weights.gradient + weight);
   }
 
   template <class Path>
@@ -323,7 +325,8 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
       }
       grad_weights.lane[c] += path.factor * grad_weight;
     }
-    if (this->weights.gradient != nullptr) channels.store(this->weights.gradient + place, grad_weights);
+    if (this->weights.gradient != nullptr)
+      Schedule::store_for_later(&pack_at<lanes>(this->weights.gradient + place + channels.first), grad_weights);
     Path::template for_each_term<Scalar>([&](int left, int right, int result, Scalar coefficient) KMLIP_INLINE {
       Scalar product = weighted[left].lane[0] * gradient[result].lane[0];
       for (int c = 1; c < lanes; ++c) product += weighted[left].lane[c] * gradient[result].lane[c];

@@ -110,7 +110,7 @@ struct AniPasses {
                           nullptr};
     AevProblem<Scalar> problem = checked_problem(aev, work.constants, call.pairs, false, 0);
     launch_range("kmlip::aev::prepare", call.space, AevLayout<Scalar>::n_constants(form), PrepareAev<Scalar>{problem});
-    call.for_each_chunk(0, call.n_centers, [&](int first, int count) {
+    call.for_each_chunk(0, call.n_centers, call.chunk, [&](int first, int count) {
       // The kernels then number the centres from the chunk's start. They read a centre's species only to test for
       // padding, and no atom has that species here.
       problem.pairs.receivers.offsets = call.pairs.receivers.offsets + first;

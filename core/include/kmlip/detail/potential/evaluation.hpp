@@ -204,6 +204,7 @@ void evaluate(const Space& space, const PackedModel& model, const std::byte* wei
   expect_usable_ghosts(ghosts, model, results, n_atoms);
 
   if (chunk_size == 0) chunk_size = default_chunk_size<Scalar>(space, model);
+  chunk_size = smaller<std::int64_t>(chunk_size, max_items / 16);  // An atom has a row for each component.
   const NetworkSizes sizes{atoms.n_atoms, ghosts.n_local < 0 ? atoms.n_atoms : int(ghosts.n_local),
                            int(model.elements.size()), int(smaller(chunk_size, larger<std::int64_t>(n_atoms, 1)))};
   const Survey<Space> survey(space, model, weights, systems, required_data("numbers", numbers, n_atoms), sizes,

@@ -48,8 +48,8 @@ struct NetworkCall : NetworkSizes {
 
   /// Calls visit(first, count) for each chunk of the atoms from `begin` to `end`.
   template <class Visit>
-  void for_each_chunk(int begin, int end, const Visit& visit) const {
-    for (int count = 0; begin < end; begin += count) visit(begin, count = smaller(chunk, end - begin));
+  static void for_each_chunk(int begin, int end, int size, const Visit& visit) {
+    for (int count = 0; begin < end; begin += count) visit(begin, count = smaller(size, end - begin));
   }
 
   void run(const Dense<Scalar>& dense) const {

@@ -72,12 +72,15 @@ inline constexpr int n_band_bins = 256;
 /// The most sensitivities of a pair that a kernel takes at a time. A wider band takes several rounds.
 inline constexpr int round_width = 16;
 
+/// The first block takes sums by element if its elements times its sensitivities are at most this many.
+inline constexpr int most_element_sums = 128;
+
 struct HipnnBlock {
   Stored inverse_mu, sigma;  // Sorted by inverse_mu, and followed by round_width zeros.
   Stored bands;              // (n_band_bins, 2) int32: where each band begins and ends.
   int n_rounds = 1;
-  /// From features to (sensitivities, width). The first block's features are one-hot, so `by_element` holds its
-  /// results.
+  /// From features to (sensitivities, width). In the first block it goes from (elements, sensitivities) to the width,
+  /// or is left out for `by_element`, which holds the weighted features of each element.
   Linear weighting;
   Stored by_element;
   Stored vector_scales, quad_scales;
@@ -90,6 +93,8 @@ struct Hipnn {
   int width = 0, n_sensitivities = 0, order = 0;  // The width is padded.
   std::vector<HipnnBlock> blocks;
 
+  /// The length of a row of the first block's sums by element, or 0 if it takes none.
+  int n_element_sums() const { return int(in_whole_panels(blocks[0].weighting.forward.n_rows)); }
   int n_components() const { return (order + 1) * (order + 1); }
 };
 

@@ -188,7 +188,11 @@ struct GroupPacker {
       return feature < n_features ? weights[(order[output / network.width] * n_features + feature) * n_inputs + input]
                                   : 0;
     };
-    if (network.blocks.empty()) {
+    if (network.blocks.empty() && n_inputs * count <= most_element_sums) {
+      block.weighting = image.linear(1, n_inputs * count, network.width, [&](int member, auto row, auto feature) {
+        return weight(member, row / count, row % count * network.width + feature);
+      });
+    } else if (network.blocks.empty()) {
       block.by_element = image.padded_rows(n_inputs, n_outputs, [&](auto row, auto k) { return weight(0, row, k); });
     } else {
       block.weighting = image.linear(1, n_inputs, n_outputs, weight);

@@ -15,6 +15,10 @@ namespace kmlip::detail {
 
 /// A launch takes the atoms from `first_atom` on. It goes by receiver, unless it writes `grad_weighted`: then it goes
 /// by sender, so that each sum has one order.
+///
+/// The first block's features are one-hot. With few elements it is cheaper to sum harmonics times sensitivities for
+/// each element of the senders, and to apply the weights to those `element_sums`. `width` is then the length of their
+/// rows.
 template <class Scalar>
 struct Messages {
   PairGroups pairs;
@@ -29,6 +33,7 @@ struct Messages {
   int first_atom = 0;
   Scalar* grad_vectors = nullptr;   // The backward kernel adds to it.
   Scalar* grad_weighted = nullptr;  // (atoms of the launch, sensitivities, width)
+  Scalar* element_sums = nullptr;   // (atoms of the launch, components, width): the result, or its gradient.
 
   KOKKOS_FORCEINLINE_FUNCTION bool by_sender() const { return grad_weighted != nullptr; }
   KOKKOS_FORCEINLINE_FUNCTION Slots slots_of(int atom) const {

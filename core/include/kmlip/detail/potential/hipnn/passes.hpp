@@ -5,6 +5,8 @@
 #pragma once
 
 #include <cstdint>
+#include <kmlip/detail/potential/hipnn/element_sums_cpu.hpp>
+#include <kmlip/detail/potential/hipnn/element_sums_gpu.hpp>
 #include <kmlip/detail/potential/hipnn/messages_cpu.hpp>
 #include <kmlip/detail/potential/hipnn/messages_gpu.hpp>
 #include <kmlip/detail/potential/network_call.hpp>
@@ -23,7 +25,7 @@ struct HipnnLayout {
   Scalar* slopes;    // (blocks, layers, centers, width)
   Scalar* tensors;   // (blocks, centers, components, width). With order 0 the blocks share one, since it is not kept.
   Scalar* weighted;  // (atoms, sensitivities, width), of the latest block.
-  Scalar *hidden, *skipped, *grad_weighted;  // For one chunk.
+  Scalar *hidden, *skipped, *grad_weighted;  // For one chunk. The sums by element also take the last.
 
   HipnnLayout(Arena& arena, const Hipnn& network, NetworkSizes sizes)
       : n_blocks(std::int64_t(network.blocks.size())),
@@ -39,7 +41,9 @@ struct HipnnLayout {
         weighted(take_lines<Scalar>(arena, sizes.n_atoms * weighted_width)),
         hidden(take_lines<Scalar>(arena, wide_product(sizes.chunk, network.width))),
         skipped(take_lines<Scalar>(arena, wide_product(sizes.chunk, network.width))),
-        grad_weighted(take_lines<Scalar>(arena, sizes.chunk * weighted_width)) {}
+        grad_weighted(take_lines<Scalar>(
+            arena,
+            sizes.chunk * larger(weighted_width, wide_product(network.n_components(), network.n_element_sums())))) {}
 };
 
 template <class Scalar>
@@ -71,16 +75,22 @@ struct HipnnPasses {
         exchange(ghosts.copy_to_ghosts, features(block - 1, 0));
         weight(block, 0, call.n_atoms);
       }
-      call.for_each_chunk(0, call.n_centers, [&](int first, int count) { forward(block, first, count); });
+      for_each_chunk(0, call.n_centers, [&](int first, int count) { forward(block, first, count); });
     }
     for (int block = n_blocks - 1; block >= 0 && call.with_gradient; --block) {
-      call.for_each_chunk(0, call.n_centers, [&](int first, int count) { backward_to_tensors(block, first, count); });
+      for_each_chunk(0, call.n_centers, [&](int first, int count) { backward_to_tensors(block, first, count); });
       if (block == 0) break;
       const auto backward = [&](int first, int count) { backward_to_senders(block, first, count); };
-      call.for_each_chunk(0, call.n_centers, backward);
-      call.for_each_chunk(call.n_centers, call.n_atoms, backward);
+      for_each_chunk(0, call.n_centers, backward);
+      for_each_chunk(call.n_centers, call.n_atoms, backward);
       exchange(ghosts.add_to_owners, gradient(0));
     }
+  }
+
+  /// The chunks are of one size, since a short last one would leave a GPU idle.
+  template <class Visit>
+  void for_each_chunk(int begin, int end, const Visit& visit) const {
+    call.for_each_chunk(begin, end, even_block(end - begin, call.chunk), visit);
   }
 
   // Each of these gives an array from the row `first` on.
@@ -116,7 +126,7 @@ struct HipnnPasses {
   void forward(int block, int first, int count) const {
     const int width = network.width;
     const HipnnBlock& own = network.blocks[block];
-    launch_messages<false>(messages(block, first), count);
+    sum_pairs<false>(block, first, count);
     if (network.order > 0) norms(block, first, count, Derivative::none);
     const Scalar* addend = network.order > 0 ? work.hidden : tensors(block, first);
     const Scalar* input = block > 0 ? features(block - 1, first) : work.one_hot + wide_product(first, call.n_elements);
@@ -159,7 +169,7 @@ struct HipnnPasses {
       call.run(product(inner, width, parts.inner.transposed, grad, count).plus(parts.skip ? work.skipped : grad));
     }
     if (network.order > 0) norms(block, first, count, Derivative::first);
-    if (block == 0) launch_messages<true>(messages(block, first), count);
+    if (block == 0) sum_pairs<true>(block, first, count);
   }
 
   void backward_to_senders(int block, int first, int count) const {
@@ -170,6 +180,24 @@ struct HipnnPasses {
     call.run(product(work.grad_weighted, work.weighted_width, network.blocks[block].weighting.transposed,
                      gradient(first), count)
                  .plus(first < call.n_centers ? gradient(first) : nullptr));
+  }
+
+  /// Writes the tensors, or takes their gradient to the pairs' vectors.
+  template <bool Backward>
+  void sum_pairs(int block, int first, int count) const {
+    Messages<Scalar> problem = messages(block, first);
+    const int n_sums = network.n_element_sums();
+    if (block > 0 || n_sums == 0) return launch_messages<Backward>(problem, count);
+    problem.element_sums = work.grad_weighted;
+    problem.width = n_sums;
+    const Linear& weights = network.blocks[0].weighting;
+    const int n_rows = count * network.n_components();
+    if (Backward) {
+      call.run(Dense<Scalar>({tensors(0, first), network.width}, {problem.element_sums, n_sums}, n_rows, n_sums)
+                   .times(weights.transposed, call.weights));
+    }
+    launch_messages<Backward>(problem, count);
+    if (!Backward) call.run(product(problem.element_sums, n_sums, weights.forward, tensors(0, first), n_rows));
   }
 
   /// The norms and their gradient are in `hidden`. The tensors' gradient replaces the tensors.
@@ -211,15 +239,23 @@ struct HipnnPasses {
     }
     const char* const label = Backward ? "kmlip::potential::message_gradients" : "kmlip::potential::messages";
     if constexpr (Call::gpu_form) {
+      if (problem.element_sums != nullptr && Backward)
+        return launch_range<SmallBlocks>(label, call.space, wide_product(count, warp_size),
+                                         ElementSumGradientsGpu<Scalar, Order>{{problem}});
+      if (problem.element_sums != nullptr)
+        return launch_warps(label, call.space, count, ElementSumsGpu<Scalar, Order>{{problem}},
+                            call.schedule.band_threads, call.schedule);
       with_band_lanes<Scalar>(network.width, [&](auto lanes) {
         const auto run = [&](auto pass) {
           using Kernel = MessagesGpu<Scalar, Order, decltype(lanes)::value, decltype(pass)::value>;
-          launch_warps(label, call.space, count, Kernel{problem}, call.schedule.band_threads, call.schedule);
+          launch_warps(label, call.space, count, Kernel{{problem}}, call.schedule.band_threads, call.schedule);
         };
         if (!Backward) return run(std::integral_constant<MessagePass, MessagePass::forward>{});
         if (problem.by_sender()) return run(std::integral_constant<MessagePass, MessagePass::backward_by_sender>{});
         run(std::integral_constant<MessagePass, MessagePass::backward_by_receiver>{});
       });
+    } else if (problem.element_sums != nullptr) {
+      launch_solo_teams(label, call.space, count, ElementSumsCpu<Scalar, Order, Backward>{problem});
     } else {
       launch_solo_teams(label, call.space, count, MessagesCpu<Scalar, Order, Backward>{problem});
     }
