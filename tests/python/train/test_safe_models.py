@@ -28,8 +28,10 @@ def test_isolated_atoms_are_met_exactly_and_the_rest_is_still_learned(device, ki
     solids = crystals(12, "AuCu3")
     model = small_model(kind).to(device)
     fit(model, from_atoms([boxed, *solids]), steps=250, energy_weight=1, reference_energies={"Au": 3.8}, output="run")
+    # The evaluator adds the network's float32 terms in another order than torch, and in quite another than cuBLAS.
+    rounding = 1e-6 if device.type == "cpu" else 16 * np.spacing(np.float32(3.8))
     for kept in (model, kmlip.load("run/model.pt")):
-        assert energies_of(kept, [Atoms("Cu"), Atoms("Au")]) == pytest.approx([3.51, 3.8], abs=1e-6)
+        assert energies_of(kept, [Atoms("Cu"), Atoms("Au")]) == pytest.approx([3.51, 3.8], abs=rounding)
     assert kmlip.train.evaluate(model, from_atoms(solids)).energy_rmse < 0.3  # They lie 3.3 eV below the atoms.
 
 

@@ -14,6 +14,7 @@ struct CudaSchedule : DefaultSchedule {
   static constexpr int featsum_resident = 3;
   static constexpr int count_resident = 3;
   static constexpr int nearest_resident = 3;
+  static constexpr int resident_warp_step = 4;
   static constexpr int aev_thread_limit = 32;
   static constexpr int aev_values_resident[4] = {32, 24, 16, 12};
   static constexpr int aev_gradients_resident[4] = {28, 20, 16, 12};

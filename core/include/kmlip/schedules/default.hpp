@@ -25,6 +25,8 @@ struct DefaultSchedule : detail::PortableMath {
   /// The four entries are for float32, its second derivative, float64, and its second derivative.
   static constexpr int aev_values_resident[4] = {4, 2, 2, 1};
   static constexpr int aev_gradients_resident[4] = {4, 2, 2, 1};
+  /// Resident warps are counted in steps of one for each execution unit, which on AMD holds two warps of 32.
+  static constexpr int resident_warp_step = 8;
   /// The number of pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 

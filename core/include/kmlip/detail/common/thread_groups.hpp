@@ -5,22 +5,9 @@
 #include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/detail/common/launch.hpp>
-
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#define KMLIP_IN_GPU_CODE 1
-// An array stays in registers only if every loop that indexes it is unrolled.
-#define KMLIP_UNROLL _Pragma("unroll")
-#define KMLIP_NO_UNROLL _Pragma("unroll 1")
-#else
-#define KMLIP_IN_GPU_CODE 0
-#define KMLIP_UNROLL
-#define KMLIP_NO_UNROLL
-#endif
+#include <kmlip/schedules/warp.hpp>
 
 namespace kmlip::detail {
-
-/// On an AMD card this is half a wavefront, so that a sum has the same order on every card.
-inline constexpr int warp_size = 32;
 
 /// One thread's view of a warp, or of a whole team if `Size` is larger. Outside each(), all threads do the same.
 template <int Size>
@@ -37,27 +24,16 @@ struct ThreadGroup {
   }
 
   /// Orders the threads' accesses to memory.
-  KOKKOS_FORCEINLINE_FUNCTION void wait() const {
-#if defined(__CUDA_ARCH__)
-    Size > warp_size ? __syncthreads() : __syncwarp();
-#elif defined(__HIP_DEVICE_COMPILE__)
-    Size > warp_size ? __syncthreads() : __threadfence_block();
-#endif
-  }
+  KOKKOS_FORCEINLINE_FUNCTION void wait() const { wait_for_threads<(Size > warp_size)>(); }
 
   /// Bit k is set if holds(k).
   template <class Predicate>
   KOKKOS_FORCEINLINE_FUNCTION std::uint32_t ballot(const Predicate& holds) const {
     static_assert(Size == warp_size);
-#if defined(__CUDA_ARCH__)
-    return __ballot_sync(~0U, holds(rank));
-#elif defined(__HIP_DEVICE_COMPILE__)
-    return std::uint32_t(__ballot(holds(rank)) >> (__lane_id() & warp_size));
-#else
     std::uint32_t bits = 0;
-    each([&](int thread) { bits |= std::uint32_t{holds(thread)} << thread; });
+    each([&](int thread)
+             KMLIP_INLINE { bits |= votes_of_warp(holds(thread)) << (KMLIP_IN_GPU_CODE != 0 ? 0 : thread); });
     return bits;
-#endif
   }
 };
 
@@ -123,7 +99,8 @@ void launch_warps(const char* label, const Space& space, std::int64_t n_warps, c
   const int granule = divide_up(schedule.team_granule, warp_size);
   const int most = smaller(smaller(n_threads, Schedule::thread_limit) / warp_size, schedule.scratch_bytes / bytes);
   const int per_team = larger(most / granule, 1) * granule;
-  launch_teams<RegisterCap<warp_size, larger(Kernel::resident, Schedule::thread_limit / warp_size)>>(
+  constexpr int resident = Kernel::resident / Schedule::resident_warp_step * Schedule::resident_warp_step;
+  launch_teams<RegisterCap<warp_size, larger(resident, Schedule::thread_limit / warp_size)>>(
       label, space, {divide_up(n_warps, per_team), per_team * warp_size, per_team * bytes, true},
       AsThreadGroups<Schedule, warp_size, Kernel>{kernel, n_warps, per_team});
 }

@@ -219,16 +219,16 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
     warp.each([&](int thread) KMLIP_INLINE {
       for (int atom = 0; atom < this->runs.n_atoms(); ++atom) {
         const Slots slots = atom < n_senders ? this->slots_of(this->senders, first_sender + atom) : Slots{0, 0};
-        Pair pairs[(pass_pairs + summed_pairs) / warp_size];
-        for (int k = thread; Pair & pair : pairs) {
-          pair.index = k < slots.size() - done ? this->senders.item(slots.begin + done + k) : -1;
-          k += warp_size;
+        // Each step goes over all of a thread's pairs, so that its loads are in flight together.
+        constexpr int n_own = (pass_pairs + summed_pairs) / warp_size;
+        int indices[n_own];
+        int receivers[n_own];
+        for (int k = 0; k < n_own; ++k) {
+          const int place = thread + k * warp_size;
+          indices[k] = place < slots.size() - done ? this->senders.item(slots.begin + done + place) : -1;
         }
-        for (Pair& pair : pairs) pair.receiver = pair.index >= 0 ? this->receivers.id(pair.index) : 0;
-        for (int k = thread; const Pair& pair : pairs) {
-          scratch.pairs[atom][k] = pair;
-          k += warp_size;
-        }
+        for (int k = 0; k < n_own; ++k) receivers[k] = indices[k] >= 0 ? this->receivers.id(indices[k]) : 0;
+        for (int k = 0; k < n_own; ++k) scratch.pairs[atom][thread + k * warp_size] = {indices[k], receivers[k]};
       }
     });
     warp.wait();
