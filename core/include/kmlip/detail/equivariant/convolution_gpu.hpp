@@ -181,7 +181,7 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
       for_own_sender([&](int sender, const auto& channels, Registers& own)
                          KMLIP_INLINE { this->load_features(sender, channels, own.features); });
       for (int k = 0; k < this->n_paths; ++k) {
-        const StagePath<Scalar> path = this->paths[k];
+        const StagePath<Scalar>& path = this->paths[k];
         for (int done = 0, count = 0; done < most_pairs; done += count) {
           count = smaller(pass_pairs, most_pairs - done);
           start_pass(warp, scratch, first_sender, n_senders, done);
