@@ -127,10 +127,19 @@ class EngineIn : public Engine {
         exchange(rows.data(), int(rows.extent(1)), communicate);
       };
     };
-    potential_.evaluate(space_, {View<Space, const double**>(positions_.on_device(), n_atoms, 3)},
-                        View<Space, const std::int64_t*>(numbers_.on_device(), n_atoms), results,
-                        {step.n_local, of_features(step.copy_to_ghosts), of_features(step.add_to_owners)});
-    for (int member = 0; member < n_members; ++member)
+    Systems<Space, double> systems{View<Space, const double**>(positions_.on_device(), n_atoms, 3)};
+    Ghosts<Space, Scalar> ghosts;
+    if (step.box) {
+      std::ranges::copy(step.box->cell, cell_.sized(9).on_host());
+      cell_.upload(space_);
+      systems.cells = View<Space, const double***>(cell_.on_device(), 1, 3, 3);
+      systems.axes = step.box->is_periodic;
+    } else {
+      ghosts = {step.n_local, of_features(step.copy_to_ghosts), of_features(step.add_to_owners)};
+    }
+    potential_.evaluate(space_, systems, View<Space, const std::int64_t*>(numbers_.on_device(), n_atoms), results,
+                        ghosts);
+    for (int member = 0; member < n_members && !step.box; ++member)
       exchange(all + starts[4] + 3 * n_atoms * member, 3, step.add_to_owners);
     results_.download(space_, starts[step.place == Place::host ? 6 : 5]);
     space_.fence("kmlip::lammps::results");
@@ -187,7 +196,7 @@ class EngineIn : public Engine {
   // These two belong to the exchange that is under way.
   int width_ = 0;
   std::function<void(const Transfer&, std::int64_t size)> move_rows_;
-  Mirrored<double> positions_, results_, buffer_;
+  Mirrored<double> positions_, cell_, results_, buffer_;
   Mirrored<std::int64_t> numbers_;
   Mirrored<int> list_;
 };

@@ -2,6 +2,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -29,9 +30,16 @@ struct StepInputs {
   std::int64_t* numbers;
 };
 
+/// The cell's vectors are its rows.
+struct Box {
+  std::array<double, 9> cell;
+  std::array<bool, 3> is_periodic;
+};
+
 struct Step {
   Place place;  // Of the inputs and the forces.
   int n_local, n_atoms;
+  std::optional<Box> box;  // Given if the local atoms are the whole system. There are then no ghosts.
   bool with_atom_energies, with_virial, with_atom_virials, with_member_forces;
   /// Each moves rows of `width` numbers between ranks, through the engine's `transfer`.
   std::function<void(int width)> copy_to_ghosts, add_to_owners;

@@ -89,7 +89,7 @@ class PairKmlipKokkos : public PairKmlip, public LAMMPS_NS::KokkosBase {
 
   void bring_atoms_to_host() override { atomKK->sync(LAMMPS_NS::Host, X_MASK | TAG_MASK); }
 
-  AtomRange all_atoms() const { return {0, atom->nlocal + atom->nghost}; }
+  AtomRange all_atoms() const { return {0, n_atoms()}; }
 
   int transfer(Move move, const int* list, int first, int count, const DAT::tdual_double_1d& buffer) {
     return engine().transfer({Place::device, move, list, first, count, buffer.view_device().data()});

@@ -3,6 +3,7 @@
 
 #include <atom.h>
 #include <comm.h>
+#include <domain.h>
 #include <error.h>
 #include <force.h>
 #include <memory.h>
@@ -154,11 +155,24 @@ void PairKmlip::setup() {
   }
 }
 
+/// With one rank, every ghost is an image of a local atom. The search finds those itself, so nothing is exchanged.
+std::optional<Box> PairKmlip::whole_box() const {
+  if (comm->nprocs > 1) return std::nullopt;
+  const auto tilt = [&](double factor) { return domain->triclinic != 0 ? factor : 0; };
+  Box box{{domain->xprd, 0, 0, tilt(domain->xy), domain->yprd, 0, tilt(domain->xz), tilt(domain->yz), domain->zprd},
+          {domain->xperiodic != 0, domain->yperiodic != 0, domain->zperiodic != 0 && domain->dimension == 3}};
+  for (double& entry : box.cell) entry /= length_scale_;
+  return box;
+}
+
+int PairKmlip::n_atoms() const { return atom->nlocal + (comm->nprocs > 1 ? atom->nghost : 0); }
+
 void PairKmlip::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);
   const Step step{place_,
                   atom->nlocal,
-                  atom->nlocal + atom->nghost,
+                  n_atoms(),
+                  whole_box(),
                   eflag_atom != 0,
                   vflag_global != 0,
                   vflag_atom != 0,
@@ -194,13 +208,14 @@ void PairKmlip::abort_step(const std::string& why) {
 }
 
 void PairKmlip::read_atoms(const StepInputs& inputs, double position_scale) {
-  const std::int64_t n_atoms = atom->nlocal + atom->nghost;
-  for (std::int64_t k = 0; k < 3 * n_atoms; ++k) inputs.positions[k] = position_scale * atom->x[0][k];
-  for (std::int64_t k = 0; k < n_atoms; ++k) inputs.numbers[k] = number_of_type_[atom->type[k]];
+  const std::int64_t count = n_atoms();
+  for (std::int64_t k = 0; k < 3 * count; ++k) inputs.positions[k] = position_scale * atom->x[0][k];
+  for (std::int64_t k = 0; k < count; ++k) inputs.numbers[k] = number_of_type_[atom->type[k]];
 }
 
 void PairKmlip::add_forces(const double* forces, double scale) {
-  for (std::int64_t k = 0; k < 3 * std::int64_t{atom->nlocal + atom->nghost}; ++k) atom->f[0][k] += scale * forces[k];
+  const std::int64_t count = n_atoms();
+  for (std::int64_t k = 0; k < 3 * count; ++k) atom->f[0][k] += scale * forces[k];
 }
 
 void PairKmlip::add_energies_and_virials(const StepResults& found) {
@@ -213,7 +228,7 @@ void PairKmlip::add_energies_and_virials(const StepResults& found) {
 
 void PairKmlip::find_spread(const double* member_forces) {
   const int n_members = engine_->facts().n_members;
-  const std::int64_t stride = 3 * std::int64_t{atom->nlocal + atom->nghost};
+  const std::int64_t stride = 3 * std::int64_t{n_atoms()};
   spread_.resize(3 * std::size_t(atom->nlocal));
   for (std::int64_t k = 0; k < 3 * std::int64_t{atom->nlocal}; ++k) {
     double mean = 0;

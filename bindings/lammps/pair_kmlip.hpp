@@ -44,10 +44,13 @@ class PairKmlip : public LAMMPS_NS::Pair {
   virtual void bring_atoms_to_host() {}
 
   [[noreturn]] void refuse(const std::string& why) const;
+  /// The atoms that the model is given, which come first among those of LAMMPS.
+  int n_atoms() const;
   Engine& engine() const { return *engine_; }
   const std::vector<std::int64_t>& number_of_type() const { return number_of_type_; }
 
  private:
+  std::optional<Box> whole_box() const;
   void open_on_all_ranks(const std::string& path);
   std::int64_t number_of(const std::string& symbol) const;
   [[noreturn]] void abort_step(const std::string& why);

@@ -155,22 +155,24 @@ run 600"""
     ],
     ids=["npt", "minimisation", "other atoms", "restart", "repeated style"],
 )
-def test_results_are_right_after(commands):
+@ON_ONE_AND_TWO_RANKS
+def test_results_are_right_after(commands, n_ranks):
     model, atoms = exported("two interactions"), crystal(shear=0.1)
-    state = final_state(f"{reading(atoms)}\n{STYLE}\n{commands}", atoms, 2)
+    state = final_state(f"{reading(atoms)}\n{STYLE}\n{commands}", atoms, n_ranks)
     assert_equals_the_model(state, model)
 
 
-def test_hybrid_styles():
+@ON_ONE_AND_TWO_RANKS
+def test_hybrid_styles(n_ranks):
     model, atoms = exported("two interactions"), crystal()
     plain, pairs = "pair_style lj/cut 5\npair_coeff * * 0.01 2", "pair_coeff * * lj/cut 0.01 2"
     overlay = f"pair_style hybrid/overlay kmlip lj/cut 5\npair_coeff * * kmlip {COEFFICIENTS}\n{pairs}"
-    both, alone = (final_state(f"{reading(atoms)}\n{style}", atoms, 2) for style in (overlay, plain))
+    both, alone = (final_state(f"{reading(atoms)}\n{style}", atoms, n_ranks) for style in (overlay, plain))
     differences = {name: getattr(both, name) - getattr(alone, name) for name in both._fields if name != "atoms"}
     assert_equals_the_model(both._replace(**differences), model)
 
     without_oxygen = f"pair_coeff * * kmlip {COEFFICIENTS.replace(' O', ' NULL')}\npair_coeff * 3 zero"
-    state = final_state(f"{reading(atoms)}\npair_style hybrid kmlip zero 3\n{without_oxygen}", atoms, 2)
+    state = final_state(f"{reading(atoms)}\npair_style hybrid kmlip zero 3\n{without_oxygen}", atoms, n_ranks)
     assert_equals_the_model(
         state, lambda numbers, *rest, **keywords: model(numbers.masked_fill(numbers == 8, -1), *rest, **keywords)
     )
