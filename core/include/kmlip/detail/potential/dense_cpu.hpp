@@ -21,6 +21,10 @@ struct DenseCpu : Dense<Scalar> {
   using Vectorised = Simd<Scalar, lanes>;
   using Vector = typename Vectorised::Vector;
 
+  /// If given, a row needs only so many columns of the output, or has only so many of the input that are not zero. The
+  /// limits must not fall from one row to the next.
+  const std::int32_t *column_limits = nullptr, *depth_limits = nullptr;
+
   int n_blocks() const { return divide_up(this->n_rows, block_rows); }
   std::int64_t size() const { return wide_product(n_blocks(), this->n_members); }
 
@@ -36,8 +40,10 @@ struct DenseCpu : Dense<Scalar> {
       sources[r] = this->input.data + this->input.offset(first + smaller(r, count - 1), member);
       places[r] = this->output.offset(first + smaller(r, count - 1), member);
     }
-    for (int column = 0; column < this->n_columns; column += tile_vectors * lanes) {
-      for (int r = 0; r < count; r += tile_rows) run_tile(sources + r, places + r, count - r, member, column);
+    const int n_columns = column_limits != nullptr ? column_limits[first + count - 1] : this->n_columns;
+    const int depth = depth_limits != nullptr ? depth_limits[first + count - 1] : this->depth;
+    for (int column = 0; column < n_columns; column += tile_vectors * lanes) {
+      for (int r = 0; r < count; r += tile_rows) run_tile(sources + r, places + r, count - r, member, column, depth);
     }
     with_activation(this->activation.kind, [&](auto kind) {
       for (int r = 0; r < count; ++r) activate_row<decltype(kind)::value>(places[r]);
@@ -46,7 +52,7 @@ struct DenseCpu : Dense<Scalar> {
 
   /// Inlined, its loop would not have a register for each of its pointers.
   [[gnu::noinline]] void run_tile(const Scalar* const* sources, const std::int64_t* places, int count, int member,
-                                  int column) const {
+                                  int column, int depth) const {
     std::int64_t starts[tile_vectors];
     Vector sums[tile_rows][tile_vectors];
     for (int v = 0; v < tile_vectors; ++v) {
@@ -56,8 +62,8 @@ struct DenseCpu : Dense<Scalar> {
           this->bias != nullptr ? Vectorised::load(this->bias + this->bias_offset(member, own)) : Vector{};
       for (auto& row_sums : sums) row_sums[v] = bias;
     }
-    const int run = this->used_rows != nullptr ? panel_width : this->depth;
-    for (int begin = 0; begin < this->depth; begin += run) {
+    const int run = this->used_rows != nullptr ? panel_width : depth;
+    for (int begin = 0; begin < depth; begin += run) {
       const Scalar* row = this->weights + this->run_offset(begin);
       for (std::int64_t k = begin; k < begin + run; ++k, row += panel_width) {
         Vector weights[tile_vectors];

@@ -9,6 +9,7 @@
 #include <kmlip/detail/potential/hipnn/element_sums_gpu.hpp>
 #include <kmlip/detail/potential/hipnn/messages_cpu.hpp>
 #include <kmlip/detail/potential/hipnn/messages_gpu.hpp>
+#include <kmlip/detail/potential/hipnn/reach_cpu.hpp>
 #include <kmlip/detail/potential/network_call.hpp>
 #include <kmlip/interaction.hpp>
 #include <kmlip/potential/arrays.hpp>
@@ -25,7 +26,8 @@ struct HipnnLayout {
   Scalar* slopes;    // (blocks, layers, centers, width)
   Scalar* tensors;   // (blocks, centers, components, width). With order 0 the blocks share one, since it is not kept.
   Scalar* weighted;  // (atoms, sensitivities, width), of the latest block.
-  Scalar *hidden, *skipped, *grad_weighted;  // For one chunk. The sums by element also take the last.
+  Scalar *hidden, *skipped, *grad_weighted;      // For one chunk. The sums by element also take the last.
+  std::int32_t *nearest_bins, *order, *reaches;  // Only a CPU uses these. The last two are for one chunk.
 
   HipnnLayout(Arena& arena, const Hipnn& network, NetworkSizes sizes)
       : n_blocks(std::int64_t(network.blocks.size())),
@@ -43,7 +45,10 @@ struct HipnnLayout {
         skipped(take_lines<Scalar>(arena, wide_product(sizes.chunk, network.width))),
         grad_weighted(take_lines<Scalar>(
             arena,
-            sizes.chunk * larger(weighted_width, wide_product(network.n_components(), network.n_element_sums())))) {}
+            sizes.chunk * larger(weighted_width, wide_product(network.n_components(), network.n_element_sums())))),
+        nearest_bins(take_lines<std::int32_t>(arena, sizes.n_atoms)),
+        order(take_lines<std::int32_t>(arena, sizes.chunk)),
+        reaches(take_lines<std::int32_t>(arena, sizes.chunk)) {}
 };
 
 template <class Scalar>
@@ -70,10 +75,15 @@ struct HipnnPasses {
     const int n_blocks = int(work.n_blocks);
     launch_range("kmlip::potential::one_hot", call.space, call.n_centers,
                  WriteOneHot<Scalar>{call.species, call.n_elements, work.one_hot});
+    if constexpr (!Call::gpu_form) {
+      launch_range("kmlip::potential::nearest_bins", call.space, n_blocks > 1 ? call.n_atoms : 0,
+                   FindNearestBins<Scalar>{messages(0, 0), work.nearest_bins});
+    }
     for (int block = 0; block < n_blocks; ++block) {
       if (block > 0) {
         exchange(ghosts.copy_to_ghosts, features(block - 1, 0));
-        weight(block, 0, call.n_atoms);
+        const int size = Call::gpu_form ? call.n_atoms : call.chunk;
+        call.for_each_chunk(0, call.n_atoms, size, [&](int first, int count) { weight(block, first, count); });
       }
       for_each_chunk(0, call.n_centers, [&](int first, int count) { forward(block, first, count); });
     }
@@ -119,8 +129,26 @@ struct HipnnPasses {
 
   void weight(int block, int first, int count) const {
     const MemberRows<Scalar> output{work.weighted + first * work.weighted_width, work.weighted_width};
-    call.run(Dense<Scalar>({features(block - 1, first), network.width}, output, count, int(work.weighted_width))
-                 .times(network.blocks[block].weighting.forward, call.weights));
+    run_weighting<false>(
+        block, first,
+        Dense<Scalar>({features(block - 1, first), network.width}, output, count, int(work.weighted_width))
+            .times(network.blocks[block].weighting.forward, call.weights));
+  }
+
+  /// Runs the product that gives the weighted rows, or takes their gradient, for the senders from `first` on.
+  template <bool Backward>
+  void run_weighting([[maybe_unused]] int block, [[maybe_unused]] int first, const Dense<Scalar>& dense) const {
+    if constexpr (Call::gpu_form) {
+      call.run(dense);
+    } else {
+      launch_range("kmlip::potential::reaches", call.space, 1,
+                   SortByReach{work.nearest_bins + first, messages(block, first).bands, dense.n_rows, network.width,
+                               work.order, work.reaches});
+      DenseCpu<Scalar> kernel{dense};
+      kernel.input.order = kernel.output.order = work.order;
+      (Backward ? kernel.depth_limits : kernel.column_limits) = work.reaches;
+      launch_solo_teams("kmlip::potential::dense", call.space, kernel.size(), kernel);
+    }
   }
 
   void forward(int block, int first, int count) const {
@@ -177,9 +205,10 @@ struct HipnnPasses {
     Messages<Scalar> problem = messages(block, first);
     problem.grad_weighted = work.grad_weighted;
     launch_messages<true>(problem, count);
-    call.run(product(work.grad_weighted, work.weighted_width, network.blocks[block].weighting.transposed,
-                     gradient(first), count)
-                 .plus(first < call.n_centers ? gradient(first) : nullptr));
+    run_weighting<true>(block, first,
+                        product(work.grad_weighted, work.weighted_width, network.blocks[block].weighting.transposed,
+                                gradient(first), count)
+                            .plus(first < call.n_centers ? gradient(first) : nullptr));
   }
 
   /// Writes the tensors, or takes their gradient to the pairs' vectors.
