@@ -61,14 +61,15 @@ struct ElementCensus {
   const std::int32_t* places_in_chunks;  // In the sorted order: each atom's index minus that of its chunk's first.
 };
 
+/// Clears the census by words, with the gaps between its parts, which the copy to the host also reads.
 struct StartSurvey {
   SurveyLayout work;
   std::int32_t* result_status;
 
-  KOKKOS_FUNCTION void operator()(std::int64_t element) const {
-    work.census.is_present[element] = 0;
-    if (element > 0) return;
-    *work.census.first_unknown = Census::all_known;
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    std::int64_t* const word = reinterpret_cast<std::int64_t*>(work.census.summary) + index;
+    *word = word == work.census.first_unknown ? Census::all_known : 0;
+    if (index > 0) return;
     *work.status = 0;
     if (result_status != nullptr) *result_status = 0;
   }
@@ -138,7 +139,8 @@ class Survey {
         search_bytes_(search_workspace(given, options, schedule)),
         work(laid_out(memory, sizes)),
         copied_(bytes_of<Census>(sizes.n_elements, n_segments_)) {
-    launch_range("kmlip::potential::start", space, sizes.n_elements, StartSurvey{work, result_status});
+    launch_range("kmlip::potential::start", space, std::int64_t(copied_.size() / sizeof(std::int64_t)),
+                 StartSurvey{work, result_status});
     launch_range("kmlip::potential::elements", space, sizes.n_atoms,
                  FindElements{work, sizes, numbers, model.stored_elements.in<std::int64_t>(weights),
                               data_or_null(given.mask), n_sorted_, int(n_segments_) - 1});
