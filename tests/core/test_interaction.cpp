@@ -99,6 +99,51 @@ TEMPLATE_TEST_CASE("The banded messages follow their formula, with ghosts and pa
   messages.check_derivatives();
 }
 
+TEMPLATE_TEST_CASE("The banded messages take each band alone, wherever it lies", "", Tuned, Portable) {
+  constexpr int n_atoms = 3, n_sensitivities = 20, width = 66;
+  const int n_pairs = GENERATE(4, 120);
+  std::mt19937 random(n_pairs);
+  const Indices first = random_indices(random, n_pairs, n_atoms);
+  const Indices second = random_indices(random, n_pairs, n_atoms);
+  const Indices begins = random_indices(random, n_pairs, n_sensitivities);
+  const auto is_in_band = [&](int pair, int v) { return v >= begins[pair] && v <= begins[pair] + pair % 11; };
+  Values sense = random_values<double>(random, std::int64_t{n_pairs} * n_sensitivities);
+  for (int k = 0; k < n_pairs * n_sensitivities; ++k)
+    sense[k] *= is_in_band(k / n_sensitivities, k % n_sensitivities) ? 1 : 0;
+  const Values weighted = random_values<double>(random, std::int64_t{n_atoms} * n_sensitivities * width);
+  const Values grad_tensors = random_values<double>(random, std::int64_t{n_atoms} * width);
+
+  Values grad_sense(sense.size());
+  Values grad_weighted(weighted.size());
+  for (int k = 0; k < n_pairs * n_sensitivities; ++k) {
+    const int pair = k / n_sensitivities;
+    for (int column = 0; column < width && is_in_band(pair, k % n_sensitivities); ++column) {
+      const std::int64_t entry = (second[pair] * n_sensitivities + k % n_sensitivities) * width + column;
+      grad_sense[k] += grad_tensors[first[pair] * width + column] * weighted[entry];
+      grad_weighted[entry] += grad_tensors[first[pair] * width + column] * sense[k];
+    }
+  }
+  const GroupedPairs grouped(first, second, n_atoms, n_atoms, n_pairs);
+  const std::array inputs{upload(Values(n_pairs, 1)), upload(sense), upload(weighted), upload(grad_tensors)};
+  const std::array found{poisoned<double>(std::int64_t(sense.size())), poisoned<double>(std::int64_t(weighted.size()))};
+  BandedMessages<double> arrays{{inputs[0].data()},
+                                {inputs[1].data(), nullptr, found[0].data()},
+                                {inputs[2].data(), nullptr, found[1].data()},
+                                {nullptr, inputs[3].data()},
+                                1,
+                                n_sensitivities,
+                                width};
+  const Space space = TestType::space();
+  const auto run = [&] { banded_messages(space, arrays, grouped.pairs(), Derivative::first, TestType::schedule()); };
+  run();
+  space.fence();
+  CHECK(Function::mismatches(download(found[0]), grad_sense) == 0);
+  CHECK(Function::mismatches(download(found[1]), grad_weighted) == 0);
+
+  ++arrays.weighted.value;
+  if (detail::uses_gpu_form<Space, decltype(TestType::schedule())>) CHECK_THROWS_AS(run(), std::invalid_argument);
+}
+
 TEST_CASE("banded_messages refuses each wrong or missing view by name") {
   Zeros zeros;
   const GroupedPairs grouped({0, 1, 1, 0, 1}, {2, 0, 1, 1, 2}, 2, 3, 5);

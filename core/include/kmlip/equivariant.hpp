@@ -1,5 +1,6 @@
 // Equivariant message passing, as in MACE, NequIP and SevenNet. Each function computes its result or one of two
-// derivatives, and needs no workspace. equivariant_arrays.hpp has the formulas.
+// derivatives, and needs no workspace. equivariant_arrays.hpp has the formulas. On a GPU, the arrays of the convolution
+// and the contraction must start at a multiple of 16 bytes.
 #pragma once
 
 #include <cmath>

@@ -32,7 +32,8 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar, Space>& arrays
 }
 
 /// Sums the messages of each receiver, or computes a derivative of that. The pairs must also be grouped by sender, and
-/// a GPU takes up to 16 components. It is fastest where the columns are a multiple of 16.
+/// a GPU takes up to 16 components, in arrays that start at a multiple of 16 bytes. It is fastest where the columns are
+/// a multiple of 16.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void banded_messages(const Space& space, const BandedMessages<Scalar, Space>& arrays, const Pairs<Space>& pairs,
                      Derivative derivative, const Schedule& schedule = {}) {

@@ -127,7 +127,7 @@ class InteractionSteps(Case):
 
 
 class WideInteractionSteps(InteractionSteps):
-    """Wide enough that a CPU takes both sums in one pass."""
+    """Wide enough that both sums are taken in one pass."""
 
     def __init__(self, reads=True):
         super().__init__(reads)

@@ -5,8 +5,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+import kmlip
 from cases import Scene, results_of
-from support.asserts import assert_same_bits
+from support.asserts import assert_same_bits, with_derivatives
 
 
 def strided(tensor):
@@ -49,6 +50,22 @@ def test_every_argument_of_every_operator(case, device, dtype, rearrange):
 def test_the_arguments_of_the_python_functions(case, scene, rearrange):
     rearranged = Scene(*map(rearrange, scene._replace(species=scene.species.int())))
     assert_same_bits(results_of(case, rearranged), results_of(case, scene))
+
+
+def test_equivariant_channels_that_fill_whole_packs(device, dtype):
+    pairs = kmlip.Pairs(*torch.randint(5, (2, 40), device=device), 5)
+    elements = kmlip.Segments(torch.arange(5, device=device) % 2, 2)
+    convolution = kmlip.nn.EquivariantConvolution([(16, 0)], [(0, 0, 0), (0, 1, 1)])
+    contraction = kmlip.nn.SymmetricContraction(2, 16, 1, [0, 1]).to(device, dtype)
+    inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in [(5, 16), (40, 4), (40, 32)]]
+
+    def layers(*given):
+        return contraction(convolution(*given, pairs).unflatten(1, (4, 16)), elements)
+
+    with Rearranging(torch.clone):
+        expected = with_derivatives(layers, *inputs)
+    with Rearranging(misaligned):
+        assert_same_bits(with_derivatives(layers, *inputs), expected)
 
 
 @pytest.mark.parametrize("size", [(0, 5), (2, 0), (0, 0)], ids=["no_frames", "no_atoms", "neither"])

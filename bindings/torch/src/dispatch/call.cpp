@@ -115,7 +115,10 @@ Address Call::array(const Named& argument, at::ScalarType dtype, c10::SymIntArra
   TORCH_CHECK_TYPE(given.scalar_type() == dtype, argument.name, " must be ", name_of(dtype), "; got ",
                    name_of(given.scalar_type()));
   expect_shape(argument, shape, meaning);
-  return address(is_fake() || given.is_contiguous() ? given : temporaries_.emplace_back(given.contiguous()));
+  if (is_fake()) return {};
+  const bool is_misaligned = aligns && std::uintptr_t(given.const_data_ptr()) % 16 != 0;
+  if (given.is_contiguous() && !is_misaligned) return address(given);
+  return address(temporaries_.emplace_back(given.clone(at::MemoryFormat::Contiguous)));
 }
 
 Tensor Call::allocate(c10::SymIntArrayRef shape, std::optional<at::ScalarType> dtype) const {

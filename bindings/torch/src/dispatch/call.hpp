@@ -59,6 +59,8 @@ class Call {
   const Tensor leading_tensor;
   const Named leader;
   Tensors results;
+  /// Set it for a kernel whose GPU form needs its arguments at multiples of 16 bytes. Others are then copied.
+  bool aligns = false;
 
   /// Expects the leading tensor to be float32 or float64.
   backend::Precision precision() const;

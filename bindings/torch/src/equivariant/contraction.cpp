@@ -10,6 +10,7 @@ namespace {
 Operands<2>::Results contraction_kernel(const Operands<2>& operands, const Tensor& terms, std::int64_t n_outputs,
                                         const Segments& elements) {
   Call call("features", operands.inputs[0]);
+  call.aligns = true;
   constexpr const char* features_shape = "(atoms, components, channels)";
   expect_dimensions(call.leader, 3, features_shape);
   expect_dimensions({"terms", terms}, 2, "(terms, 4)");

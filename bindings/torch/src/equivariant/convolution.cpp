@@ -44,6 +44,7 @@ std::vector<std::int64_t> result_blocks_of(const FlatLayout& flat) {
 Operands<3>::Results convolution_kernel(const Operands<3>& operands, const FlatLayout& flat, bool both_ways,
                                         const Pairs& pairs) {
   Call call("features", operands.inputs[0]);
+  call.aligns = true;
   const ConvolutionLayout layout = layout_of(flat);
   if (both_ways || operands.derivative() != Derivative::none)
     expect_by_second(pairs, "A convolution with both_ways or with gradients");

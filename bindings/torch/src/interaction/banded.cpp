@@ -11,6 +11,7 @@ namespace {
 Operands<3>::Results banded_kernel(const Operands<3>& operands, const Pairs& pairs) {
   const auto& [harmonics, sense, weighted] = operands.inputs;
   Call call("harmonics", harmonics);
+  call.aligns = true;
   expect_by_second(pairs, "The interaction");
   expect_dimensions(call.leader, 2, "(pairs, components)");
   expect_dimensions({"weighted", weighted}, 3, "(atoms, sensitivities, out)");

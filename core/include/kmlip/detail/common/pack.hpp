@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
+#include <stdexcept>
 #include <type_traits>
 
 namespace kmlip::detail {
@@ -82,6 +83,15 @@ int access_lanes(const Scalar* data, std::int64_t n_columns) {
 template <class... Scalar>
 bool are_in_packs(std::int64_t n_columns, const Scalar*... arrays) {
   return ((access_lanes(arrays, n_columns) == pack_lanes<Scalar>)&&...);
+}
+
+/// For kernels in which packs change the order of a sum. Only the sizes may then decide, so an address that would rule
+/// packs out is refused.
+template <class Scalar, class... Others>
+bool takes_packs(std::int64_t n_columns, const Scalar* array, const Others*... others) {
+  if (n_columns % pack_lanes<Scalar> != 0) return false;
+  if (are_in_packs(n_columns, array, others...)) return true;
+  throw std::invalid_argument("kmlip: on a GPU, this function's arrays must start at a multiple of 16 bytes");
 }
 
 /// Calls run(lanes), where `lanes` is a std::integral_constant with the widest access that suits the rows of both

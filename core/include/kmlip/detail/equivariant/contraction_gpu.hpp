@@ -10,9 +10,9 @@ namespace kmlip::detail {
 
 template <class Scalar>
 bool has_whole_packs(const SymmetricContraction<Scalar>& arrays) {
-  return are_in_packs(arrays.n_channels, arrays.features.value, arrays.features.tangent, arrays.features.gradient,
-                      arrays.coefficients.value, arrays.coefficients.tangent, arrays.coefficients.gradient,
-                      arrays.result.value, arrays.result.gradient);
+  return takes_packs(arrays.n_channels, arrays.features.value, arrays.features.tangent, arrays.features.gradient,
+                     arrays.coefficients.value, arrays.coefficients.tangent, arrays.coefficients.gradient,
+                     arrays.result.value, arrays.result.gradient);
 }
 
 template <class Scalar, class Number, int Lanes>

@@ -17,9 +17,9 @@ bool has_whole_packs(const ConvolutionStage<Scalar>& stage) {
   int offsets = stage.n_features | stage.n_weights | stage.n_results | stage.first_feature | stage.n_channels;
   for (int k = 0; k < stage.n_paths; ++k)
     offsets |= stage.paths[k].first_weight | stage.paths[k].first_result | stage.paths[k].result_stride;
-  return are_in_packs(offsets, stage.features.value, stage.features.tangent, stage.features.gradient,
-                      stage.weights.value, stage.weights.tangent, stage.weights.gradient, stage.result.value,
-                      stage.result.gradient);
+  return takes_packs(offsets, stage.features.value, stage.features.tangent, stage.features.gradient,
+                     stage.weights.value, stage.weights.tangent, stage.weights.gradient, stage.result.value,
+                     stage.result.gradient);
 }
 
 template <class Scalar, class Number, int Degree, int Lanes, class Schedule>

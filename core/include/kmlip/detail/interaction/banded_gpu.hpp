@@ -149,8 +149,8 @@ struct BandedGradientsGpu {
 /// Calls run(shape). The kernels of whole packs take the components of one order, and a slower one takes all else.
 template <class Number, class Scalar, class Run>
 void with_band_shape(const BandedMessages<Scalar>& arrays, const Run& run) {
-  const bool in_packs = are_in_packs(arrays.n_columns, arrays.weighted.value, arrays.weighted.tangent,
-                                     arrays.weighted.gradient, arrays.tensors.value, arrays.tensors.gradient);
+  const bool in_packs = takes_packs(arrays.n_columns, arrays.weighted.value, arrays.weighted.tangent,
+                                    arrays.weighted.gradient, arrays.tensors.value, arrays.tensors.gradient);
   const auto run_in_packs = [&](auto n_components) {
     constexpr int count = decltype(n_components)::value;
     if (!in_packs || arrays.n_components != count) return false;
