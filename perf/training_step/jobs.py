@@ -96,6 +96,7 @@ class HippynnJob:
         forces = physics.GradientNode("forces", (energy.mol_energy, positions), sign=-1, db_name="F")
         error = loss.MSELoss.of_node(energy) + loss.MSELoss.of_node(forces)
         (self._model, self._loss, _), names = hippynn.experiment.assemble_for_training(error, {"error": error})
+        self._loss.to(device)
         self._reference = copy.deepcopy(self._model.to(device)).double()
         if accelerated:
             kmlip.interop.hippynn.accelerate(self._model)

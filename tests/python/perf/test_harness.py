@@ -181,14 +181,15 @@ def test_whole_jobs_are_checked_timed_and_judged(device, tmp_path, monkeypatch):
     import bench_jobs
     from training_step import jobs
 
+    # The check is relative, and the few forces of a smaller, symmetric molecule can all pass through zero in training.
     for name in ("water.xyz", "3bpa/train_300K.xyz"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        ase.io.write(tmp_path / name, ase.build.molecule("H2O", cell=[20, 20, 20], pbc=True))
+        ase.io.write(tmp_path / name, ase.build.molecule("CH3CH2OH", cell=[20, 20, 20], pbc=True))
     name = "captured-water" if device.type == "cuda" else "hippynn-32"
     arguments = [name, "--no-peers", f"--device={device.type}", f"--data={tmp_path}"]
     driver.main(bench_jobs.BENCHMARK, [*arguments, f"--json={tmp_path / 'run.json'}"])
     run = Run.load(tmp_path / "run.json")
-    assert run.results[0].pairs == 2 * run.results[0].atoms
+    assert run.results[0].pairs == 8 * run.results[0].atoms
     run.results = [dataclasses.replace(run.results[0], workload="captured-water", kernel="replay", median_ms=5)]
     assert bench_jobs.verdicts(run)[0][3:] == ("5 ms", False)
 
