@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import types
 
 import pytest
@@ -63,6 +64,23 @@ def test_steps_of_any_size_follow_the_eager_ones(device, order):
     for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
         assert_close(ours, theirs, 1e-8)
     assert {int(state["step"]) for state in optimizer.state.values()} == {6}
+
+
+def test_staging_the_next_batch_changes_no_step(device):
+    """The third batch overflows while the fourth is staged, and the fifth is too large to be staged."""
+    shapes = [((5, 6), 1), ((4, 3), 1), ((4, 3), 0.5), ((2,), 1), ((9, 0, 8), 1), ((3, 3), 1)]
+    batches = [make_batch(*shape) for shape in shapes]
+    model = make_model(device)
+    twin = copy.deepcopy(model)
+    (staging, _), (plain, _) = stepper(model), stepper(twin)
+    were_staged = []
+    for batch, following in itertools.pairwise(batches):
+        (loss,) = staging(*batch, meanwhile=functools.partial(staging._stage, *following))
+        were_staged.append(staging._staged is not None)
+        assert torch.equal(loss, plain(*batch)[0])
+    assert were_staged == [True, True, False, False, True]
+    assert torch.equal(staging(*batches[1])[0], plain(*batches[1])[0]), "another batch than the staged one"
+    assert all(map(torch.equal, model.parameters(), twin.parameters()))
 
 
 def test_a_bad_batch_leaves_the_weights_and_the_next_one_works(device):

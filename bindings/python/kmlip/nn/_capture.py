@@ -70,7 +70,9 @@ class CapturedStep:
             meanwhile: Called once while the device works, for instance to gather the next batch.
         """
         try:
-            if self._batch.fill(per_atom, per_system):
+            staged, self._staged = self._staged, None
+            is_staged = staged is not None and staged[0] is per_atom and staged[1] is per_system
+            if not is_staged and self._batch.fill(per_atom, per_system):
                 self._grow_capacity(self._search(None)._length)
             while True:
                 results = (
@@ -83,6 +85,9 @@ class CapturedStep:
                 is_unusable, status, count = results.outcome.tolist()
                 if is_unusable:
                     results.state_before.restore()
+                if is_unusable and self._staged is not None:  # A repeat or an error message needs this batch again.
+                    self._staged = None
+                    self._batch.fill(per_atom, per_system)
                 if count <= self._max_pairs:
                     break
                 self._grow_capacity(count)
@@ -95,7 +100,17 @@ class CapturedStep:
             results.pairs.check()
         return [output.clone() for output in results.outputs]
 
+    def _stage(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> None:
+        """From `meanwhile`, queues the copies of the next batch behind this step, which shortens the gap after it.
+
+        The next call must get these very mappings, unchanged. `loss_of` must return no view of its batch.
+        """
+        if self._batch.fits(per_atom, per_system):
+            self._batch.fill(per_atom, per_system, waits=False)
+            self._staged = per_atom, per_system
+
     def _reset(self) -> None:
+        self._staged: tuple[Mapping[str, Tensor], Mapping[str, Tensor]] | None = None
         self._recording: tuple[torch.cuda.CUDAGraph, _StepResults] | None = None
         self._batch = PaddedBatch(self._device)
         self._max_pairs = 0

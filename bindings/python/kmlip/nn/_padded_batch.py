@@ -23,6 +23,11 @@ def _length_of(name: str, tensors: Mapping[str, Tensor]) -> int:
     return lengths.pop()[0]
 
 
+def _form_of(per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> list[object]:
+    given = {**per_atom, **per_system}
+    return [len(per_atom), *((name, value.shape[1:], value.dtype) for name, value in given.items())]
+
+
 class PaddedBatch:
     """A padding atom has the number −1 and is in the last system. A padding system has a unit cell. The rest is 0."""
 
@@ -32,8 +37,17 @@ class PaddedBatch:
         self.tensors: dict[str, Tensor] = {}
         self.max_atoms = self.max_systems = 0
 
-    def fill(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> bool:
-        """Copies a batch into the buffers, and returns whether they had to be allocated again."""
+    def fits(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor]) -> bool:
+        n_atoms, n_systems = (len(next(iter(tensors.values()))) for tensors in (per_atom, per_system))
+        return (
+            _form_of(per_atom, per_system) == self._form and n_atoms <= self.max_atoms and n_systems <= self.max_systems
+        )
+
+    def fill(self, per_atom: Mapping[str, Tensor], per_system: Mapping[str, Tensor], *, waits: bool = True) -> bool:
+        """Copies a batch into the buffers, and returns whether they had to be allocated again.
+
+        Without `waits`, the copies only join the device's queue, so pinned tensors must stay as they are until then.
+        """
         names = [*per_atom, *per_system, *_COUNTS]
         if not {"numbers", "positions", "batch"} <= set(per_atom) or len(set(names)) < len(names):
             raise ValueError(
@@ -44,9 +58,7 @@ class PaddedBatch:
         # The search checks `batch` too, but would take an index past the last real system for a padding system.
         if n_atoms and (last := int(per_atom["batch"][-1])) >= n_systems:
             raise ValueError(f"batch must name only the {n_systems} systems of per_system; got {last}")
-        given = {**per_atom, **per_system}
-        form: list[object] = [len(per_atom), *((name, value.shape[1:], value.dtype) for name, value in given.items())]
-        is_new = form != self._form or n_atoms > self.max_atoms or n_systems > self.max_systems
+        given, is_new = {**per_atom, **per_system}, not self.fits(per_atom, per_system)
         if is_new:
             self.max_atoms = max(self.max_atoms, math.ceil(HEADROOM * n_atoms))
             self.max_systems = max(self.max_systems, n_systems, 1)
@@ -54,12 +66,12 @@ class PaddedBatch:
             for name, value in given.items():
                 length = self.max_atoms if name in per_atom else self.max_systems
                 self.tensors[name] = value.new_empty((length, *value.shape[1:]), device=self._device)
-            self._form = form
+            self._form = _form_of(per_atom, per_system)
 
         fillers = {"numbers": -1, "batch": self.max_systems - 1}
         for name, value in given.items():
             real, padding = self.tensors[name].split([len(value), len(self.tensors[name]) - len(value)])
-            real.copy_(value.detach())
+            real.copy_(value.detach(), non_blocking=not waits)
             padding.fill_(fillers.get(name, 0))
             if name == "cell":
                 padding.diagonal(0, 1, 2).fill_(1)

@@ -81,14 +81,24 @@ class Stepper:
         assert settings.batch_size is not None
         batches = enumerate(shuffled_batches(len(self._frames), settings.batch_size, settings.seed))
         gathered = itertools.starmap(self._gather, itertools.islice(batches, n_done, settings.steps))
-        upcoming = list(itertools.islice(gathered, 1))
+        prepared = gathered if self.captured is None else itertools.starmap(self._by_length, gathered)
+        upcoming: list[Any] = list(itertools.islice(prepared, 1))
+
+        def prepare_next() -> None:
+            upcoming.extend(itertools.islice(prepared, 1))
+            if upcoming and self.captured is not None:
+                self.captured._stage(*upcoming[0])
+
         with self._core_bypassed():
             for step in range(n_done, settings.steps):
                 warmed = min((step + 1 - warm_up_start) / (_WARM_UP_SHARE * (settings.steps - warm_up_start)), 1)
                 rate = settings.learning_rate * (warmed * (1 + math.cos(math.pi * step / settings.steps)) / 2)
                 for group in self._optimizer.param_groups:
                     group["lr"] = group["share"] * rate
-                yield self._step(upcoming.pop(), lambda: upcoming.extend(itertools.islice(gathered, 1)))
+                if self.captured is None:
+                    yield self._eager_step(upcoming.pop(), prepare_next)
+                else:
+                    yield self.captured(*upcoming.pop(), meanwhile=prepare_next)
 
     @contextlib.contextmanager
     def _core_bypassed(self) -> Iterator[None]:
@@ -111,17 +121,18 @@ class Stepper:
         counts = np.pad(frames._counts(self._probes.isolated), [(len(arrays.sizes) - len(frames), 0), (0, 0)])
         return batch, torch.from_numpy(counts).to(device)
 
-    def _step(self, gathered: _Gathered, gather_next: Callable[[], None]) -> list[Tensor]:
-        if self.captured is None:
-            loss, squares = self._loss(*gathered)
-            self._optimizer.zero_grad()
-            loss.backward()
-            self._optimizer.step()
-            gather_next()
-            return [loss.detach(), squares]
-        batch, counts = gathered
+    def _eager_step(self, gathered: _Gathered, prepare_next: Callable[[], None]) -> list[Tensor]:
+        loss, squares = self._loss(*gathered)
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+        prepare_next()
+        return [loss.detach(), squares]
+
+    def _by_length(self, batch: Batch, counts: Tensor | None) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The arguments of a captured step: the tensors with a row for each atom, and for each system."""
         fields = batch._asdict()
         fields.update(isolated_counts=counts, stress=batch.stress if self.with_stress else None)
         per_atom = {name: fields.pop(name) for name in _PER_ATOM}
         per_system = {name: values for name, values in fields.items() if values is not None}
-        return self.captured(per_atom, per_system, meanwhile=gather_next)
+        return per_atom, per_system
