@@ -59,7 +59,7 @@ class Call {
   const Tensor leading_tensor;
   const Named leader;
   Tensors results;
-  /// Set it for a kernel whose GPU form needs its arguments at multiples of 16 bytes. Others are then copied.
+  /// Set it for a kernel whose GPU form needs its floating-point arguments at multiples of 16 bytes. Others are copied.
   bool aligns = false;
 
   /// Expects the leading tensor to be float32 or float64.
