@@ -96,13 +96,15 @@ void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionL
         constexpr const char* values_label = "kmlip::convolve::values";
         constexpr const char* gradients_label = "kmlip::convolve::gradients";
         if constexpr (uses_gpu_form<Space, Schedule>) {
-          with_channel_lanes<convolution_lanes<Scalar, Number, degree>>(has_whole_packs(stage), [&](auto lanes) {
-            const ConvolutionValuesGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> values(stage);
-            const ConvolutionGradientsGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> gradients(stage);
-            launch_range<SmallBlocks>(values_label, space, has_values ? values.n_items() : 0, values);
-            launch_warps(gradients_label, space, has_gradients ? gradients.n_warps() : 0, gradients,
-                         schedule.equivariant_threads, schedule);
-          });
+          with_channel_lanes<convolution_lanes<Scalar, Number, degree, Schedule>>(
+              has_whole_packs(stage), [&](auto lanes) {
+                const ConvolutionValuesGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> values(stage);
+                const ConvolutionGradientsGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> gradients(
+                    stage);
+                launch_range<SmallBlocks>(values_label, space, has_values ? values.n_items() : 0, values);
+                launch_warps(gradients_label, space, has_gradients ? gradients.n_warps() : 0, gradients,
+                             schedule.equivariant_threads, schedule);
+              });
         } else {
           const ConvolutionValuesCpu<Scalar, Number, degree> values{{stage}};
           const ConvolutionGradientsCpu<Scalar, Number, degree> gradients{{stage}};

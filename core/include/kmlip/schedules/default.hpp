@@ -27,6 +27,8 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int aev_gradients_resident[4] = {4, 2, 2, 1};
   /// Resident warps are counted in steps of one for each execution unit, which on AMD holds two warps of 32.
   static constexpr int resident_warp_step = 8;
+  /// The highest degree of features for which the convolution's second derivative takes whole packs.
+  static constexpr int whole_dual_degree = 1;
   /// The number of pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 

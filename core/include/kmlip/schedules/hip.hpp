@@ -9,6 +9,8 @@ namespace kmlip {
 struct HipSchedule : DefaultSchedule {
   /// Two resident teams would put three wavefronts on an execution unit, and the search would then spill registers.
   static constexpr int search_resident = 1;
+  /// Whole packs of degree 1 would spill registers.
+  static constexpr int whole_dual_degree = 0;
 };
 
 }  // namespace kmlip

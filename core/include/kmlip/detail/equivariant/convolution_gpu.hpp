@@ -9,8 +9,9 @@
 namespace kmlip::detail {
 
 /// Duals of the higher degrees take half a pack, so that they fit in registers.
-template <class Scalar, class Number, int Degree>
-inline constexpr int convolution_lanes = pack_lanes<Scalar> / (sizeof(Number) > sizeof(Scalar) && Degree > 1 ? 2 : 1);
+template <class Scalar, class Number, int Degree, class Schedule>
+inline constexpr int convolution_lanes =
+    pack_lanes<Scalar> / (sizeof(Number) > sizeof(Scalar) && Degree > Schedule::whole_dual_degree ? 2 : 1);
 
 template <class Scalar>
 bool has_whole_packs(const ConvolutionStage<Scalar>& stage) {
