@@ -130,7 +130,7 @@ class EngineIn : public Engine {
     Systems<Space, double> systems{View<Space, const double**>(positions_.on_device(), n_atoms, 3)};
     Ghosts<Space, Scalar> ghosts;
     if (step.box) {
-      std::ranges::copy(step.box->cell, cell_.sized(9).on_host());
+      std::copy(step.box->cell.begin(), step.box->cell.end(), cell_.sized(9).on_host());
       cell_.upload(space_);
       systems.cells = View<Space, const double***>(cell_.on_device(), 1, 3, 3);
       systems.axes = step.box->is_periodic;
