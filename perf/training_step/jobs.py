@@ -1,6 +1,7 @@
 """Training steps as users run them, on frames of one size with made-up labels."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import hippynn
@@ -57,7 +58,7 @@ class CapturedJob:
             self.step()
         self.peak_bytes = torch.cuda.max_memory_allocated() - before
 
-    def _loss_of(self, batch: dict[str, Tensor], pairs: kmlip.Pairs) -> tuple[Tensor, Tensor]:
+    def _loss_of(self, batch: Mapping[str, Tensor], pairs: kmlip.Pairs) -> tuple[Tensor, Tensor]:
         out = self._model(batch["numbers"], batch["positions"], batch.get("cell"), pairs=pairs)
         energy_loss = (out.energy - batch["energy"]).square().sum() / batch["n_systems"]
         return energy_loss + (out.forces - batch["forces"]).square().sum() / batch["n_atoms"], out.forces

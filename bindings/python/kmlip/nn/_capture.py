@@ -53,6 +53,7 @@ class CapturedStep:
         self._device = self._parameters()[0].device
         self._external_state: ExternalState | None = None
         self._recorded_for: list[object] = []
+        self._staged: tuple[Mapping[str, Tensor], Mapping[str, Tensor]] | None = None
         self._reset()
 
     def __call__(
@@ -110,7 +111,7 @@ class CapturedStep:
             self._staged = per_atom, per_system
 
     def _reset(self) -> None:
-        self._staged: tuple[Mapping[str, Tensor], Mapping[str, Tensor]] | None = None
+        self._staged = None
         self._recording: tuple[torch.cuda.CUDAGraph, _StepResults] | None = None
         self._batch = PaddedBatch(self._device)
         self._max_pairs = 0
