@@ -5,6 +5,7 @@
 #include <Kokkos_Core.hpp>
 #include <cstdint>
 #include <kmlip/detail/common/launch.hpp>
+#include <kmlip/detail/common/pack.hpp>
 #include <kmlip/schedules/warp.hpp>
 
 namespace kmlip::detail {
