@@ -8,7 +8,7 @@ import torch
 from torchani import AEVComputer, csrc
 
 import kmlip
-from aev.targets import PASSES, verdicts
+from aev.targets import PASSES, REPLAY, verdicts
 from aev.whole_model import WholeModel
 from aev.workloads import FILES, Molecules, Passes, molecules_for
 from harness import driver
@@ -60,6 +60,8 @@ def trials(name: str, options: argparse.Namespace) -> Iterator[Trial]:
         if options.device.type == "cuda" and name == "one-molecule":
             both = passes.captured(n_pairs) if side == "kmlip" else passes.forward_and_backward
             calls["forward and backward"] = (2, both, "backward")
+        if options.device.type == "cuda" and name == "water-box" and side == "kmlip":
+            calls[REPLAY] = (3, passes.captured(n_pairs, all_three=True), "double_backward")
         for kernel, (n_passes, call, like) in calls.items():
             yield trial(kernel, side, n_passes)(call, functools.partial(passes.error_of, call, like))
 

@@ -12,6 +12,7 @@ from torch import Tensor
 import kmlip
 from harness import driver
 from harness.driver import Trial
+from harness.measure import replayed
 from neighbors.peers import installed_peers
 from neighbors.targets import verdicts
 from neighbors.workloads import CUTOFF, Structures, copies, fcc, molecules, periodic_frame, shuffled
@@ -39,7 +40,8 @@ _INPUTS: dict[str, Callable[[Path], Structures]] = {
 }
 CPU_CASES = {f"{name}-float64": Case(load, LISTS, torch.float64, True) for name, load in _INPUTS.items()}
 GPU_CASES = {
-    **{name: Case(_INPUTS[name], against_peers=True) for name in ("6W8H", "1C17", "fcc")},
+    **{name: Case(_INPUTS[name], against_peers=True) for name in ("6W8H", "1C17")},
+    "fcc": Case(_INPUTS["fcc"], (*LISTS, "captured list with by_second"), against_peers=True),
     "water-box": Case(_INPUTS["water-box"], (*LISTS, "half list", "64 nearest", "Verlet step"), against_peers=True),
     **{name: CPU_CASES[name] for name in ("water-box-float64", "fcc-float64")},
     "fcc-256x500": Case(lambda _: copies(fcc(5), 256)),
@@ -72,17 +74,8 @@ def _list_form(name: str, work: Structures, n_pairs: int) -> Form:
     search = functools.partial(
         kmlip.neighbor_list, work.positions, CUTOFF, work.cell, None, work.batch, half=half, by_second=by_second
     )
-    if name.startswith("captured") and work.positions.is_cuda:
-        search(max_pairs=n_pairs)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            captured = search(max_pairs=n_pairs)
-
-        def call() -> kmlip.Pairs:
-            graph.replay()
-            return captured
-    else:
-        call = search
+    is_captured = name.startswith("captured") and work.positions.is_cuda
+    call = replayed(functools.partial(search, max_pairs=n_pairs)) if is_captured else search
 
     def check() -> float:
         pairs = call()

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from harness.results import Result, Run, Verdict, at_least
+from harness.results import Result, Run, Verdict, at_least, at_most
 
 PASSES = ("forward", "backward", "double backward")
+REPLAY, _H100_REPLAY_MS = "all three, captured", 1.6
 
 # The target speed-up over TorchANI's fastest strategy, for the total time of the three passes.
 _GPU_SPEEDUPS = {"conformers-13": 3, "conformers-28": 3, "conformers-50": 3, "1C17": 3, "water-box": 5}
@@ -41,6 +42,8 @@ def verdicts(run: Run) -> list[Verdict]:
     found: list[Verdict] = []
     for name, sides in run.by_workload().items():
         ours = sides.pop("kmlip")
+        if REPLAY in ours:
+            found.append(at_most(name, f"{REPLAY}, on an H100", _H100_REPLAY_MS, ours[REPLAY].median_ms, " ms"))
         if sides and "forward" in ours:
             found += _compared(name, ours, list(sides.values()), run.on_gpu)
         elif sides and name == "water-box-ensemble" and run.on_gpu:

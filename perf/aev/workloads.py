@@ -12,7 +12,7 @@ import torchani
 from torch import Tensor, nn
 
 import kmlip
-from harness.measure import checked_error
+from harness.measure import checked_error, replayed
 
 SYMBOLS = ("H", "C", "N", "O", "S", "F", "Cl")
 CUTOFF, ANGULAR_CUTOFF = 5.1, 3.5
@@ -103,23 +103,17 @@ class Passes:
         (gradient,) = torch.autograd.grad(self.forward(), self._positions, self._grad_features, create_graph=True)
         return torch.autograd.grad(gradient, self._grad_features, self._tangent)[0]
 
-    def captured(self, max_pairs: int) -> Callable[[], Tensor]:
-        """kmlip's forward and backward, as a graph."""
+    def captured(self, max_pairs: int, *, all_three: bool = False) -> Callable[[], Tensor]:
+        """kmlip's forward and backward, or all three passes, as a graph."""
 
-        def both() -> Tensor:
+        def passes() -> Tensor:
             positions = self._work.positions.detach().requires_grad_()
+            grad_features = self._grad_features.detach().requires_grad_(all_three)
             features = self._computer(self._work.species, positions, *self._work.box, max_pairs=max_pairs)
-            return torch.autograd.grad(features, positions, self._grad_features)[0]
+            (gradient,) = torch.autograd.grad(features, positions, grad_features, create_graph=all_three)
+            return torch.autograd.grad(gradient, grad_features, self._tangent)[0] if all_three else gradient
 
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            gradient = both()
-
-        def replay() -> Tensor:
-            graph.replay()
-            return gradient
-
-        return replay
+        return replayed(passes)
 
     def error_of(self, call: Callable[[], Tensor], like: str) -> float:
         """The relative error on part of the input, against TorchANI's Python path in float64 for the pass `like`."""

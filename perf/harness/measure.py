@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -16,6 +16,7 @@ WARM_UP = 3
 MOST_REPEATS = 501
 
 Call = Callable[[], object]
+_Result = TypeVar("_Result")
 
 
 class Timing(NamedTuple):
@@ -38,6 +39,20 @@ def gpu_library() -> str | None:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize()
+
+
+def replayed(call: Callable[[], _Result]) -> Callable[[], _Result]:
+    """Records a call as a GPU graph, whose replay leaves out the host's time."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = call()
+
+    def replay() -> _Result:
+        graph.replay()
+        return result
+
+    return replay
 
 
 def time_of(call: Call, device: torch.device, budget_ms: float = 500) -> Timing:

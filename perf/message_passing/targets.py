@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.results import SUMS, Result, Run, Verdict, at_least, total_ms
+from harness.results import SUMS, Result, Run, Verdict, at_least, at_most, total_ms
 
 # The target speed-up over the fastest peer, for the total time of the three sums.
 _GPU_SPEEDUPS = {
@@ -16,6 +16,7 @@ _CPU_SPEEDUPS = {
     **dict.fromkeys(["medium-sparse", "large-sparse", "mega-sparse", "water-sparse"], 1),
 }
 _GPU_SPEEDUP_OF_EACH_KERNEL = 2
+_H100_REPLAY_OF_WATER = 0.42
 _ALLOCATOR_SLACK_MIB = 4  # Torch may hand out a block up to 2 MiB larger than each of two requests.
 
 
@@ -90,4 +91,6 @@ def verdicts(run: Run) -> list[Verdict]:
         for workload, target in (_GPU_SPEEDUPS if run.on_gpu else _CPU_SPEEDUPS).items()
         for verdict in _against_peers(run, workload, target, each_kernel=run.on_gpu and "-" not in workload)
     ]
+    if run.on_gpu and (replay := total_ms(_results_of(run, "water-captured").get("kmlip", []))):
+        found.append(at_most("water-captured", "three sums, on an H100", _H100_REPLAY_OF_WATER, replay, " ms"))
     return [*found, *_scaling(run), *_workspace(run)]

@@ -19,6 +19,7 @@ class Case:
     sparse: bool = False  # Three sensitivities of a pair are non-zero on average, as in hippynn's own benchmark.
     shuffled: bool = False  # Each round of the three sums gets a newly shuffled pair list, so no cache helps.
     one_thread: bool = False
+    captured: bool = False  # kmlip alone, with the three sums as one GPU graph.
 
 
 _SIZES = {
@@ -36,6 +37,7 @@ GPU_CASES = {
     **{f"{name}-float64": replace(_SIZES[name], dtype=torch.float64) for name in ("large", "mega")},
     **{f"{name}-18x50": replace(_SIZES[name], n_sensitivities=18, n_features=50) for name in ("large", "mega")},
     "large-shuffled": replace(_SIZES["large"], shuffled=True),
+    "water-captured": replace(_SIZES["water"], captured=True),
 }
 CPU_CASES = {
     **{name: _SIZES[name] for name in _ON_CPU},

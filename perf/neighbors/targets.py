@@ -15,6 +15,7 @@ _GPU_SPEEDUPS = {
 }
 _CPU_SPEEDUP = 2
 _H100_MILLISECONDS = {("fcc-256x500", "list"): 0.40, ("fcc-256x108", "captured list"): 0.10}
+_H100_REPLAY_OF_FCC = 0.75
 _TIME_PER_ATOM_OVER_FCC = {"fcc-10M": 1.3, "fcc-shuffled": 2}
 _TIME_OVER_FULL_LIST = {"half list": 1, "64 nearest": 2, "Verlet step": 1 / 3}
 _BY_SECOND, _BY_SECOND_ALLOWANCE = " with by_second", 1.5
@@ -42,6 +43,8 @@ def _without_peers(ours: _Ours) -> Iterator[Verdict]:
     for key, target in _H100_MILLISECONDS.items():
         for result, allowance in _with_allowances(ours, *key):
             yield at_most(key[0], f"{result.kernel}, on an H100", target * allowance, result.median_ms, " ms")
+    if replay := ours.get(("fcc", f"captured list{_BY_SECOND}")):
+        yield at_most("fcc", f"{replay.kernel}, on an H100", _H100_REPLAY_OF_FCC, replay.median_ms, " ms")
     if base := ours.get(("fcc", "list")):
         for workload, target in _TIME_PER_ATOM_OVER_FCC.items():
             for result, allowance in _with_allowances(ours, workload, "list"):
