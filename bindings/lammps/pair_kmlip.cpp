@@ -157,7 +157,7 @@ void PairKmlip::setup() {
 
 /// With one rank, every ghost is an image of a local atom. The search finds those itself, so nothing is exchanged.
 std::optional<Box> PairKmlip::whole_box() const {
-  if (comm->nprocs > 1) return std::nullopt;
+  if (uses_ghosts()) return std::nullopt;
   const auto tilt = [&](double factor) { return domain->triclinic != 0 ? factor : 0; };
   Box box{{domain->xprd, 0, 0, tilt(domain->xy), domain->yprd, 0, tilt(domain->xz), tilt(domain->yz), domain->zprd},
           {domain->xperiodic != 0, domain->yperiodic != 0, domain->zperiodic != 0 && domain->dimension == 3}};
@@ -165,7 +165,9 @@ std::optional<Box> PairKmlip::whole_box() const {
   return box;
 }
 
-int PairKmlip::n_atoms() const { return atom->nlocal + (comm->nprocs > 1 ? atom->nghost : 0); }
+int PairKmlip::n_atoms() const { return atom->nlocal + (uses_ghosts() ? atom->nghost : 0); }
+
+bool PairKmlip::uses_ghosts() const { return comm->nprocs > 1; }
 
 void PairKmlip::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);

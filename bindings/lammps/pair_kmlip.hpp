@@ -46,6 +46,7 @@ class PairKmlip : public LAMMPS_NS::Pair {
   [[noreturn]] void refuse(const std::string& why) const;
   /// The atoms that the model is given, which come first among those of LAMMPS.
   int n_atoms() const;
+  bool uses_ghosts() const;
   Engine& engine() const { return *engine_; }
   const std::vector<std::int64_t>& number_of_type() const { return number_of_type_; }
 

@@ -116,7 +116,8 @@ Address Call::array(const Named& argument, at::ScalarType dtype, c10::SymIntArra
                    name_of(given.scalar_type()));
   expect_shape(argument, shape, meaning);
   if (is_fake()) return {};
-  const bool is_misaligned = aligns && given.is_floating_point() && std::uintptr_t(given.const_data_ptr()) % 16 != 0;
+  const bool is_misaligned =
+      aligns && is_on_gpu() && given.is_floating_point() && std::uintptr_t(given.const_data_ptr()) % 16 != 0;
   if (given.is_contiguous() && !is_misaligned) return address(given);
   return address(temporaries_.emplace_back(given.clone(at::MemoryFormat::Contiguous)));
 }

@@ -83,7 +83,7 @@ struct AevGradientsGpu : AevKernelGpu<Scalar, Number> {
     const Scalar eta = *this->radial_eta;
     Number total{};
     for (int m = 0; m < n_shifts; m += 4) {
-      const auto shifts = *reinterpret_cast<const Pack<Scalar, 4>*>(this->work.radial_shifts + m);
+      const auto shifts = pack_at<4>(this->work.radial_shifts + m);
       const Pack<Scalar, 4> weight = quad_from(weights + m, n_shifts - m, this->in_quads);
       for (int k = 0; k < 4; ++k)
         total += radial_slope_of<Schedule>(neighbor.length.value + -shifts.lane[k], neighbor.radial_envelope, eta) *
@@ -168,7 +168,7 @@ struct AevGradientsGpu : AevKernelGpu<Scalar, Number> {
 
     Contraction<Number> sums{};
     for (int section = 0; section < n_sections; section += 4) {
-      const auto directions = *reinterpret_cast<const Pack<Scalar, 8>*>(this->work.directions + section);
+      const auto directions = pack_at<8>(this->work.directions[section].lane);
       Number factors[4];
       Number slopes[4];
       for (int n = 0; n < 4; ++n) {

@@ -38,9 +38,7 @@ struct AevKernelCpu : AevProblem<Scalar> {
     });
   }
 
-  Pack<Scalar, lanes> radial_shifts_from(int first) const {
-    return *reinterpret_cast<const Pack<Scalar, lanes>*>(this->work.radial_shifts + first);
-  }
+  Pack<Scalar, lanes> radial_shifts_from(int first) const { return pack_at<lanes>(this->work.radial_shifts + first); }
 
   /// Calls keep(slot, base, base^exponent) for each triple, where base is the angular base of one section. Separate
   /// loops for the logarithm and the power let the CPU overlap their iterations.

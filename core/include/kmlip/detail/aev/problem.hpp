@@ -45,7 +45,7 @@ struct AevLayout {
 /// Loads four numbers, with zeros in place of any past the first `count`. With `in_quads` it is one aligned load.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Pack<Scalar, 4> quad_from(const Scalar* numbers, int count, bool in_quads) {
-  if (in_quads) return *reinterpret_cast<const Pack<Scalar, 4>*>(numbers);
+  if (in_quads) return pack_at<4>(numbers);
   Pack<Scalar, 4> quad;
   for (int k = 0; k < 4; ++k) quad.lane[k] = k < count ? numbers[k] : 0;
   return quad;

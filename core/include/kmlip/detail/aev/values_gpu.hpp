@@ -132,7 +132,7 @@ struct AevValuesGpu : AevKernelGpu<Scalar, Number> {
   KOKKOS_FORCEINLINE_FUNCTION void fill(const Team& team, Scalar* row, Scalar value) const {
     if (this->in_quads) {
       for_team(team, this->n_features >> 2,
-               [&](int k) { reinterpret_cast<Pack<Scalar, 4>*>(row)[k] = Pack<Scalar, 4>::filled(value); });
+               [&](int k) { pack_at<4>(row + (k << 2)) = Pack<Scalar, 4>::filled(value); });
     } else {
       for_team(team, this->n_features, [&](int k) { row[k] = value; });
     }
@@ -232,8 +232,8 @@ struct AevValuesGpu : AevKernelGpu<Scalar, Number> {
   KOKKOS_FORCEINLINE_FUNCTION void factors(const TilePair& pair, Scratch& scratch, int begin, int place, int count,
                                            int shift, int section) const {
     constexpr int n_shifts = n_factors - Sections;
-    const auto directions = *reinterpret_cast<const Pack<Scalar, 2 * Sections>*>(this->work.directions + section);
-    const auto centers = *reinterpret_cast<const Pack<Scalar, n_shifts>*>(this->work.angular_shifts + shift);
+    const auto directions = pack_at<2 * Sections>(this->work.directions[section].lane);
+    const auto centers = pack_at<n_shifts>(this->work.angular_shifts + shift);
     const Scalar eta = *this->angular_eta;
     const Scalar zeta = *this->zeta;
     const auto& tile = scratch.tile;

@@ -65,9 +65,9 @@ struct Scan {
   template <bool Writes, class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_value(std::int64_t k, std::int64_t end, const Visit& visit) const {
     for (; k + lanes <= end; k += lanes) {
-      Unit unit = *reinterpret_cast<const Unit*>(values + k);
+      Unit unit = pack_at(values + k);
       for (auto& value : unit.lane) visit(value);
-      if (Writes) *reinterpret_cast<Unit*>(values + k) = unit;
+      if (Writes) pack_at(values + k) = unit;
     }
     for (; k < end; ++k) visit(values[k]);
   }

@@ -68,7 +68,7 @@ struct FixedPointSums {
     needs_atomics ? Kokkos::atomic_max(exponents + atom, exponent) : void(exponents[atom] = exponent);
     if (so_far != untouched) return;
     if constexpr (GpuForm) {
-      *reinterpret_cast<Pack<Word, stride>*>(words + atom * stride) = {};
+      pack_at<stride>(words + atom * stride) = {};
     } else {
       for (int k = 0; k < Width; ++k) relaxed_store(words + atom * stride + k, 0);
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <Kokkos_Core.hpp>
+#include <kmlip/detail/common/pack.hpp>
 #include <kmlip/equivariant_layout.hpp>
 #include <utility>
 
@@ -109,7 +110,8 @@ struct Sums {
   /// Adds the coupled product of `left` and `right` to `sums`.
   template <class Scalar, class Number>
   KOKKOS_FORCEINLINE_FUNCTION static void add_product(const Number* left, const Number* right, Number* sums) {
-    ((sums[Each::result] += left[Each::left] * (right[Each::right] * Scalar(Each::coefficient))), ...);
+    for_each_term<Scalar>([&](int l, int r, int result, Scalar coefficient)
+                              KMLIP_INLINE { sums[result] += left[l] * (right[r] * coefficient); });
   }
 
   /// Adds the product's gradients, given that of its result.

@@ -152,6 +152,14 @@ KOKKOS_FORCEINLINE_FUNCTION Slots sweep_window(const Warp& warp, const Source& s
   return later;
 }
 
+/// Calls use(pass) until it has had the whole band of every pair in `slots`.
+template <class Shape, class Source, class Use>
+KOKKOS_FORCEINLINE_FUNCTION void sweep_bands(const Warp& warp, const Source& source, typename Shape::Terms* staged,
+                                             Slots slots, const Use& use) {
+  for (int window = 0; slots.size() > 0; ++window)
+    slots = sweep_window<Shape, false>(warp, source, staged, slots, window, use);
+}
+
 /// The arrays of one atom. The one that the kernel gathers from starts at the first atom's rows, and the other at this
 /// atom's own.
 template <class Scalar>
@@ -203,9 +211,7 @@ KOKKOS_FORCEINLINE_FUNCTION void sum_bands(const Warp& warp, const Source& sourc
         }
       });
     };
-    int window = 0;
-    for (Slots left = arrays.slots; left.size() > 0; ++window)
-      left = sweep_window<Shape, false>(warp, source, staged, left, window, add_pass);
+    sweep_bands<Shape>(warp, source, staged, arrays.slots, add_pass);
     warp.each([&](int thread) KMLIP_INLINE {
       KMLIP_UNROLL
       for (int t = 0; t < Shape::n_components; ++t) {

@@ -102,7 +102,7 @@ struct alignas(16) NumberArray {
 
   /// Loads four entries as one pack. `first` must be a multiple of 4.
   KOKKOS_FORCEINLINE_FUNCTION NumberArray<Scalar, 4> four_from(int first) const {
-    const auto four = *reinterpret_cast<const Pack<Scalar, 4>*>(values + first);
+    const auto four = pack_at<4>(values + first);
     return {{four.lane[0], four.lane[1], four.lane[2], four.lane[3]}};
   }
   KOKKOS_FORCEINLINE_FUNCTION Scalar operator[](int k) const { return values[k]; }

@@ -44,7 +44,7 @@ struct RowPart {
       // Loads past the end repeat the last row, so that no load has to wait for a branch.
       Unit loaded[in_flight];
       for (int k = 0; k < in_flight; ++k) {
-        loaded[k] = *reinterpret_cast<const Unit*>(source(int(done) + smaller(k, count - 1 - int(done))) + column);
+        loaded[k] = pack_at<Lanes>(source(int(done) + smaller(k, count - 1 - int(done))) + column);
       }
       // Unless this loop is unrolled, GCC 12 turns it into a masked load and mixes up the lanes (GCC bug 114375).
       KMLIP_GCC_PRAGMA("GCC unroll 32")
@@ -52,13 +52,13 @@ struct RowPart {
         if (k < count - int(done)) total.add(loaded[k]);
       }
     }
-    *reinterpret_cast<Unit*>(output + row * n_columns + column) = total;
+    pack_at<Lanes>(output + row * n_columns + column) = total;
   }
 
   /// Writes the row `source`, or `blank` where that is null.
   KOKKOS_FORCEINLINE_FUNCTION void copy(Scalar blank, const Scalar* source, Scalar* output) const {
-    *reinterpret_cast<Unit*>(output + row * n_columns + column) =
-        source != nullptr ? *reinterpret_cast<const Unit*>(source + column) : Unit::filled(blank);
+    pack_at<Lanes>(output + row * n_columns + column) =
+        source != nullptr ? pack_at<Lanes>(source + column) : Unit::filled(blank);
   }
 };
 

@@ -96,7 +96,7 @@ struct Ranking : NearestTable {
       for (int own = 0; own < Own; ++own)
         keys[own] = arrays.keys[k + own * ranker.count < row.size ? k + own * ranker.count : k];
       for (int done = 0; done < row.size; done += key_lanes) {
-        const auto others = *reinterpret_cast<const Pack<std::int32_t>*>(arrays.keys + done);
+        const auto others = pack_at(arrays.keys + done);
         for_lanes<Own>([&](int own) {
           for (const std::int32_t other : others.lane) ranks[own] += unsigned(other - keys[own]) >> 31;
         });

@@ -42,9 +42,7 @@ struct ElementSumsGpu : PairSource<BandShape<Scalar, Scalar, (Order + 1) * (Orde
         }
       });
     };
-    int window = 0;
-    for (Slots left = this->slots_of(this->first_atom + int(index)); left.size() > 0; ++window)
-      left = sweep_window<Shape, false>(warp, *this, scratch.staged, left, window, add_pass);
+    sweep_bands<Shape>(warp, *this, scratch.staged, this->slots_of(this->first_atom + int(index)), add_pass);
     warp.wait();
     warp.each([&](int thread) KMLIP_INLINE {
       for (int column = thread; column < width; column += warp_size) {
