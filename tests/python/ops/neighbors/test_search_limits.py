@@ -105,3 +105,18 @@ def test_a_million_ghosts_round_one_center(device, form):
     pairs = kmlip.neighbor_list(positions, 100.0, n_centers=1, half=form == "half", by_second=form != "one way")
     order = pairs.second.argsort() if form == "one way" else pairs.by_second.order
     assert torch.equal(pairs.second[order], torch.arange(1, len(positions), device=device))
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_many_images_among_many_atoms_are_grouped_by_second(device, half):
+    # An image's number and an atom's no longer fit in one word together. All but three atoms are masked.
+    positions = torch.rand(2**18, 3, device=device) / 10
+    mask = torch.arange(len(positions), device=device) % 100_000 == 7
+    cell = torch.eye(3, device=device) / 10
+    pairs = kmlip.neighbor_list(positions, 1.05, cell, mask=mask, half=half)
+    alone = kmlip.neighbor_list(positions[mask], 1.05, cell, half=half)
+    order = pairs.by_second.order.long()
+    assert len(order) == len(alone.first) > 20_000
+    assert torch.equal(order.sort().values, torch.arange(len(order), device=device))
+    assert torch.equal(pairs.second[order], pairs.second.sort().values)
+    assert half or torch.equal(pairs.shifts[order], -pairs.shifts)

@@ -13,6 +13,29 @@
 
 namespace kmlip::detail {
 
+/// The step and slot of each pair of one system, as a key that increases along each row. Nearly always a key fits in
+/// its low word. The high words are then never touched, which halves the memory that a search of a row reads.
+struct PairKeys {
+  static constexpr int word_bits = 32;
+
+  std::uint32_t *low_words, *high_words;
+  int slot_bits;
+
+  KOKKOS_FORCEINLINE_FUNCTION std::uint64_t key_of(int step, int slot) const {
+    return std::uint64_t{std::uint32_t(step)} << slot_bits | std::uint32_t(slot);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION int step_of(std::uint64_t key) const { return int(key >> slot_bits); }
+  KOKKOS_FORCEINLINE_FUNCTION int slot_of(std::uint64_t key) const { return int(key ^ key_of(step_of(key), 0)); }
+
+  KOKKOS_FORCEINLINE_FUNCTION std::uint64_t operator[](std::int64_t pair) const {
+    return low_words[pair] | (slot_bits == word_bits ? std::uint64_t{high_words[pair]} << word_bits : 0);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void set(std::int64_t pair, int step, int slot) const {
+    low_words[pair] = std::uint32_t(key_of(step, slot));
+    if (slot_bits == word_bits) high_words[pair] = step;
+  }
+};
+
 /// The arrays of a NeighborArrays as plain pointers, together with the search that fills them.
 struct PairList : SearchState {
   std::int64_t* first;
@@ -21,7 +44,7 @@ struct PairList : SearchState {
   std::int32_t* first_offsets;
   std::int32_t* second_offsets;  // This and the next two are used only with by_second.
   std::int32_t* second_order;
-  std::uint64_t* keys;  // The step and slot of each pair, from key_of. They increase along each row.
+  std::uint32_t* key_words;  // Two for each pair.
   std::int64_t* systems;
   std::int32_t* system_offsets;
   std::int64_t* count;  // May be null.
@@ -29,12 +52,14 @@ struct PairList : SearchState {
   int n_systems;
   int capacity;
 
-  KOKKOS_FORCEINLINE_FUNCTION static std::uint64_t key_of(int step, int slot) {
-    return std::uint64_t{std::uint32_t(step)} << 32 | std::uint32_t(slot);
+  KOKKOS_FORCEINLINE_FUNCTION PairKeys keys_with(int slot_bits) const {
+    return {key_words, key_words + (by_second ? capacity : 0), slot_bits};
   }
-
-  KOKKOS_FORCEINLINE_FUNCTION static int step_of(std::uint64_t key) { return int(key >> 32); }
-  KOKKOS_FORCEINLINE_FUNCTION static int slot_of(std::uint64_t key) { return int(std::uint32_t(key)); }
+  KOKKOS_FORCEINLINE_FUNCTION PairKeys keys_of(const Grid& grid) const {
+    const int spare_bits = Kokkos::Experimental::countl_zero_builtin(std::uint32_t(atoms.n_atoms) | 1);
+    const bool fits = std::uint32_t(grid.stencil_size()) >> spare_bits == 0;
+    return keys_with(PairKeys::word_bits - (fits ? spare_bits : 0));
+  }
 
   KOKKOS_FORCEINLINE_FUNCTION std::int32_t fault() const {
     const std::int32_t fault_code = final_fault();
@@ -43,10 +68,14 @@ struct PairList : SearchState {
 
   /// The index in the list of the pair with this key, which must be in the given part of the atom's row. It is a binary
   /// search that does not branch on the keys.
-  KOKKOS_FORCEINLINE_FUNCTION int find(int atom, int part, std::uint64_t key) const {
+  KOKKOS_FORCEINLINE_FUNCTION int find(const PairKeys& keys, int atom, int part, std::uint64_t key) const {
     const std::int32_t* starts = work.starts + start_index(atom, part);
     int pair = starts[0];
-    for (int size = starts[1] - pair; size > 1; size -= size / 2) pair += keys[pair + size / 2] <= key ? size / 2 : 0;
+    const auto search = [&](const auto& words, auto wanted) {
+      for (int size = starts[1] - pair; size > 1; size -= size / 2)
+        pair += words[pair + size / 2] <= wanted ? size / 2 : 0;
+    };
+    keys.slot_bits == PairKeys::word_bits ? search(keys, key) : search(keys.low_words, std::uint32_t(key));
     return pair;
   }
 

@@ -120,6 +120,7 @@ struct WriteFromWindows : PairList {
     static_assert(offsetof(Run, shift) == offsetof(Run, step) + offsetof(SortedAtom, wraps));
     const Quad own = quad(&center.atom);
     Quad any{};
+    const PairKeys keys = keys_of(window.grid());
     hits.for_each([&](int other) {
       const Run& run = window.run(other);
       const int slot = window.slot(other);
@@ -129,7 +130,7 @@ struct WriteFromWindows : PairList {
       second[pair] = work.sorted_atoms[slot].index;
       for (int a = 0; a < 3 && Shifts; ++a) shifts[3 * pair + a] = shift[1 + a];
       if (How == Linking::by_rank) second_order[pair] = reverses[other]++;
-      if (How == Linking::by_key) keys[pair] = key_of(run.step, slot);
+      if (How == Linking::by_key) keys.set(pair, run.step, slot);
       ++pair;
     });
     return (any[1] | any[2] | any[3]) != 0;
@@ -146,14 +147,15 @@ struct LinkFromWindows : PairList {
       for (int k = 0; k < group.size; ++k) next[k] = work.sender_starts[work.sorted_atoms[group.begin + k].index];
       Window window(*this, group);
       const int last_step = window.grid().stencil_size() - 1;
+      const PairKeys keys = keys_of(window.grid());
       const auto link_window = [&] {
         int reverses[Window::capacity];
         HitMask seen{};
         for (int k = 0; k < group.size; ++k) {
           const HitMask sent = window.sent(Center(*this, group.begin + k));
           seen.add_new(sent).for_each([&](int other) {
-            const std::uint64_t key = key_of(last_step - window.run(other).step, group.begin + k);
-            reverses[other] = find(work.sorted_atoms[window.slot(other)].index, 0, key);
+            const std::uint64_t key = keys.key_of(last_step - window.run(other).step, group.begin + k);
+            reverses[other] = find(keys, work.sorted_atoms[window.slot(other)].index, 0, key);
           });
           int place = next[k];
           sent.for_each([&](int other) { link(place++, reverses[other]++, window.run(other).step, last_step); });

@@ -17,6 +17,7 @@ namespace kmlip::detail {
 struct alignas(16) StagedRow {
   SortedAtom center;
   int begin, size;
+  int slot_bits;  // Of its PairKeys.
 };
 
 /// Each team writes the rows of a few slots. It first stages their hits in scratch memory, so that adjacent threads can
@@ -60,7 +61,7 @@ struct WritePairs : PairList {
     first[pair] = finder.atom.index;
     second[pair] = neighbor.index;
     for (int a = 0; a < 3; ++a) shifts[3 * pair + a] = neighbor.shift[a];
-    if (by_second) keys[pair] = key_of(run.step, other);
+    if (by_second) keys_of(finder.stencil.grid).set(pair, run.step, other);
   }
 
   /// Stages the hits of one part of an atom's stencil, and writes directly those that do not fit.
@@ -69,7 +70,7 @@ struct WritePairs : PairList {
     const int begin = starts[0];
     const int size = starts[n_parts] - begin;
     const int n_staged = finder.stencil.grid.fits_staged_hit ? smaller(size, row_capacity) : 0;
-    if (finder.part == 0) row = {finder.atom, begin, n_staged};
+    if (finder.part == 0) row = {finder.atom, begin, n_staged, keys_of(finder.stencil.grid).slot_bits};
     int place = starts[finder.part] - begin;
     if (starts[finder.part + 1] - begin == place) return;
     finder.for_each_received([&](const Run& run, int first_other, std::uint32_t bits) {
@@ -87,6 +88,7 @@ struct WritePairs : PairList {
     constexpr int in_flight = Schedule::search_in_flight;
     const int n_writers = 1 << writer_bits;
     const std::int64_t center = row.center.index;
+    const PairKeys keys = keys_with(row.slot_bits);
     for (int done = 0, size = row.size; done < size; done += in_flight * n_writers) {
       const int left = size - done;
       StagedHit hits[in_flight];
@@ -108,7 +110,7 @@ struct WritePairs : PairList {
         if (place >= left) continue;
         (first + begin)[place] = center;
         (second + begin)[place] = indices[k];
-        if (by_second) (keys + begin)[place] = key_of(hits[k].step(), hits[k].slot);
+        if (by_second) keys.set(begin + place, hits[k].step(), hits[k].slot);
       }
       for (int k = 0; k < 3 * in_flight; ++k) {
         if (writer + k * n_writers < 3 * left) (shifts + 3 * begin)[writer + k * n_writers] = components[k];
@@ -125,18 +127,20 @@ struct LinkReverses : PairList {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     if (fault() != 0 || item / n_lanes >= n_slots()) return;
     const int slot = int(item / n_lanes);
-    const int last_step = grid_of(work.bins[slot].system).stencil_size() - 1;
+    const Grid& grid = grid_of(work.bins[slot].system);
+    const int last_step = grid.stencil_size() - 1;
+    const PairKeys keys = keys_of(grid);
     const std::int32_t* starts = work.starts + start_index(work.sorted_atoms[slot].index);
     const int end = starts[n_parts / 2 + 1];
     int part = 0;
     for (std::int64_t pair = starts[0] + item % n_lanes; pair < end; pair += n_lanes) {
       const std::uint64_t key = keys[pair];
-      const int step = step_of(key);
+      const int step = keys.step_of(key);
       if (step > last_step / 2) return;
       // This equals second[pair], but sorted_atoms is more likely to be in the cache.
-      const int other = work.sorted_atoms[slot_of(key)].index;
+      const int other = work.sorted_atoms[keys.slot_of(key)].index;
       while (pair >= starts[part + 1]) ++part;
-      link(int(pair), find(other, n_parts - 1 - part, key_of(last_step - step, slot)), step, last_step);
+      link(int(pair), find(keys, other, n_parts - 1 - part, keys.key_of(last_step - step, slot)), step, last_step);
     }
   }
 };
@@ -150,11 +154,13 @@ struct LinkSenders : PairList {
     if (fault() != 0 || mine.slot >= n_slots()) return;
     const HitFinder finder(*this, int(mine.slot), mine.part);
     const int last_step = finder.stencil.grid.stencil_size() - 1;
+    const PairKeys keys = keys_of(finder.stencil.grid);
     std::int32_t* order = second_order + work.sender_starts[start_index(finder.atom.index, mine.part)];
     finder.for_each_chunk<GhostsSend>([&](const Run& run, int begin) {
-      const std::uint64_t key = key_of(last_step - run.step, finder.slot);
-      for_each_bit(finder.sent(run, begin, finder.within_cutoff(run, begin)),
-                   [&](int k) { *order++ = find(work.sorted_atoms[begin + k].index, n_parts - 1 - mine.part, key); });
+      const std::uint64_t key = keys.key_of(last_step - run.step, finder.slot);
+      for_each_bit(finder.sent(run, begin, finder.within_cutoff(run, begin)), [&](int k) {
+        *order++ = find(keys, work.sorted_atoms[begin + k].index, n_parts - 1 - mine.part, key);
+      });
     });
   }
 };
