@@ -29,18 +29,26 @@ std::vector<ConvolutionPath> every_path() {
   return paths;
 }
 
-/// A convolution on three atoms, whose last pair is padding.
+#ifdef KOKKOS_ENABLE_HIP
+// hipcc takes minutes to compile the paths for a schedule, and AMD's has no intrinsics that the portable one lacks.
+using Schedules = std::tuple<Tuned>;
+#else
+using Schedules = std::tuple<Tuned, Portable>;
+#endif
+
+/// A convolution whose last pair is padding.
 template <class Configuration>
 Function convolution_of(const ConvolutionLayout& layout, const Lists& inputs, const Indices& first,
                         const Indices& second, bool both_ways) {
+  const auto n_atoms = std::int64_t(inputs[0].size()) / layout.n_features();
   const auto n_pairs = std::int64_t(first.size());
-  const GroupedPairs pairs(first, second, 3, 3, n_pairs - 1);
-  return {inputs, {int(3 * layout.n_results())}, [=, space = Configuration::space()](const Call& call) {
-            const Convolution<double, Space> arrays{shaped(call.inputs[0], 3, layout.n_features()),
+  const GroupedPairs pairs(first, second, n_atoms, n_atoms, n_pairs - 1);
+  return {inputs, {int(n_atoms * layout.n_results())}, [=, space = Configuration::space()](const Call& call) {
+            const Convolution<double, Space> arrays{shaped(call.inputs[0], n_atoms, layout.n_features()),
                                                     shaped(call.inputs[1], n_pairs, 16),
                                                     shaped(call.inputs[2], n_pairs, layout.n_weights()),
-                                                    shaped(call.outputs[0], 3, layout.n_results()),
-                                                    3,
+                                                    shaped(call.outputs[0], n_atoms, layout.n_results()),
+                                                    n_atoms,
                                                     16,
                                                     both_ways};
             const auto run = [&] {
@@ -79,7 +87,7 @@ TEST_CASE("The Bessel basis follows its formula") {
   basis.check_derivatives();
 }
 
-TEMPLATE_TEST_CASE("Two harmonics of one direction couple to a third of it, or to nothing", "", Tuned, Portable) {
+TEMPLATE_LIST_TEST_CASE("Two harmonics of one direction couple to a third of it, or to nothing", "", Schedules) {
   const Values directions = harmonics_of({0.3, -1.2, 0.4, 1, 1, 1}).at(0, Derivative::none).outputs[0];
   // The squares of the 3j symbols (l1 l2 l3; 0 0 0), which are 0 where the degrees add up to an odd number.
   const auto squared_symbol = [](double a, double b, double c) {
@@ -103,7 +111,7 @@ TEMPLATE_TEST_CASE("Two harmonics of one direction couple to a third of it, or t
   }
 }
 
-TEMPLATE_TEST_CASE("A convolution has the same results in every form, and two derivatives", "", Tuned, Portable) {
+TEMPLATE_LIST_TEST_CASE("A convolution has the same results in every form, and two derivatives", "", Schedules) {
   // Odd widths, whole packs for several atoms in a warp, and more channels than a warp takes at a time.
   const ConvolutionLayout layout = GENERATE(ConvolutionLayout({{19, 0}, {8, 1}, {1, 2}, {6, 3}, {2, 1}}, every_path()),
                                             ConvolutionLayout({{20, 0}, {4, 1}, {8, 2}, {4, 3}}, every_path()),
@@ -125,6 +133,18 @@ TEMPLATE_TEST_CASE("A convolution has the same results in every form, and two de
     for (int k = 0; k < 3; ++k) CHECK(Function::mismatches(ours.gradients[k], theirs.gradients[k]) == 0);
     layer.check_derivatives();
   }
+}
+
+TEMPLATE_LIST_TEST_CASE("A convolution has its derivatives where the result is too large for the cache", "",
+                        Schedules) {
+  const ConvolutionLayout layout({{64, 1}}, {{0, 3, 3}, {0, 2, 3}, {0, 1, 0}});
+  constexpr std::int64_t n_atoms = 2400, n_pairs = 60;
+  std::mt19937 random(5);
+  const Lists inputs{random_values<double>(random, n_atoms * layout.n_features()),
+                     random_values<double>(random, n_pairs * 16),
+                     random_values<double>(random, n_pairs * layout.n_weights())};
+  const Indices first = random_indices(random, n_pairs, n_atoms);
+  convolution_of<TestType>(layout, inputs, first, random_indices(random, n_pairs, 9), false).check_derivatives();
 }
 
 TEMPLATE_TEST_CASE("A contraction sums its terms by element", "", Tuned, Portable) {

@@ -99,11 +99,14 @@ void convolve(const Space& space, Convolution<Scalar> arrays, const ConvolutionL
           with_channel_lanes<convolution_lanes<Scalar, Number, degree, Schedule>>(
               has_whole_packs(stage), [&](auto lanes) {
                 const ConvolutionValuesGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> values(stage);
-                const ConvolutionGradientsGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> gradients(
-                    stage);
                 launch_range<SmallBlocks>(values_label, space, has_values ? values.n_items() : 0, values);
-                launch_warps(gradients_label, space, has_gradients ? gradients.n_warps() : 0, gradients,
-                             schedule.equivariant_threads, schedule);
+                if (!has_gradients) return;
+                for_each_cached_part(stage, [&](const ConvolutionStage<Scalar>& part) {
+                  const ConvolutionGradientsGpu<Scalar, Number, degree, decltype(lanes)::value, Schedule> gradients(
+                      part);
+                  launch_warps(gradients_label, space, gradients.n_warps(), gradients, schedule.equivariant_threads,
+                               schedule);
+                });
               });
         } else {
           const ConvolutionValuesCpu<Scalar, Number, degree> values{{stage}};

@@ -38,9 +38,16 @@ struct CudaSchedule : DefaultSchedule {
   }
 
   template <class Unit>
+  using WordsOf = std::conditional_t<sizeof(Unit) == 16, int4, std::conditional_t<sizeof(Unit) == 8, int2, int>>;
+
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static Unit load_once(const Unit* global) {
+    return Kokkos::bit_cast<Unit>(__ldcs(reinterpret_cast<const WordsOf<Unit>*>(global)));
+  }
+
+  template <class Unit>
   KOKKOS_FORCEINLINE_FUNCTION static void store_for_later(Unit* global, const Unit& value) {
-    using Words = std::conditional_t<sizeof(Unit) == 16, int4, std::conditional_t<sizeof(Unit) == 8, int2, int>>;
-    __stcs(reinterpret_cast<Words*>(global), Kokkos::bit_cast<Words>(value));
+    __stcs(reinterpret_cast<WordsOf<Unit>*>(global), Kokkos::bit_cast<WordsOf<Unit>>(value));
   }
 
   using DefaultSchedule::power_of_two;
@@ -70,6 +77,26 @@ struct CudaSchedule : DefaultSchedule {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION static void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#endif
+
+// On the other cards, tensor cores have at most twice the rate of float32.
+#if defined(KOKKOS_ENABLE_CUDA) && (defined(KOKKOS_ARCH_AMPERE80) || defined(KOKKOS_ARCH_HOPPER90))
+  static constexpr bool has_tile_products = true;
+
+  /// The warp adds a product of 16 by 8 and 8 by 8, in TF32. With g = thread / 4 and q = thread % 4, a thread holds:
+  ///   left   (g, q), (g + 8, q), (g, q + 4), (g + 8, q + 4)
+  ///   right  (q, g), (q + 4, g)
+  ///   sums   (g, 2q), (g, 2q + 1), (g + 8, 2q), (g + 8, 2q + 1)
+  KOKKOS_FORCEINLINE_FUNCTION static void add_tile_product([[maybe_unused]] float (&sums)[4],
+                                                           [[maybe_unused]] const float (&left)[4],
+                                                           [[maybe_unused]] const float (&right)[2]) {
+#ifdef __CUDA_ARCH__
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(__float_as_uint(left[0])), "r"(__float_as_uint(left[1])), "r"(__float_as_uint(left[2])),
+          "r"(__float_as_uint(left[3])), "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
+#endif
+  }
 #endif
 };
 

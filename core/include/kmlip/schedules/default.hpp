@@ -29,6 +29,8 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int resident_warp_step = 8;
   /// The highest degree of features for which the convolution's second derivative takes whole packs.
   static constexpr int whole_dual_degree = 1;
+  /// Whether the schedule has add_tile_product, and three of those are faster than one product in float32.
+  static constexpr bool has_tile_products = false;
   /// The number of pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;
 
@@ -87,6 +89,12 @@ struct DefaultSchedule : detail::PortableMath {
 
   /// Asks for memory to be brought into a cache, where the GPU has an instruction for that.
   KOKKOS_FORCEINLINE_FUNCTION static void prefetch(const void* /*global*/) {}
+
+  /// Loads what no kernel will read again soon. An override lets the cache drop it first.
+  template <class Unit>
+  KOKKOS_FORCEINLINE_FUNCTION static Unit load_once(const Unit* global) {
+    return *global;
+  }
 
   /// Stores what this kernel will not read again. An override keeps it from pushing other data out of the cache.
   template <class Unit>

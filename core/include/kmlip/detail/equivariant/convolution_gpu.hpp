@@ -23,6 +23,28 @@ bool has_whole_packs(const ConvolutionStage<Scalar>& stage) {
                      stage.result.gradient);
 }
 
+/// Calls visit(part) for runs of a stage's paths. The kernel of the gradients gathers the result's gradient for every
+/// pair, so each launch takes only as many paths as keep that in the cache.
+template <class Scalar, class Visit>
+void for_each_cached_part(const ConvolutionStage<Scalar>& stage, const Visit& visit) {
+  constexpr std::int64_t most_bytes = std::int64_t{16} << 20;
+  const std::int64_t component_bytes =
+      wide_product(stage.receivers.n_segments, stage.n_channels) * std::int64_t{sizeof(Scalar)};
+  ConvolutionStage<Scalar> part = stage;
+  part.n_paths = 0;
+  for (int k = 0, n_components = 0; k < stage.n_paths; ++k) {
+    const int own = 2 * stage.paths[k].degree + 1;
+    if (part.n_paths > 0 && (n_components + own) * component_bytes > most_bytes) {
+      visit(part);
+      part.n_paths = n_components = 0;
+      part.adds_to_features = part.adds_to_harmonics = true;
+    }
+    part.paths[part.n_paths++] = stage.paths[k];
+    n_components += own;
+  }
+  visit(part);
+}
+
 template <class Scalar, class Number, int Degree, int Lanes, class Schedule>
 struct ConvolutionGpu : ConvolutionStage<Scalar> {
   static constexpr int lanes = Lanes;
@@ -41,6 +63,16 @@ struct ConvolutionGpu : ConvolutionStage<Scalar> {
     KMLIP_UNROLL
     for (int m = 0; m < n_components; ++m)
       features[m].load(this->features, this->features_of(atom) + wide_product(m, this->n_channels) + channels.first);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION Run load_weights(std::int64_t index) const {
+    Run run{};
+    run.values = Schedule::load_once(&pack_at<lanes>(this->weights.value + index));
+    if constexpr (sizeof(Number) > sizeof(Scalar)) {
+      if (this->weights.tangent != nullptr)
+        run.tangents = Schedule::load_once(&pack_at<lanes>(this->weights.tangent + index));
+    }
+    return run;
   }
 
   template <class Path>
@@ -101,9 +133,8 @@ struct ConvolutionValuesGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, Sche
     KMLIP_NO_UNROLL
     for (int slot = slots.begin; slot < slots.end; ++slot) {
       typename Base::Run features[Path::n_left];
-      typename Base::Run weights;
       Number harmonics[Path::n_right];
-      weights.load(this->weights, this->weights_of(pair, path) + channels.first);
+      const typename Base::Run weights = this->load_weights(this->weights_of(pair, path) + channels.first);
       this->load_features(sender, channels, features);
       this->template load_harmonics<Path>(pair, harmonics);
       pair = pair_at(slot, 1);
@@ -294,8 +325,7 @@ struct ConvolutionGradientsGpu : ConvolutionGpu<Scalar, Number, Degree, Lanes, S
                                              const typename Base::Channels& channels, Registers& own,
                                              Scalar (&grad_harmonics)[Path::n_right]) const {
     const std::int64_t place = this->weights_of(pair.index, path);
-    typename Base::Run weights;
-    weights.load(this->weights, place + channels.first);
+    const typename Base::Run weights = this->load_weights(place + channels.first);
     Unit gradient[Path::n_results] = {};
     if (this->result.gradient != nullptr) {
       KMLIP_UNROLL
