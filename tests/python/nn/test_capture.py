@@ -135,7 +135,7 @@ def test_a_batch_that_fails_while_the_capacities_grow_leaves_nothing_behind(devi
     per_atom, per_system = make_batch((4, 5))
     expected = loss_function(model)({name: tensor.to(device) for name, tensor in (per_atom | per_system).items()})
     assert_close(step(per_atom, per_system)[0], expected, 1e-10)
-    assert lengths[-1] == 10
+    assert lengths[-1] == 9
 
 
 class Normalised(torch.nn.Module):

@@ -60,7 +60,9 @@ class PaddedBatch:
             raise ValueError(f"batch must name only the {n_systems} systems of per_system; got {last}")
         given, is_new = {**per_atom, **per_system}, not self.fits(per_atom, per_system)
         if is_new:
-            self.max_atoms = max(self.max_atoms, math.ceil(HEADROOM * n_atoms))
+            # Padding atoms cost as much as real ones, so there are none until a batch is larger than the first.
+            if n_atoms > self.max_atoms:
+                self.max_atoms = math.ceil(HEADROOM * n_atoms) if self.max_atoms else n_atoms
             self.max_systems = max(self.max_systems, n_systems, 1)
             self.tensors = {name: torch.empty((), dtype=torch.int64, device=self._device) for name in _COUNTS}
             for name, value in given.items():
