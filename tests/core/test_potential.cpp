@@ -1,5 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <kmlip/detail/potential/dense_layer.hpp>
 #include <kmlip/potential.hpp>
 #include <map>
 #include <numeric>
@@ -142,16 +143,47 @@ TEMPLATE_LIST_TEST_CASE("A potential gives the energies of plain loops, and thei
 
 TEMPLATE_LIST_TEST_CASE("A potential is right for a system that fills the largest tiles", "", Configurations) {
   RandomModel model({8, 1});
-  const ModelContents contents = model.add_hipnn({2.4, 0, 20, 2, 2, 0}).contents;
+  const ModelContents contents = model.add_hipnn({2.4, 0, 50, 2, 2, 0}).contents;
   auto potential = potential_of<TestType>(contents);
-  const PeriodicAtoms atoms = lattice_of_atoms(920);
+  const PeriodicAtoms atoms = lattice_of_atoms(1840);
   potential.set_chunk_size(atoms.size());
   const Evaluated whole = Evaluated(atoms).by<TestType>(potential);
   // Small chunks take the smallest tiles, which the test above compares with plain loops.
-  potential.set_chunk_size(1000);
-  const Evaluated in_chunks = Evaluated(atoms).by<TestType>(potential);
-  CHECK(relative_error(download(whole.atom_energies), download(in_chunks.atom_energies)) == 0);
-  CHECK(relative_error(download(whole.forces), download(in_chunks.forces)) == 0);
+  for (const int chunk_size : {1000, 6000}) {
+    potential.set_chunk_size(chunk_size);
+    const Evaluated in_chunks = Evaluated(atoms).by<TestType>(potential);
+    CHECK(relative_error(download(whole.atom_energies), download(in_chunks.atom_energies)) == 0);
+    CHECK(relative_error(download(whole.forces), download(in_chunks.forces)) == 0);
+  }
+}
+
+TEST_CASE("A dense layer of training takes strided weights, and either activates or applies a slope") {
+  using Schedule = std::conditional_t<on_cpu, decltype(Portable::schedule()), backend::Schedule>;
+  constexpr std::int64_t n_rows = 37, depth = 53, n_columns = 48;
+  const bool activates = GENERATE(false, true);
+  std::mt19937 random(6);
+  const auto [input, weights, bias, addend] =
+      std::tuple{random_values<float>(random, n_rows * depth), random_values<float>(random, depth * n_columns),
+                 random_values<float>(random, n_columns), random_values<float>(random, n_rows * n_columns)};
+  const std::array given{upload(input), upload(weights), upload(bias), upload(addend)};
+  const std::array found{poisoned<float>(n_rows * n_columns), poisoned<float>(n_rows * n_columns),
+                         poisoned<float>(64 * n_columns)};
+  detail::dense_layer<Schedule>(
+      Space(), detail::DenseLayer<float>{given[0].data(), given[1].data(), given[2].data(), given[3].data(),
+                                         activates ? nullptr : given[3].data(), found[0].data(),
+                                         activates ? found[1].data() : nullptr, found[2].data(), n_rows, depth,
+                                         n_columns, 1, depth});
+  const std::array results{download(found[0]), download(found[1])};
+  int n_wrong = 0;
+  for (std::int64_t k = 0; k < n_rows * n_columns; ++k) {
+    double sum = double(bias[k % n_columns]) + addend[k];
+    for (std::int64_t d = 0; d < depth; ++d)
+      sum += double(input[k / n_columns * depth + d]) * weights[k % n_columns * depth + d];
+    const auto differs = [&](int which, double right) { return !(std::abs(results[which][k] - right) < 2e-5); };
+    n_wrong += int(activates ? differs(0, sum) || differs(1, std::log1p(std::exp(sum)))
+                             : differs(0, sum / (1 + std::exp(-addend[k]))));
+  }
+  CHECK(n_wrong == 0);
 }
 
 TEMPLATE_LIST_TEST_CASE("The size of the chunks changes no bit of a potential's results", "", Configurations) {

@@ -6,24 +6,18 @@
 #include <kmlip/detail/common/thread_groups.hpp>
 #include <kmlip/detail/potential/activations.hpp>
 #include <kmlip/detail/potential/dense_problem.hpp>
+#include <kmlip/detail/potential/dense_threads_gpu.hpp>
 
 namespace kmlip::detail {
 
-/// The team's threads across the tile, a thread's rows and packs, and the panels of depth that are staged at a time.
-template <int Across, int Rows, int Packs, int Panels>
-struct DenseTile {
-  static constexpr int threads_across = Across, thread_rows = Rows, thread_packs = Packs,
-                       run_depth = Panels * panel_width;
-};
-
-template <class Scalar, class Tile, class Schedule>
+template <class Scalar, class Threads, class Schedule>
 struct DenseGpu : Dense<Scalar> {
   using Unit = Pack<Scalar>;
-  static constexpr int threads_across = Tile::threads_across, thread_rows = Tile::thread_rows;
-  static constexpr int thread_packs = Tile::thread_packs;
-  static constexpr int n_threads = 128, resident = thread_rows > 1 ? 3 : 4;
-  static constexpr int lanes = pack_lanes<Scalar>, run_depth = Tile::run_depth, run_packs = run_depth / lanes;
-  static constexpr int threads_down = n_threads / threads_across, tile_rows = thread_rows * threads_down;
+  static constexpr int threads_across = Threads::threads_across, thread_rows = Threads::thread_rows;
+  static constexpr int thread_packs = Threads::thread_packs;
+  static constexpr int n_threads = Threads::n_threads, resident = Threads::resident;
+  static constexpr int lanes = pack_lanes<Scalar>, run_depth = Threads::run_depth, run_packs = run_depth / lanes;
+  static constexpr int threads_down = Threads::threads_down, tile_rows = thread_rows * threads_down;
   static constexpr int tile_packs = thread_packs * threads_across, tile_columns = tile_packs * lanes;
   using Team = ThreadGroup<n_threads>;
   using Sums = Unit[thread_rows][thread_packs];
@@ -34,7 +28,8 @@ struct DenseGpu : Dense<Scalar> {
   };
   struct Scratch {
     Run runs[2];
-    std::int64_t sources[tile_rows];
+    std::int64_t sources[tile_rows], targets[tile_rows];
+    const Scalar* weights[tile_packs];
   };
   struct Corner {
     int member, row, column;
@@ -51,11 +46,8 @@ struct DenseGpu : Dense<Scalar> {
   KOKKOS_FORCEINLINE_FUNCTION int n_across() const { return divide_up(this->n_columns, tile_columns); }
   std::int64_t size() const { return wide_product(divide_up(this->n_rows, tile_rows), n_across()) * this->n_members; }
 
-  // Threads that are 1 apart share their columns, and those 2 apart their rows. Scratch serves both at twice the rate.
-  KOKKOS_FORCEINLINE_FUNCTION static int across(int thread) { return thread / 2 % threads_across; }
-  KOKKOS_FORCEINLINE_FUNCTION static int down(int thread) { return thread / (2 * threads_across) * 2 + thread % 2; }
   KOKKOS_FORCEINLINE_FUNCTION static int column_of(const Corner& corner, int thread, int pack) {
-    return corner.column + (across(thread) + pack * threads_across) * lanes;
+    return corner.column + (Threads::across(thread) + pack * threads_across) * lanes;
   }
 
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team, Scratch& scratch, std::int64_t index) const {
@@ -63,31 +55,27 @@ struct DenseGpu : Dense<Scalar> {
     const Corner corner{rest % this->n_members, rest / this->n_members * tile_rows,
                         int(index) % n_across() * tile_columns};
     const int total_depth = this->depth;
-    PerThread<Sums, n_threads> sums;
-    PerThread<const Scalar*, n_threads> weights;
+    PerThread<Sums, n_threads> sums{};
     team.each([&](int thread) KMLIP_INLINE {
-      if (thread < tile_rows)
-        scratch.sources[thread] = this->input.offset(smaller(corner.row + thread, this->n_rows - 1), corner.member);
+      if (thread < tile_rows) {
+        const int row = smaller(corner.row + thread, this->n_rows - 1);
+        scratch.sources[thread] = this->input.offset(row, corner.member);
+        scratch.targets[thread] = this->output.offset(row, corner.member);
+      }
       // A thread beyond the last column stages the first one, whose sums are never stored.
       const int staged = corner.column + thread % tile_packs * lanes;
       const bool is_read = total_depth > 0;
-      weights[thread] =
-          this->weights + (is_read ? this->column_offset(corner.member, staged < this->n_columns ? staged : 0) : 0);
-      KMLIP_UNROLL
-      for (int p = 0; p < thread_packs; ++p) {
-        const int column = column_of(corner, thread, p);
-        const bool has_bias = this->bias != nullptr && column < this->n_columns;
-        const Unit bias = has_bias ? pack_at(this->bias + this->bias_offset(corner.member, column)) : Unit::filled(0);
-        for (auto& row_sums : sums[thread]) row_sums[p] = bias;
-      }
+      if (thread < tile_packs)
+        scratch.weights[thread] =
+            this->weights + (is_read ? this->column_offset(corner.member, staged < this->n_columns ? staged : 0) : 0);
     });
     team.wait();
     KMLIP_NO_UNROLL
     for (int begin = -run_depth, next = 0; begin < total_depth; begin += run_depth, next ^= 1) {
       team.each([&](int thread) KMLIP_INLINE {
         if (begin + run_depth < total_depth)
-          stage(scratch, scratch.runs[next], weights[thread], begin + run_depth, thread);
-        if (begin >= 0) multiply(scratch.runs[next ^ 1], thread, sums[thread]);
+          stage(scratch, scratch.runs[next], scratch.weights[thread % tile_packs], begin + run_depth, thread);
+        if (begin >= 0) Threads::multiply(scratch.runs[next ^ 1], thread, sums[thread]);
       });
       Schedule::finish_copies();
       team.wait();
@@ -119,7 +107,7 @@ struct DenseGpu : Dense<Scalar> {
       if (n_threads / tile_packs > run_depth && k >= run_depth) break;
       const int panel =
           n_threads / tile_packs > panel_width ? k / panel_width * panel_width : first / panel_width * panel_width;
-      Unit& target = run.weights[k][thread % tile_packs];
+      Unit& target = run.weights[k][Threads::place_of(k, thread % tile_packs)];
       if (run_depth == panel_width || panel < left) {
         Schedule::start_copy(&target, &pack_at(weights + this->run_offset(begin + panel) + (k - panel) * panel_width));
       } else {
@@ -128,36 +116,22 @@ struct DenseGpu : Dense<Scalar> {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static void multiply(const Run& run, int thread, Sums& sums) {
-    KMLIP_UNROLL
-    for (int pack = 0; pack < run_packs; ++pack) {
-      Unit rows[thread_rows];
-      KMLIP_UNROLL
-      for (int r = 0; r < thread_rows; ++r) rows[r] = run.input[down(thread) + r * threads_down][pack];
-      KMLIP_UNROLL
-      for (int k = 0; k < lanes; ++k) {
-        KMLIP_UNROLL
-        for (int p = 0; p < thread_packs; ++p) {
-          const Unit weights = run.weights[pack * lanes + k][across(thread) + p * threads_across];
-          KMLIP_UNROLL
-          for (int r = 0; r < thread_rows; ++r) {
-            // The fused operation is explicit, so that a row rounds alike in every place and shape of a tile.
-            for (int c = 0; c < lanes; ++c)
-              sums[r][p].lane[c] = Kokkos::fma(rows[r].lane[k], weights.lane[c], sums[r][p].lane[c]);
-          }
-        }
-      }
-    }
-  }
-
   KOKKOS_FORCEINLINE_FUNCTION void finish(Scratch& scratch, const Corner& corner, int thread, Sums& sums) const {
-    const int first_row = corner.row + down(thread);
-    const auto place_of = [&](int r) { return this->output.offset(first_row + r * threads_down, corner.member); };
+    // The bias comes last, which leaves the compiler free to keep a sum and its factor in different register banks.
+    KMLIP_UNROLL
+    for (int p = 0; p < thread_packs; ++p) {
+      const int column = column_of(corner, thread, p);
+      const bool has_bias = this->bias != nullptr && column < this->n_columns;
+      const Unit bias = has_bias ? pack_at(this->bias + this->bias_offset(corner.member, column)) : Unit::filled(0);
+      for (auto& row_sums : sums) row_sums[p].add(bias);
+    }
+    const int first_row = corner.row + Threads::down(thread);
+    const auto place_of = [&](int r) { return scratch.targets[Threads::down(thread) + r * threads_down]; };
     const auto for_each_pack = [&](const auto& visit) KMLIP_INLINE {
       KMLIP_UNROLL
       for (int r = 0; r < thread_rows; ++r) {
         const bool has_row = first_row + r * threads_down < this->n_rows;
-        const std::int64_t place = has_row ? place_of(r) : 0;
+        const std::int64_t place = place_of(r);
         KMLIP_UNROLL
         for (int p = 0; p < thread_packs; ++p) {
           const int column = column_of(corner, thread, p);
@@ -182,6 +156,13 @@ struct DenseGpu : Dense<Scalar> {
         for (int c = 0; c < lanes; ++c) sum.lane[c] *= factors.lane[c];
       });
     }
+    if (sizeof(Scalar) == 4 && this->slopes_at != nullptr) {
+      for_each_pack([&](Unit& sum, std::int64_t place, int) KMLIP_INLINE {
+        const Unit inputs = pack_at(this->slopes_at + place);
+        for (int c = 0; c < lanes; ++c)
+          sum.lane[c] *= activated<Activation::softplus, Schedule>(inputs.lane[c], Scalar(1)).slope;
+      });
+    }
     if (this->activation.kind == Activation::none)
       return for_each_pack([&](const Unit& sum, std::int64_t place, int)
                                KMLIP_INLINE { pack_at(this->output.data + place) = sum; });
@@ -204,11 +185,12 @@ struct DenseGpu : Dense<Scalar> {
           for (int c = 0; c < lanes; ++c) {
             const auto result =
                 activated<decltype(kind)::value, Schedule>(values.lane[c], Scalar(this->activation.alpha));
+            slopes.lane[c] = this->keeps_inputs ? values.lane[c] : result.slope;
             values.lane[c] = result.value;
-            slopes.lane[c] = result.slope;
           }
-          pack_at(this->output.data + place_of(r) + column) = values;
-          pack_at(this->slopes + place_of(r) + column) = slopes;
+          const std::int64_t place = place_of(r) + column;
+          pack_at(this->output.data + place) = values;
+          pack_at(this->slopes + place) = slopes;
         }
       });
     }
@@ -216,18 +198,26 @@ struct DenseGpu : Dense<Scalar> {
   }
 };
 
-/// Large tiles reuse the most. A head has one column, and a small product needs small tiles to keep the GPU busy.
+/// Large tiles reuse the most, and a small product needs smaller ones to keep the GPU busy. A head has one column.
 template <class Schedule, class Space, class Scalar>
 void dense_gpu(const Space& space, const Dense<Scalar>& dense) {
   constexpr int few_tiles = 64;
-  const auto run = [&](const auto& kernel) {
+  const auto run = [&](auto threads, int least_tiles) {
+    const DenseGpu<Scalar, decltype(threads), Schedule> kernel(dense);
+    if (kernel.size() < least_tiles) return false;
     launch_fixed_teams<Schedule>("kmlip::potential::dense", space, kernel.size(), kernel);
+    return true;
   };
+  if (dense.n_columns == 1 && run(FusedThreads<Scalar, DenseTile<2, 1, 1, 1>>{}, 0)) return;
+  if constexpr (can_split_products<Schedule, Scalar>) {
+    if (dense.depth >= least_split_depth && (run(SplitThreads<DenseTile<8, 8, 2, 1>, Schedule>{}, 2 * few_tiles) ||
+                                             run(SplitThreads<DenseTile<8, 2, 2, 2>, Schedule>{}, 2 * few_tiles) ||
+                                             run(SplitThreads<DenseTile<8, 1, 1, 4>, Schedule>{}, 0)))
+      return;
+  }
   constexpr bool is_single = sizeof(Scalar) == 4;
-  const DenseGpu<Scalar, DenseTile<8, is_single ? 8 : 4, 2, 1>, Schedule> large(dense);
-  if (large.size() < few_tiles) return run(DenseGpu<Scalar, DenseTile<8, 1, 1, is_single ? 4 : 2>, Schedule>(dense));
-  if (dense.n_columns == 1) return run(DenseGpu<Scalar, DenseTile<2, 1, 1, 1>, Schedule>(dense));
-  run(large);
+  if (run(FusedThreads<Scalar, DenseTile<8, is_single ? 8 : 4, 2, 1>>{}, few_tiles)) return;
+  run(FusedThreads<Scalar, DenseTile<8, 1, 1, is_single ? 4 : 2>>{}, 0);
 }
 
 }  // namespace kmlip::detail

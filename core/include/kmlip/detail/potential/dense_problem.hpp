@@ -1,4 +1,4 @@
-// The arguments of the kernel that runs every dense layer of the evaluator, forward and backward.
+// The arguments of the kernel that runs every dense layer of the evaluator, forward and backward, and some of training.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -24,7 +24,7 @@ struct MemberRows {
 /// For each member: output = activation((bias + input weights + addend) * factors), where every part may be left out.
 /// `addend`, `factors` and `slopes` have the layout of `output`, and the first two may be `output` itself.
 ///
-/// Each sum is taken in the order of the weights' rows by one thread. So a row's result does not depend on the other
+/// Each sum is taken in the order of the weights' rows. So a row's result does not depend on the other
 /// rows or on the number of threads, which a BLAS does not promise.
 template <class Scalar>
 struct Dense {
@@ -43,6 +43,11 @@ struct Dense {
   const Scalar *addend = nullptr, *factors = nullptr;
   Activation activation;
   Scalar* slopes = nullptr;  // Receives the activation's derivatives.
+
+  // Training keeps softplus's inputs in place of its slopes. Only the GPU form has these two, for float32 in
+  // whole panels and packs.
+  bool keeps_inputs = false;          // `slopes` receives the activation's inputs.
+  const Scalar* slopes_at = nullptr;  // The output is multiplied by softplus's slope at these.
 
   Dense(MemberRows<const Scalar> input, MemberRows<Scalar> output, int n_rows, int n_columns, int n_members = 1)
       : input(input), output(output), n_rows(n_rows), n_members(n_members), n_columns(n_columns) {}
