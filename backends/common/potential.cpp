@@ -1,4 +1,5 @@
 #include <kmlip/backend/potential.hpp>
+#include <kmlip/detail/potential/dense_layer.hpp>
 #include <kmlip/detail/potential/evaluation.hpp>
 
 #include "tiles.hpp"
@@ -29,8 +30,18 @@ void evaluate_model(const Launch& launch, const PotentialCall& call) {
   });
 }
 
+template <class Tuned = Schedule>
+decltype(PotentialTable::dense_layer) dense_layer_if_faster() {
+  if constexpr (Tuned::has_tile_products) {
+    return [](const Launch& launch, const detail::DenseLayer<float>& layer) {
+      with_space(launch, [&](auto space) { detail::dense_layer<Tuned>(space, layer); });
+    };
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-KMLIP_EXPORT_TABLE PotentialTable kmlip_potential() { return {evaluate_model}; }
+KMLIP_EXPORT_TABLE PotentialTable kmlip_potential() { return {evaluate_model, dense_layer_if_faster()}; }
 
 }  // namespace kmlip::backend

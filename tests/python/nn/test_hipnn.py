@@ -270,3 +270,17 @@ def test_a_third_derivative_names_the_routes_that_work():
     positions = inputs.pop("positions")
     with pytest.raises(RuntimeError, match=r"a third was asked for.* give the energy, not the forces"):
         functional.hessian(lambda x: model(positions=x, **inputs).forces.square().sum(), positions)
+
+
+@pytest.mark.parametrize("order", [0, 2])
+def test_a_wide_model_on_many_atoms_has_the_gradients_of_float64(gpu, order):
+    model = kmlip.nn.Hipnn([1, 8], cutoff=4.5, n_features=128, n_sensitivities=20, tensor_order=order, n_atom_layers=1)
+    sites = torch.cartesian_prod(*[torch.arange(21.0)] * 3)
+    positions, numbers = 1.8 * sites + 0.5 * torch.rand_like(sites), 1 + 7 * torch.randint(2, (len(sites),))
+
+    def gradients(dtype):
+        forces = model.to(gpu, dtype)(numbers.to(gpu), positions.to(gpu, dtype)).forces
+        return forces, *torch.autograd.grad(forces.square().sum(), list(model.parameters()), materialize_grads=True)
+
+    for ours, exact in zip(gradients(torch.float32), gradients(torch.float64), strict=True):
+        assert_close(ours, exact, 1e-4)

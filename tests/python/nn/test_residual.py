@@ -1,21 +1,24 @@
 """The residual layer's own derivatives, against those that autograd finds for plain torch."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
 
+import kmlip
 from kmlip.nn._residual import residual
-from support.asserts import assert_close
+from support.asserts import assert_close, launches_of
 
 
 class Layer(nn.Module):
-    def __init__(self, kind):
+    def __init__(self, kind, width=4, hidden=3):
         super().__init__()
-        self.base_layer = nn.Linear(4, 3)
+        self.base_layer = nn.Linear(width, hidden)
         self.base_layer.bias.data[0] = 21  # Around the threshold of softplus.
         if kind == "other base":
             self.base_layer = nn.Sequential(self.base_layer)
-        self.res_layer = nn.Linear(3, 5 if kind == "adjusted" else 4)
+        self.res_layer = nn.Linear(hidden, 5 if kind == "adjusted" else width)
         self.adjust_layer = nn.Linear(4, 5) if kind == "adjusted" else None
 
     def ours(self, x):
@@ -28,10 +31,10 @@ class Layer(nn.Module):
 
 def derivatives(function, x, parameters, order_of_arguments):
     """Differentiates repeatedly, each time with respect to x alone or to x and the parameters."""
-    results = [function(function(x)[:, :4])]
+    results = [function(function(x)[:, : x.shape[1]])]
     last = results
     for index, by_all in enumerate(order_of_arguments):
-        total = sum(tensor.sin().sum() for tensor in last)
+        total = sum((tensor / tensor.detach().std()).sin().sum() for tensor in last)
         keep = index + 1 < len(order_of_arguments)
         last = torch.autograd.grad(total, [x, *parameters] if by_all else [x], create_graph=keep)
         results += last
@@ -57,6 +60,30 @@ def test_the_gradient_of_a_linear_function_and_batched_hessians(device, kind):
         for form in (layer.ours, layer.plain)
     )
     assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", ["dense", "other base"])
+@pytest.mark.parametrize("by_all", [(1,), (0, 1), (1, 1), (0, 0, 1)])
+def test_large_layers_on_a_gpu_are_as_accurate_as_torch(gpu, kind, by_all):
+    layer, x = Layer(kind, 128, 144).to(gpu), torch.randn(8200, 128, device=gpu).requires_grad_()
+    has_tensor_cores = kmlip.build_info()["device_architecture"] in ("sm_80", "sm_90")
+    assert (launches_of(lambda: layer.ours(x), gpu) > 0) == has_tensor_cores
+    exact = copy.deepcopy(layer).double()
+    ours, theirs = (derivatives(form, x, list(layer.parameters()), by_all) for form in (layer.ours, layer.plain))
+    expected = derivatives(exact.plain, x.detach().double().requires_grad_(), list(exact.parameters()), by_all)
+    for mine, plain, right in zip(ours, theirs, expected, strict=True):
+        assert (mine - right).norm() <= 2 * (plain - right).norm() + 5e-7 * right.norm()
+
+
+def test_large_layers_on_a_gpu_leave_tf32_and_batched_gradients_to_torch(gpu, monkeypatch):
+    layer, x = Layer("dense", 128, 128).to(gpu), torch.randn(8200, 128, device=gpu).requires_grad_()
+    weights = torch.randn(2, *x.shape, device=gpu)
+    ours, theirs = (
+        torch.autograd.grad(form(x), x, weights, is_grads_batched=True) for form in (layer.ours, layer.plain)
+    )
+    assert_close(ours[0], theirs[0])
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    assert launches_of(lambda: layer.ours(x), gpu) == 0
 
 
 @pytest.mark.parametrize("name", ["base_layer", "res_layer"])

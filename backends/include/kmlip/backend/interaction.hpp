@@ -30,7 +30,6 @@ struct InteractionTable {
 
   std::int64_t (*workspace)(const PointwiseCall&);
   void (*run)(const Launch&, const PointwiseCall&);
-  /// Only the host's library has this kernel.
   void (*banded_messages)(const Launch&, Precision, const BandedMessages<void>&, const SizedPairs&, Derivative);
 };
 

@@ -1,7 +1,8 @@
-// A backend's entry point for the evaluator of <kmlip/potential.hpp>.
+// A backend's entry points for the evaluator of <kmlip/potential.hpp>, and for its dense kernel.
 #pragma once
 
 #include <kmlip/backend/neighbors.hpp>
+#include <kmlip/detail/potential/dense_layer_arrays.hpp>
 #include <kmlip/detail/potential/packed_model.hpp>
 #include <kmlip/potential/arrays.hpp>
 
@@ -22,6 +23,8 @@ struct PotentialTable {
   static constexpr const char* symbol = "kmlip_potential";
 
   void (*evaluate)(const Launch&, const PotentialCall&);
+  /// Null unless the kernel runs on tensor cores. Elsewhere it is no faster than torch's products.
+  void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&);
 };
 
 }  // namespace kmlip::backend

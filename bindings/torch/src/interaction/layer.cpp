@@ -3,6 +3,7 @@
 #include <ATen/ops/linear.h>
 
 #include "interaction/banded.hpp"
+#include "interaction/dense.hpp"
 #include "message_passing/sums.hpp"
 
 namespace kmlip::ops {
@@ -25,7 +26,7 @@ bool is_banded(const Tensor& weights, bool are_gaussians) { return are_gaussians
 Tensor weighted_then_summed(const Tensor& features, const Tensor& weights, const Geometry& geometry, const Pairs& pairs,
                             bool are_gaussians) {
   const auto weighted = [&](const Tensor& by) {
-    return at::linear(features, by.flatten(0, 1)).unflatten_symint(1, by.sym_sizes().slice(0, 2));
+    return dense(features, by.flatten(0, 1).t()).unflatten_symint(1, by.sym_sizes().slice(0, 2));
   };
   const auto& [sense, harmonics] = geometry;
   if (!is_banded(weights, are_gaussians)) return tensor_interaction(harmonics, sense, weighted(weights), pairs);
@@ -55,7 +56,7 @@ Tensor summed_messages(const Tensor& features, const Tensor& weights, const Geom
   expect_by_second(pairs, "The interaction");
   const Tensor rows = harmonics.unsqueeze(2).mul(gather_rows(features, pairs.by_second).unsqueeze(1)).flatten(1);
   const Tensor env = segment_outer(rows, sense, pairs.by_first).view_symint({-1, n_in * n_sensitivities});
-  return env.mm(weights.permute({2, 0, 1}).flatten(0, 1)).unflatten_symint(0, {pairs.n_centers(), n_components});
+  return dense(env, weights.permute({2, 0, 1}).flatten(0, 1)).unflatten_symint(0, {pairs.n_centers(), n_components});
 }
 
 /// The (centers, out) sums of order 0. The weights are applied first if there are fewer outputs than inputs. With
@@ -69,7 +70,7 @@ Tensor scalar_messages(const Tensor& features, const Tensor& weights, const Tens
   const bool can_band = is_banded(weights, are_gaussians) && pairs.by_second.offsets.defined();
   if (can_band && weights.sym_size(2) == weights.sym_size(1) && pairs.n_centers() == pairs.n_atoms)
     return weighted_then_summed(features, weights, geometry(), pairs, are_gaussians).squeeze(1);
-  return envsum(sense, features, pairs).flatten(1).mm(weights.transpose(1, 2).flatten(0, 1));
+  return dense(envsum(sense, features, pairs).flatten(1), weights.transpose(1, 2).flatten(0, 1));
 }
 
 /// What HIP-NN and HIP-NN-TS add to an atom's own term. `scales` has a vector for each order above 0.
