@@ -121,6 +121,15 @@ TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at awkward sizes", "", Confi
   for (const Sizes& sizes : cases) check_against_plain_loops<TestType>(sizes);
 }
 
+TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at the sizes that tensor cores take", "", Configurations) {
+  const std::vector<Sizes> cases{{0, 0, 0, 20, 128, 5},
+                                 {9, 9, 4, 20, 128, 500},
+                                 {3, 4, 200, 17, 120, 0, 1},
+                                 {2, 3, 371, 24, 50, 2},
+                                 {2, 3, 101, 9, 67}};
+  for (const Sizes& sizes : cases) check_against_plain_loops<TestType>(sizes);
+}
+
 TEMPLATE_LIST_TEST_CASE("The sums equal plain loops at random sizes", "", Configurations) {
   std::mt19937 random(3);
   const auto below = [&](int bound) { return int(random() % bound); };
@@ -154,7 +163,7 @@ TEMPLATE_TEST_CASE("envsum equals Kokkos Kernels' sparse and batched products", 
 }
 
 TEMPLATE_LIST_TEST_CASE("An index out of range turns every result to NaN", "", Configurations) {
-  Problem<typename TestType::Scalar> problem({6, 6, 20, 5, 18, 2});
+  Problem<typename TestType::Scalar> problem(GENERATE(Sizes{6, 6, 20, 5, 18, 2}, Sizes{6, 6, 300, 18, 52, 2}));
   (GENERATE(true, false) ? problem.first : problem.second)[7] = GENERATE(-1, 6, 1 << 30);
   for (const auto& values : three_sums<TestType>(problem, problem.grouped(), TestType::space())) {
     CHECK(std::all_of(values.begin(), values.end(), [](auto value) { return std::isnan(value); }));
@@ -162,8 +171,10 @@ TEMPLATE_LIST_TEST_CASE("An index out of range turns every result to NaN", "", C
 }
 
 TEMPLATE_LIST_TEST_CASE("A NaN reaches only the results that depend on it", "", Configurations) {
-  Problem<typename TestType::Scalar> problem({8, 8, 60, 7, 19});
-  problem.env[3 * 7 * 19 + 6 * 19 + 15] = problem.sense[11 * 7] = problem.features[2 * 19 + 4] = NAN;
+  Problem<typename TestType::Scalar> problem(GENERATE(Sizes{8, 8, 60, 7, 19}, Sizes{8, 40, 400, 18, 52}));
+  const std::size_t depth = problem.n_sensitivities;
+  const std::size_t width = problem.n_features;
+  problem.env[(3 * depth + 6) * width + 15] = problem.sense[11 * depth] = problem.features[2 * width + 4] = NAN;
   const auto actual = three_sums<TestType>(problem, problem.grouped(), TestType::space());
   const auto expected = problem.by_plain_loops();
   for (int array = 0; array < 3; ++array) {

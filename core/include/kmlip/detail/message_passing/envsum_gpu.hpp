@@ -7,6 +7,7 @@
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
+#include <kmlip/detail/message_passing/split_sums_gpu.hpp>
 #include <kmlip/detail/message_passing/staging_gpu.hpp>
 
 namespace kmlip::detail {
@@ -50,8 +51,7 @@ struct EnvsumGpu {
       const int tile = (round + team.team_rank()) / feature_packs;
       const int pack = (round + team.team_rank()) % feature_packs;
       const bool active = tile * tile_rows < n_rows && pack * lanes < n_columns;
-      Unit sums[tile_rows];
-      for (auto& sum : sums) sum = Unit::filled(blank);
+      Unit sums[tile_rows] = {};
 
       for (int left = slots.size(); left > 0; left -= pass_pairs) {
         const int count = smaller(pass_pairs, left);
@@ -74,7 +74,7 @@ struct EnvsumGpu {
       if (active) {
         Scalar* corner =
             problem.output + problem.env_offset(receiver, first_row + tile * tile_rows) + first_feature + pack * lanes;
-        store_tile<Lanes>(sums, n_rows - tile * tile_rows, n_columns - pack * lanes,
+        store_tile<Lanes>(sums, n_rows - tile * tile_rows, n_columns - pack * lanes, blank,
                           [&](int row) { return corner + problem.features_offset(row); });
       }
     }
@@ -125,8 +125,15 @@ void launch_envsum(const Space& space, const SumProblem<Scalar>& problem, const 
 
 template <class Space, class Scalar, class Schedule>
 void envsum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  with_access_lanes(problem.env, problem.features, problem.n_features,
-                    [&](auto lanes) { launch_envsum<decltype(lanes)::value>(space, problem, schedule); });
+  with_access_lanes(problem.env, problem.features, problem.n_features, [&](auto lanes) {
+    if constexpr (can_split_products<Schedule, Scalar>) {
+      if (takes_split_sum(problem)) {
+        const SplitEnvsum<decltype(lanes)::value, Schedule> kernel{problem};
+        return launch_warps("kmlip::envsum::split", space, kernel.n_warps(), kernel, schedule.envsum_threads, schedule);
+      }
+    }
+    launch_envsum<decltype(lanes)::value>(space, problem, schedule);
+  });
 }
 
 }  // namespace kmlip::detail

@@ -60,15 +60,17 @@ struct FeatsumGpu {
       const bool active = tile * tile_pairs < count && pack * lanes < n_columns;
       if (left < slots.size()) team.team_barrier();
       list_pairs<false>(team, problem.receivers, problem.senders, slots.end - left, count, list);
-      Unit sums[tile_pairs];
-      for (auto& sum : sums) sum = Unit::filled(blank);
+      Unit sums[tile_pairs] = {};
 
       for (int first_row = 0; first_row < problem.n_sensitivities; first_row += env_rows) {
         const int depth = smaller(env_rows, problem.n_sensitivities - first_row);
         const Scalar* block_env = problem.env + problem.env_offset(receiver, first_row) + first_feature;
         if (first_row > 0) team.team_barrier();
+        // If all of env fits, it stays in scratch for the later passes.
+        const bool is_staged = left < slots.size() && problem.n_sensitivities <= env_rows;
         stage<Schedule, Scalar, Lanes>(
-            team, {depth, n_columns, feature_bits}, [&](int row) { return block_env + problem.features_offset(row); },
+            team, {is_staged ? 0 : depth, n_columns, feature_bits},
+            [&](int row) { return block_env + problem.features_offset(row); },
             [&](int row) { return env + row * feature_packs; });
         stage_sense<Schedule, Scalar>(
             team, sense_in_packs, {count, depth, depth_bits},
@@ -85,7 +87,7 @@ struct FeatsumGpu {
       }
 
       if (!active) continue;
-      store_tile<Lanes>(sums, count - tile * tile_pairs, n_columns - pack * lanes, [&](int k) {
+      store_tile<Lanes>(sums, count - tile * tile_pairs, n_columns - pack * lanes, blank, [&](int k) {
         return pair_rows + problem.features_offset(list[tile * tile_pairs + k].pair) + first_feature + pack * lanes;
       });
     }

@@ -7,6 +7,7 @@
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/pack.hpp>
 #include <kmlip/detail/message_passing/problem.hpp>
+#include <kmlip/detail/message_passing/split_sums_gpu.hpp>
 #include <kmlip/detail/message_passing/staging_gpu.hpp>
 
 namespace kmlip::detail {
@@ -60,10 +61,7 @@ struct SensesumGpu {
       const bool active = pair_tile * tile_size < count && row_tile * tile_size < n_rows;
       if (left < slots.size()) team.team_barrier();
       list_pairs<true>(team, problem.receivers, problem.senders, slots.end - left, count, list);
-      Unit sums[packs_per_tile][tile_size];
-      for (auto& column : sums) {
-        for (auto& sum : column) sum = Unit::filled(blank);
-      }
+      Unit sums[packs_per_tile][tile_size] = {};
 
       for (int first_feature = 0; first_feature < problem.n_features; first_feature += depth_packs * lanes) {
         const int depth = smaller(depth_packs * lanes, problem.n_features - first_feature);
@@ -88,9 +86,9 @@ struct SensesumGpu {
           return problem.output + problem.sense_offset(list[pair_tile * tile_size + k].pair) + first_row + row;
         };
         if (sense_in_packs) {
-          store_tile<lanes>(sums[pack], count - pair_tile * tile_size, n_rows - row, target);
+          store_tile<lanes>(sums[pack], count - pair_tile * tile_size, n_rows - row, blank, target);
         } else {
-          store_tile<1>(sums[pack], count - pair_tile * tile_size, n_rows - row, target);
+          store_tile<1>(sums[pack], count - pair_tile * tile_size, n_rows - row, blank, target);
         }
       }
     }
@@ -144,8 +142,16 @@ void launch_sensesum(const Space& space, const SumProblem<Scalar>& problem, cons
 
 template <class Space, class Scalar, class Schedule>
 void sensesum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
-  with_access_lanes(problem.env, problem.features, problem.n_features,
-                    [&](auto lanes) { launch_sensesum<decltype(lanes)::value>(space, problem, schedule); });
+  with_access_lanes(problem.env, problem.features, problem.n_features, [&](auto lanes) {
+    if constexpr (can_split_products<Schedule, Scalar>) {
+      if (takes_split_sum(problem) && problem.n_features >= least_split_depth) {
+        const SplitSensesum<decltype(lanes)::value, Schedule> kernel{problem};
+        return launch_warps("kmlip::sensesum::split", space, kernel.n_warps(), kernel, schedule.sensesum_threads,
+                            schedule);
+      }
+    }
+    launch_sensesum<decltype(lanes)::value>(space, problem, schedule);
+  });
 }
 
 }  // namespace kmlip::detail

@@ -72,15 +72,18 @@ KOKKOS_FORCEINLINE_FUNCTION void finish_staging(const Team& team) {
 
 /// Stores the first `n_rows` packs of a thread's tile to target(row), Lanes scalars at a time. Only the first `n_valid`
 /// scalars of each pack are stored.
+///
+/// `blank` is added here, and is not the start of the sums. A sum that is stored as it is must lie in the same register
+/// bank as its factor from a loaded pack, and each of its multiply-adds then takes two cycles on an NVIDIA GPU.
 template <int Lanes, class Scalar, int Rows, class Target>
-KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], int n_rows, int n_valid,
+KOKKOS_FORCEINLINE_FUNCTION void store_tile(const Pack<Scalar> (&tile)[Rows], int n_rows, int n_valid, Scalar blank,
                                             const Target& target) {
   using Part = Pack<Scalar, Lanes>;
   for (int row = 0; row < Rows; ++row) {
     for (int k = 0; k < pack_lanes<Scalar>; k += Lanes) {
       Part part;
-      for (int lane = 0; lane < Lanes; ++lane) part.lane[lane] = tile[row].lane[k + lane];
-      if (row < n_rows && k < n_valid) *reinterpret_cast<Part*>(target(row) + k) = part;
+      for (int lane = 0; lane < Lanes; ++lane) part.lane[lane] = tile[row].lane[k + lane] + blank;
+      if (row < n_rows && k < n_valid) pack_at<Lanes>(target(row) + k) = part;
     }
   }
 }
