@@ -5,8 +5,9 @@ function(kmlip_add_oracle name)
   target_compile_options(${name} PRIVATE ${ARGN})
 endfunction()
 
-# Kokkos Kernels is very slow to optimise, and a reference needs no speed. perf/ builds it again for the benchmark.
-kmlip_add_oracle(kmlip_oracle -O0)
+# Kokkos Kernels is very slow to optimise, and its product with many columns takes minutes to compile for a GPU. A
+# reference needs no speed. perf/ builds it again, in full, for the benchmark.
+kmlip_add_oracle(kmlip_oracle -O0 -DKMLIP_ORACLE_BY_COLUMN)
 if(KMLIP_SANITIZE)
   # UBSan doubles the time to compile Kokkos Kernels, which is not the code under test.
   target_compile_options(kmlip_oracle PRIVATE -fno-sanitize=undefined,float-cast-overflow)

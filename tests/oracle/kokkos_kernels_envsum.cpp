@@ -94,8 +94,15 @@ void SparseEnvsum<Scalar>::operator()(View<Space, const Scalar**> sense, View<Sp
   const int n_rows = row_offsets_.extent_int(0) - 1;
   const KokkosSparse::CrsMatrix<Scalar, int, Space, void, int> matrix(
       "oracle::matrix", n_rows, features.extent_int(0), values_.extent_int(0), values_, row_offsets_, columns_);
-  KokkosSparse::spmv("N", Scalar(1), matrix, features, Scalar(0),
-                     View<Space, Scalar**>(env.data(), n_rows, features.extent(1)));
+  const View<Space, Scalar**> rows(env.data(), n_rows, features.extent(1));
+#ifdef KMLIP_ORACLE_BY_COLUMN
+  for (std::size_t column = 0; column < features.extent(1); ++column) {
+    KokkosSparse::spmv("N", Scalar(1), matrix, Kokkos::subview(features, Kokkos::ALL, column), Scalar(0),
+                       Kokkos::subview(rows, Kokkos::ALL, column));
+  }
+#else
+  KokkosSparse::spmv("N", Scalar(1), matrix, features, Scalar(0), rows);
+#endif
 }
 
 template <class Scalar>
