@@ -76,7 +76,7 @@ def test_a_wrong_result_is_never_timed(kernel, factor):
     kernels[kernel] = lambda *arguments: factor * getattr(kmlip, kernel)(*arguments)
     work = Workload.of(CASES["small"], None, torch.device("cpu"))
     with pytest.raises(RuntimeError, match="is wrong"):
-        next(bench_sums.checked_calls(KMLIP._replace(kernels=types.SimpleNamespace(**kernels)), work, shuffled=False))
+        next(bench_sums.checked_calls(KMLIP._replace(kernels=types.SimpleNamespace(**kernels)), work, CASES["small"]))
 
 
 def test_the_crystal_is_ases():

@@ -1,5 +1,5 @@
 // envsum and sensesum on tensor cores, for the usual numbers of sensitivities. A warp takes one receiver, and each
-// thread loads its own part of both factors, so only the indices pass through scratch. No CPU can run this form.
+// thread loads its own part of both factors, so no factor passes through scratch. No CPU can run this form.
 #pragma once
 
 #include <cstdint>
@@ -53,25 +53,17 @@ KOKKOS_FORCEINLINE_FUNCTION Pack<float> loaded_by(const float* start, int count)
 template <int Lanes, class Schedule>
 struct SplitEnvsum : SumProblem<float> {
   static constexpr int resident = 12, thread_packs = 2, pack_step = 8 * quad, block_columns = thread_packs * pack_step;
-  using Scratch = ListedPairs;
-
+  struct Scratch {};
   using Sums = Pack<float>[split_tiles * 2];
 
   KOKKOS_FORCEINLINE_FUNCTION int n_blocks() const { return divide_up(n_features, int{block_columns}); }
   std::int64_t n_warps() const { return wide_product(receivers.n_segments, n_blocks()); }
 
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Warp& warp, Scratch& pairs, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Warp& warp, Scratch& /*scratch*/, std::int64_t index) const {
     const int receiver = int(index / n_blocks());
     const int column = int(index % n_blocks()) * block_columns + warp.rank / quad * quad;
-    const Slots slots = receivers.slots(receiver);
     Sums sums[thread_packs] = {};
-    for (int left = slots.size(); left > 0; left -= Scratch::most) {
-      pairs.fill(warp, *this, slots.end, left);
-      const int count = smaller(left, int{Scratch::most});
-      for (int k = warp.rank; k < count; k += warp_size)
-        Schedule::prefetch(sense + sense_offset(pairs.list[k].pair) + n_sensitivities / 2);
-      add_pass(warp, pairs.list, count, column, sums);
-    }
+    if (const Slots slots = receivers.slots(receiver); slots.size() > 0) add_pairs(warp, slots, column, sums);
 
     const auto blank = receivers.blank<float>();
     KMLIP_UNROLL
@@ -85,38 +77,36 @@ struct SplitEnvsum : SumProblem<float> {
     }
   }
 
-  /// Each factor is replaced as soon as it is used, by that of the next step. Those past the last pair are zeros.
-  KOKKOS_FORCEINLINE_FUNCTION void add_pass(const Warp& warp, const StagedPair* list, int count, int column,
-                                            Sums (&sums)[thread_packs]) const {
-    Pack<float> rows[thread_packs][quad];
-    float factors[split_tiles][quad];
-    const auto load_rows = [&](int first, int p) KMLIP_INLINE {
-      for (int k = 0, place = first + warp.rank % quad * quad; k < quad; ++k, ++place) {
-        const float* const row = features + column + features_offset(list[smaller(place, count - 1)].sender);
-        rows[p][k] = loaded_by<Lanes>(row + p * pack_step, place < count ? n_features - column - p * pack_step : 0);
-      }
+  /// The indices are loaded one step ahead. Both factors are zeros past the last pair.
+  KOKKOS_FORCEINLINE_FUNCTION void add_pairs(const Warp& warp, Slots slots, int column,
+                                             Sums (&sums)[thread_packs]) const {
+    const int own = warp.rank % quad * quad;
+    StagedPair pairs[quad];
+    const auto find_pairs = [&](int left) KMLIP_INLINE {
+      for (int k = 0; k < quad; ++k) pairs[k].pair = receivers.item(slots.end - larger(left - own - k, 1));
+      for (StagedPair& each : pairs) each.sender = senders.id(each.pair);
     };
-    const auto load_factors = [&](int first) KMLIP_INLINE {
-      for (int k = 0, place = first + warp.rank % quad * quad; k < quad; ++k, ++place) {
-        const float* const row = sense + warp.rank / quad + sense_offset(list[smaller(place, count - 1)].pair);
-        for (int t = 0, v = 0; t < split_tiles; ++t, v += split_tile_width)
-          factors[t][k] = place < count && v + warp.rank / quad < n_sensitivities ? row[v] : 0;
-      }
-    };
-    load_factors(0);
-    for (int p = 0; p < thread_packs; ++p) load_rows(0, p);
+    find_pairs(slots.size());
     KMLIP_NO_UNROLL
-    for (int next = split_depth; next < count + split_depth; next += split_depth) {
+    for (int left = slots.size(); left > 0; left -= split_depth) {
+      Pack<float> rows[thread_packs][quad];
+      float factors[split_tiles][quad];
+      KMLIP_UNROLL
+      for (int k = 0; k < quad; ++k) {
+        const bool exists = own + k < left;
+        const float* const row = features + column + features_offset(pairs[k].sender);
+        for (int p = 0; p < thread_packs; ++p)
+          rows[p][k] = loaded_by<Lanes>(row + p * pack_step, exists ? n_features - column - p * pack_step : 0);
+        for (int t = 0, v = warp.rank / quad; t < split_tiles; ++t, v += split_tile_width)
+          factors[t][k] = exists && v < n_sensitivities ? (sense + sense_offset(pairs[k].pair))[v] : 0;
+      }
+      find_pairs(left - split_depth);
+      warp.wait();
       SplitFloat columns[split_tiles][quad];
       for (int k = 0; k < split_tiles * quad; ++k)
         columns[k / quad][k % quad] = SplitFloat::of(factors[k / quad][k % quad]);
       KMLIP_UNROLL
-      for (int p = 0; p < thread_packs; ++p) {
-        warp.wait();
-        multiply(rows[p], columns, sums[p]);
-        load_rows(next, p);
-      }
-      load_factors(next);
+      for (int p = 0; p < thread_packs; ++p) multiply(rows[p], columns, sums[p]);
     }
   }
 
