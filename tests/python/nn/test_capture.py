@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import gc
 import itertools
 import types
 
@@ -41,6 +42,18 @@ def loss_function(model):
 def stepper(model):
     optimizer = torch.optim.Adam(model.parameters(), 2**-7, fused=True)
     return kmlip.nn.CapturedStep(loss_function(model), optimizer, model.cutoff), optimizer
+
+
+def test_the_collector_frees_no_earlier_graph_during_a_capture(gpu):
+    model = make_model(gpu)
+
+    def loss_of(batch, pairs):
+        assert gc.isenabled() != torch.cuda.is_current_stream_capturing()
+        return loss_function(model)(batch, pairs)
+
+    step = kmlip.nn.CapturedStep(loss_of, torch.optim.Adam(model.parameters(), fused=True), model.cutoff)
+    assert step(*make_batch((5, 6)))[0].isfinite()
+    assert gc.isenabled()
 
 
 @pytest.mark.parametrize("order", [0, 2])

@@ -1,7 +1,9 @@
 """A training step whose neighbour search, loss and gradients are one GPU graph."""
 
+import contextlib
+import gc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -183,12 +185,24 @@ class CapturedStep:
         with torch.cuda.stream(stream):
             # Run once outside the graph, since the setup that a first call does cannot be captured.
             self._compute(warm_up).state_before.restore_for_capture()
-        with torch.cuda.graph(graph, stream=stream):
+        with _without_garbage_collection(), torch.cuda.graph(graph, stream=stream):
             results = self._compute(ExternalState(self._loss_of, warm_up))
             results.state_before.repeat_assignments_as_copies()
         torch.cuda.current_stream().wait_stream(stream)
         self._external_state = ExternalState(self._loss_of)  # Look again, as loss_of may have replaced tensors.
         return graph, results
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The collector may free the graph of an earlier step, and freeing a graph during a capture breaks the capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _renew_accumulator(parameter: Tensor) -> None:
