@@ -257,7 +257,10 @@ TEMPLATE_LIST_TEST_CASE("A system that is split into domains gives the results o
           Kokkos::fence();
           const std::size_t width = potential.exchange_width();
           REQUIRE((rows.extent(0) == domain.owners.size() && rows.extent(1) == width));
-          std::vector<Scalar> values = download(rows);
+          // The ghosts' features are not written yet.
+          std::vector<Scalar> values =
+              download(View<Space, Scalar**>(rows.data(), to_ghosts ? domain.n_local : rows.extent(0), width));
+          values.resize(rows.size());
           Numbers &outgoing = sent[n_calls], &incoming = received[n_calls++];
           outgoing.resize(atoms.size() * width);
           incoming.resize(atoms.size() * width);
