@@ -31,9 +31,9 @@ std::vector<ConvolutionPath> every_path() {
 
 #ifdef KOKKOS_ENABLE_HIP
 // hipcc takes minutes to compile the paths for a schedule, and AMD's has no intrinsics that the portable one lacks.
-using Schedules = std::tuple<Tuned>;
+using PathSchedules = std::tuple<Tuned>;
 #else
-using Schedules = std::tuple<Tuned, Portable>;
+using PathSchedules = std::tuple<Tuned, Portable>;
 #endif
 
 /// A convolution whose last pair is padding.
@@ -87,7 +87,7 @@ TEST_CASE("The Bessel basis follows its formula") {
   basis.check_derivatives();
 }
 
-TEMPLATE_LIST_TEST_CASE("Two harmonics of one direction couple to a third of it, or to nothing", "", Schedules) {
+TEMPLATE_LIST_TEST_CASE("Two harmonics of one direction couple to a third of it, or to nothing", "", PathSchedules) {
   const Values directions = harmonics_of({0.3, -1.2, 0.4, 1, 1, 1}).at(0, Derivative::none).outputs[0];
   // The squares of the 3j symbols (l1 l2 l3; 0 0 0), which are 0 where the degrees add up to an odd number.
   const auto squared_symbol = [](double a, double b, double c) {
@@ -111,7 +111,7 @@ TEMPLATE_LIST_TEST_CASE("Two harmonics of one direction couple to a third of it,
   }
 }
 
-TEMPLATE_LIST_TEST_CASE("A convolution has the same results in every form, and two derivatives", "", Schedules) {
+TEMPLATE_LIST_TEST_CASE("A convolution has the same results in every form, and two derivatives", "", PathSchedules) {
   // Odd widths, whole packs for several atoms in a warp, and more channels than a warp takes at a time.
   const ConvolutionLayout layout = GENERATE(ConvolutionLayout({{19, 0}, {8, 1}, {1, 2}, {6, 3}, {2, 1}}, every_path()),
                                             ConvolutionLayout({{20, 0}, {4, 1}, {8, 2}, {4, 3}}, every_path()),
@@ -136,7 +136,7 @@ TEMPLATE_LIST_TEST_CASE("A convolution has the same results in every form, and t
 }
 
 TEMPLATE_LIST_TEST_CASE("A convolution has its derivatives where the result is too large for the cache", "",
-                        Schedules) {
+                        PathSchedules) {
   const ConvolutionLayout layout({{64, 1}}, {{0, 3, 3}, {0, 2, 3}, {0, 1, 0}});
   constexpr std::int64_t n_atoms = 2400, n_pairs = 60;
   std::mt19937 random(5);
