@@ -23,7 +23,7 @@ struct PotentialTable {
   static constexpr const char* symbol = "kmlip_potential";
 
   void (*evaluate)(const Launch&, const PotentialCall&);
-  /// Null unless the kernel runs on tensor cores. Elsewhere it is no faster than torch's products.
+  /// Null unless the library is built for tensor cores. Elsewhere it is no faster than torch's products.
   void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&);
 };
 

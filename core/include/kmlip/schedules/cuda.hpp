@@ -83,6 +83,9 @@ struct CudaSchedule : DefaultSchedule {
 #if defined(KOKKOS_ENABLE_CUDA) && (defined(KOKKOS_ARCH_AMPERE80) || defined(KOKKOS_ARCH_HOPPER90))
   static constexpr bool has_tile_products = true;
 
+  /// A build for sm_80 also runs on sm_86 and sm_89, which are among those other cards.
+  static bool are_tile_products_fast(const Kokkos::Cuda& space) { return space.cuda_device_prop().minor == 0; }
+
   /// The warp adds a product of 16 by 8 and 8 by 8, in TF32. With g = thread / 4 and q = thread % 4, a thread holds:
   ///   left   (g, q), (g + 8, q), (g, q + 4), (g + 8, q + 4)
   ///   right  (q, g), (q + 4, g)

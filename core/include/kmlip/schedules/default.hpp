@@ -29,7 +29,7 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int resident_warp_step = 8;
   /// The highest degree of features for which the convolution's second derivative takes whole packs.
   static constexpr int whole_dual_degree = 1;
-  /// Whether the schedule has add_tile_product, and three of those are faster than one product in float32.
+  /// Whether the schedule has add_tile_product and are_tile_products_fast.
   static constexpr bool has_tile_products = false;
   /// The number of pairs that a thread of the search writes at a time.
   static constexpr int search_in_flight = 2;

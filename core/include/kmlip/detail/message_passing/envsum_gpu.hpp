@@ -127,7 +127,7 @@ template <class Space, class Scalar, class Schedule>
 void envsum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   with_access_lanes(problem.env, problem.features, problem.n_features, [&](auto lanes) {
     if constexpr (can_split_products<Schedule, Scalar>) {
-      if (takes_split_sum(problem)) {
+      if (takes_split_sum(problem) && Schedule::are_tile_products_fast(space)) {
         const SplitEnvsum<decltype(lanes)::value, Schedule> kernel{problem};
         return launch_warps("kmlip::envsum::split", space, kernel.n_warps(), kernel, schedule.envsum_threads, schedule);
       }

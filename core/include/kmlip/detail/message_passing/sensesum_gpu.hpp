@@ -144,7 +144,8 @@ template <class Space, class Scalar, class Schedule>
 void sensesum_gpu(const Space& space, const SumProblem<Scalar>& problem, const Schedule& schedule) {
   with_access_lanes(problem.env, problem.features, problem.n_features, [&](auto lanes) {
     if constexpr (can_split_products<Schedule, Scalar>) {
-      if (takes_split_sum(problem) && problem.n_features >= least_split_depth) {
+      if (takes_split_sum(problem) && Schedule::are_tile_products_fast(space) &&
+          problem.n_features >= least_split_depth) {
         const SplitSensesum<decltype(lanes)::value, Schedule> kernel{problem};
         return launch_warps("kmlip::sensesum::split", space, kernel.n_warps(), kernel, schedule.sensesum_threads,
                             schedule);

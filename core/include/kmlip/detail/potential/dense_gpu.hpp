@@ -210,9 +210,10 @@ void dense_gpu(const Space& space, const Dense<Scalar>& dense) {
   };
   if (dense.n_columns == 1 && run(FusedThreads<Scalar, DenseTile<2, 1, 1, 1>>{}, 0)) return;
   if constexpr (can_split_products<Schedule, Scalar>) {
-    if (dense.depth >= least_split_depth && (run(SplitThreads<DenseTile<8, 8, 2, 1>, Schedule>{}, 2 * few_tiles) ||
-                                             run(SplitThreads<DenseTile<8, 2, 2, 2>, Schedule>{}, 2 * few_tiles) ||
-                                             run(SplitThreads<DenseTile<8, 1, 1, 4>, Schedule>{}, 0)))
+    if (dense.depth >= least_split_depth && Schedule::are_tile_products_fast(space) &&
+        (run(SplitThreads<DenseTile<8, 8, 2, 1>, Schedule>{}, 2 * few_tiles) ||
+         run(SplitThreads<DenseTile<8, 2, 2, 2>, Schedule>{}, 2 * few_tiles) ||
+         run(SplitThreads<DenseTile<8, 1, 1, 4>, Schedule>{}, 0)))
       return;
   }
   constexpr bool is_single = sizeof(Scalar) == 4;
