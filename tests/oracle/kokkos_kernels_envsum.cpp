@@ -96,9 +96,13 @@ void SparseEnvsum<Scalar>::operator()(View<Space, const Scalar**> sense, View<Sp
       "oracle::matrix", n_rows, features.extent_int(0), values_.extent_int(0), values_, row_offsets_, columns_);
   const View<Space, Scalar**> rows(env.data(), n_rows, features.extent(1));
 #ifdef KMLIP_ORACLE_BY_COLUMN
+  // Kokkos Kernels 4.5 gives wrong products of strided vectors, so each column is copied.
+  const Array<Scalar*> factor("oracle::factor", features.extent(0));
+  const Array<Scalar*> product("oracle::product", n_rows);
   for (std::size_t column = 0; column < features.extent(1); ++column) {
-    KokkosSparse::spmv("N", Scalar(1), matrix, Kokkos::subview(features, Kokkos::ALL, column), Scalar(0),
-                       Kokkos::subview(rows, Kokkos::ALL, column));
+    Kokkos::deep_copy(factor, Kokkos::subview(features, Kokkos::ALL, column));
+    KokkosSparse::spmv("N", Scalar(1), matrix, factor, Scalar(0), product);
+    Kokkos::deep_copy(Kokkos::subview(rows, Kokkos::ALL, column), product);
   }
 #else
   KokkosSparse::spmv("N", Scalar(1), matrix, features, Scalar(0), rows);
