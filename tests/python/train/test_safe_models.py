@@ -1,5 +1,7 @@
 """A trained model meets its isolated atoms, and repels atoms that come closer than any in its data."""
 
+import copy
+
 import ase.io
 import numpy as np
 import pytest
@@ -28,10 +30,15 @@ def test_isolated_atoms_are_met_exactly_and_the_rest_is_still_learned(device, ki
     solids = crystals(12, "AuCu3")
     model = small_model(kind).to(device)
     fit(model, from_atoms([boxed, *solids]), steps=250, energy_weight=1, reference_energies={"Au": 3.8}, output="run")
-    # The evaluator adds the network's float32 terms in another order than torch, and in quite another than cuBLAS.
+    numbers, batch = torch.tensor([29, 79], device=device), torch.arange(2, device=device)
+    positions = torch.zeros(2, 3, dtype=torch.float64, device=device)
+    assert model(numbers, positions, batch=batch).energy.tolist() == pytest.approx([3.51, 3.8], abs=1e-9)
+    # The reference energies make up for torch's rounding, which differs by CPU. So the evaluator, which rounds in its
+    # own way, is compared with the same weights in float64.
+    unrounded = copy.deepcopy(model).double()(numbers, positions, batch=batch).energy.tolist()
     rounding = 1e-6 if device.type == "cpu" else 16 * np.spacing(np.float32(3.8))
     for kept in (model, kmlip.load("run/model.pt")):
-        assert energies_of(kept, [Atoms("Cu"), Atoms("Au")]) == pytest.approx([3.51, 3.8], abs=rounding)
+        assert energies_of(kept, [Atoms("Cu"), Atoms("Au")]) == pytest.approx(unrounded, abs=rounding)
     assert kmlip.train.evaluate(model, from_atoms(solids)).energy_rmse < 0.3  # They lie 3.3 eV below the atoms.
 
 
