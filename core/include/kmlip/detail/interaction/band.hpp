@@ -20,7 +20,9 @@ KOKKOS_FORCEINLINE_FUNCTION Slots band_of(const Scalar* sensitivities, int count
   constexpr Bits negligible = Bits{Format::fraction_bits + 1 + 6} << Format::fraction_bits;
   const auto for_each_magnitude = [&](const auto& visit) KMLIP_INLINE {
     for (int k = 0; k < count; k += Lanes) {
-      const Pack<Scalar, Lanes> run = pack_at<Lanes>(sensitivities + k);
+      // GCC does not vectorise a loop that copies a pack.
+      const std::conditional_t<Lanes == 1, const Pack<Scalar, 1>&, Pack<Scalar, Lanes>> run =
+          pack_at<Lanes>(sensitivities + k);
       for (int lane = 0; lane < Lanes; ++lane) visit(k + lane, Bits(Format::bits(run.lane[lane]) << 1 >> 1));
     }
   };
