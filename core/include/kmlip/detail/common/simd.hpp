@@ -54,6 +54,14 @@ struct Simd {
   }
 
   static Vector load(const Scalar* source) { return *reinterpret_cast<const Unaligned*>(source); }
+  /// Loads a vector that several products use. Tuned for Zen, GCC would load it again for each of them.
+  static Vector load_to_register(const Scalar* source) {
+    Vector vector = load(source);
+#if defined(__AVX__) && !defined(__clang__) && !defined(__NVCC__)
+    if constexpr (sizeof(Vector) >= 16 && sizeof(Vector) <= simd_bytes) asm("" : "+v"(vector));
+#endif
+    return vector;
+  }
   static void store(Scalar* target, Vector vector) { *reinterpret_cast<Unaligned*>(target) = vector; }
 
   /// Adds `terms` to the first min(count, Lanes) scalars of a row, and touches no others.
@@ -124,9 +132,9 @@ struct Simd {
     Vector sums[Left * Right] = {};
     const auto add = [&](int start, const auto& keep) {
       Vector others[Right];
-      for (int c = 0; c < Right; ++c) others[c] = keep(load(right[c] + start));
+      for (int c = 0; c < Right; ++c) others[c] = keep(load_to_register(right[c] + start));
       for (int r = 0; r < Left; ++r) {
-        const Vector mine = keep(load(left[r] + start));
+        const Vector mine = keep(load_to_register(left[r] + start));
         for (int c = 0; c < Right; ++c) sums[r * Right + c] += mine * others[c];
       }
     };
@@ -154,7 +162,7 @@ struct Simd {
     for (int k = 0; k < depth; ++k) {
       const Scalar* row = source(k);
       Vector values[Vectors];
-      for (int v = 0; v < Vectors; ++v) values[v] = load(row + start(v));
+      for (int v = 0; v < Vectors; ++v) values[v] = load_to_register(row + start(v));
       for (int r = 0; r < tile_rows; ++r) {
         const Scalar scale = factor(r, k);
         for (int v = 0; v < Vectors; ++v) sums[r][v] += scale * values[v];
