@@ -30,18 +30,35 @@ void evaluate_model(const Launch& launch, const PotentialCall& call) {
   });
 }
 
+/// Whether this CPU has AVX-512 that torch's products leave unused: MKL takes it only on Intel's CPUs.
+bool has_unused_avx512() {
+#ifdef __AVX512F__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 template <class Tuned = Schedule>
-decltype(PotentialTable::dense_layer) dense_layer_if_faster() {
-  if constexpr (Tuned::has_tile_products) {
-    return [](const Launch& launch, const detail::DenseLayer<float>& layer) {
+PotentialTable table() {
+  PotentialTable table{evaluate_model};
+  constexpr bool on_cpu = !detail::uses_gpu_form<Kokkos::DefaultExecutionSpace, Tuned>;
+  if (on_cpu && !has_unused_avx512()) return table;
+  if constexpr (on_cpu || Tuned::has_tile_products) {
+    table.dense_layer = [](const Launch& launch, const detail::DenseLayer<float>& layer) {
       with_space(launch, [&](auto space) { detail::dense_layer<Tuned>(space, layer); });
     };
   }
-  return nullptr;
+  if constexpr (on_cpu) {
+    table.transposed_product = [](const Launch& launch, const detail::TransposedProduct<float>& arrays) {
+      with_space(launch, [&](auto space) { detail::transposed_product(space, arrays); });
+    };
+  }
+  return table;
 }
 
 }  // namespace
 
-KMLIP_EXPORT_TABLE PotentialTable kmlip_potential() { return {evaluate_model, dense_layer_if_faster()}; }
+KMLIP_EXPORT_TABLE PotentialTable kmlip_potential() { return table(); }
 
 }  // namespace kmlip::backend

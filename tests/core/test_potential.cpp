@@ -157,8 +157,9 @@ TEMPLATE_LIST_TEST_CASE("A potential is right for a system that fills the larges
   }
 }
 
-TEST_CASE("A dense layer of training takes strided weights, and either activates or applies a slope") {
-  using Schedule = std::conditional_t<on_cpu, decltype(Portable::schedule()), backend::Schedule>;
+TEMPLATE_TEST_CASE("A dense layer of training takes strided weights, and either activates or applies a slope", "",
+                   Tuned, Portable) {
+  using Schedule = std::conditional_t<on_cpu, decltype(TestType::schedule()), backend::Schedule>;
   constexpr std::int64_t n_rows = 37, depth = 53, n_columns = 48;
   const bool activates = GENERATE(false, true);
   std::mt19937 random(6);
@@ -185,6 +186,35 @@ TEST_CASE("A dense layer of training takes strided weights, and either activates
   }
   CHECK(n_wrong == 0);
 }
+
+#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+TEST_CASE("The parts of a transposed product add up to plain loops, with the same bits on any number of threads") {
+  const auto [n_rows, n_left, n_right] =
+      GENERATE(table<std::int64_t, std::int64_t, std::int64_t>({{1, 16, 16}, {97, 80, 144}, {773, 144, 48}}));
+  std::mt19937 random(7);
+  const auto left = random_values<float>(random, n_rows * n_left);
+  const auto right = random_values<float>(random, n_rows * n_right);
+  detail::TransposedProduct<float> arrays{left.data(), right.data(), nullptr, n_rows, n_left, n_right};
+  const std::int64_t size = n_left * n_right;
+  const auto parts_on = [&](const Space& space) {
+    const auto parts = poisoned<float>(arrays.n_parts() * size);
+    arrays.parts = parts.data();
+    detail::transposed_product(space, arrays);
+    return download(parts);
+  };
+  const auto parts = parts_on(Tuned::space());
+  CHECK(parts == parts_on(Portable::space()));
+  int n_wrong = 0;
+  for (std::int64_t k = 0; k < size; ++k) {
+    double excess = 0;
+    for (std::int64_t part = 0; part < arrays.n_parts(); ++part) excess += parts[part * size + k];
+    for (std::int64_t row = 0; row < n_rows; ++row)
+      excess -= double(left[row * n_left + k / n_right]) * right[row * n_right + k % n_right];
+    n_wrong += int(!(std::abs(excess) < 5e-5));
+  }
+  CHECK(n_wrong == 0);
+}
+#endif
 
 TEMPLATE_LIST_TEST_CASE("The size of the chunks changes no bit of a potential's results", "", Configurations) {
   auto potential = potential_of<TestType>(numbered_model(GENERATE(0, 3)));

@@ -273,13 +273,13 @@ def test_a_third_derivative_names_the_routes_that_work():
 
 
 @pytest.mark.parametrize("order", [0, 2])
-def test_a_wide_model_on_many_atoms_has_the_gradients_of_float64(gpu, order):
+def test_a_wide_model_on_many_atoms_has_the_gradients_of_float64(device, order):
     model = kmlip.nn.Hipnn([1, 8], cutoff=4.5, n_features=128, n_sensitivities=20, tensor_order=order, n_atom_layers=1)
-    sites = torch.cartesian_prod(*[torch.arange(21.0)] * 3)
+    sites = torch.cartesian_prod(*[torch.arange(21.0 if device.type == "cuda" else 9.0)] * 3)
     positions, numbers = 1.8 * sites + 0.5 * torch.rand_like(sites), 1 + 7 * torch.randint(2, (len(sites),))
 
     def gradients(dtype):
-        forces = model.to(gpu, dtype)(numbers.to(gpu), positions.to(gpu, dtype)).forces
+        forces = model.to(device, dtype)(numbers.to(device), positions.to(device, dtype)).forces
         return forces, *torch.autograd.grad(forces.square().sum(), list(model.parameters()), materialize_grads=True)
 
     for ours, exact in zip(gradients(torch.float32), gradients(torch.float64), strict=True):

@@ -1,6 +1,8 @@
 """The residual layer's own derivatives, against those that autograd finds for plain torch."""
 
 import copy
+import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -62,12 +64,24 @@ def test_the_gradient_of_a_linear_function_and_batched_hessians(device, kind):
     assert_close(ours, theirs)
 
 
+def large_input(device):
+    return torch.randn(8200 if device.type == "cuda" else 600, 128, device=device).requires_grad_()
+
+
+def right_choices(device):
+    """Whether large layers should take kmlip's kernel. With a named CPU architecture, either is right."""
+    if device.type == "cuda":
+        return {kmlip.build_info()["device_architecture"] in ("sm_80", "sm_90")}
+    if kmlip.build_info()["host_architecture"] != "native":
+        return {False, True}
+    return {{"AuthenticAMD", "avx512f"} <= set(Path("/proc/cpuinfo").read_text().split())}
+
+
 @pytest.mark.parametrize("kind", ["dense", "other base"])
 @pytest.mark.parametrize("by_all", [(1,), (0, 1), (1, 1), (0, 0, 1)])
-def test_large_layers_on_a_gpu_are_as_accurate_as_torch(gpu, kind, by_all):
-    layer, x = Layer(kind, 128, 144).to(gpu), torch.randn(8200, 128, device=gpu).requires_grad_()
-    has_tensor_cores = kmlip.build_info()["device_architecture"] in ("sm_80", "sm_90")
-    assert (launches_of(lambda: layer.ours(x), gpu) > 0) == has_tensor_cores
+def test_large_layers_are_as_accurate_as_torch(device, kind, by_all):
+    layer, x = Layer(kind, 128, 144).to(device), large_input(device)
+    assert (launches_of(lambda: layer.ours(x), device) > 0) in right_choices(device)
     exact = copy.deepcopy(layer).double()
     ours, theirs = (derivatives(form, x, list(layer.parameters()), by_all) for form in (layer.ours, layer.plain))
     expected = derivatives(exact.plain, x.detach().double().requires_grad_(), list(exact.parameters()), by_all)
@@ -75,15 +89,28 @@ def test_large_layers_on_a_gpu_are_as_accurate_as_torch(gpu, kind, by_all):
         assert (mine - right).norm() <= 2 * (plain - right).norm() + 5e-7 * right.norm()
 
 
-def test_large_layers_on_a_gpu_leave_tf32_and_batched_gradients_to_torch(gpu, monkeypatch):
-    layer, x = Layer("dense", 128, 128).to(gpu), torch.randn(8200, 128, device=gpu).requires_grad_()
-    weights = torch.randn(2, *x.shape, device=gpu)
+def test_large_layers_leave_coarse_products_and_batched_gradients_to_torch(device, request):
+    layer, x = Layer("dense", 128, 128).to(device), large_input(device)
+    weights = torch.randn(2, *x.shape, device=device)
     ours, theirs = (
         torch.autograd.grad(form(x), x, weights, is_grads_batched=True) for form in (layer.ours, layer.plain)
     )
     assert_close(ours[0], theirs[0])
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert launches_of(lambda: layer.ours(x), gpu) == 0
+    backend, coarse = (torch.backends.cuda, "tf32") if device.type == "cuda" else (torch.backends.mkldnn, "bf16")
+    request.addfinalizer(functools.partial(setattr, backend.matmul, "fp32_precision", backend.matmul.fp32_precision))
+    backend.matmul.fp32_precision = coarse
+    assert launches_of(lambda: layer.ours(x), device) == 0
+
+
+def test_large_layers_on_a_cpu_take_any_strides_and_keep_a_nan_in_its_row():
+    layer, x = Layer("dense", 128, 144), torch.randn(128, 140)[:, ::2].t()
+    layer.res_layer.weight.data = torch.randn(144, 257)[:, 1::2].t()
+    x[3, 5] = torch.nan
+    x.requires_grad_()
+    outputs = [form(x) for form in (layer.ours, layer.plain)]
+    for ours, theirs in (outputs, [torch.autograd.grad(output.sum(), x)[0] for output in outputs]):
+        assert ours[3].isnan().all()
+        assert_close(ours[torch.arange(70) != 3], theirs[torch.arange(70) != 3])
 
 
 @pytest.mark.parametrize("name", ["base_layer", "res_layer"])
@@ -93,7 +120,8 @@ def test_hooks_still_run(name):
     assert_close(layer.ours(x), layer.plain(x))
 
 
-def test_autocast_still_narrows_the_products():
-    layer, x = Layer("dense"), torch.randn(3, 4)
+@pytest.mark.parametrize("width", [4, 64])
+def test_autocast_still_narrows_the_products(width):
+    layer, x = Layer("dense", width, width), torch.randn(70, width)
     with torch.autocast("cpu"):
         assert torch.equal(layer.ours(x), layer.plain(x))

@@ -1,4 +1,4 @@
-// A backend's entry points for the evaluator of <kmlip/potential.hpp>, and for its dense kernel.
+// A backend's entry points for the evaluator of <kmlip/potential.hpp>, and for its dense kernels.
 #pragma once
 
 #include <kmlip/backend/neighbors.hpp>
@@ -23,8 +23,9 @@ struct PotentialTable {
   static constexpr const char* symbol = "kmlip_potential";
 
   void (*evaluate)(const Launch&, const PotentialCall&);
-  /// Null unless the library is built for tensor cores. Elsewhere it is no faster than torch's products.
-  void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&);
+  // Each of these is null where it is not known to be faster than torch's products.
+  void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&) = nullptr;
+  void (*transposed_product)(const Launch&, const detail::TransposedProduct<float>&) = nullptr;
 };
 
 }  // namespace kmlip::backend

@@ -16,6 +16,9 @@ Tensor times_slope(const Tensor& factor, const Tensor& hidden);
 /// (input weights + bias + addend) * softplus'(slopes_at), with derivatives of any order.
 Tensor dense(const Tensor& input, const Tensor& weights, const AfterProduct& after = {});
 
+/// The transpose of `left` times `right`, as in the gradient of a layer's weights.
+Tensor transposed_product(const Tensor& left, const Tensor& right);
+
 /// input weights + bias, and its softplus.
 std::pair<Tensor, Tensor> activated_dense(const Tensor& input, const Tensor& weights, const Tensor& bias);
 

@@ -44,8 +44,8 @@ struct InputGradient : torch::autograd::Function<InputGradient> {
       results[0] = dense(after, outer.t(), {.addend = inner.defined() ? tangent : Tensor()});
     if (context->needs_input_grad(1))
       results[1] = before.sub(after).mul(grad_hidden);  // The slope s has s' = s (1 - s).
-    if (context->needs_input_grad(2)) results[2] = grad_output.t().mm(after);
-    if (inner.defined() && context->needs_input_grad(3)) results[3] = grad_hidden.t().mm(tangent);
+    if (context->needs_input_grad(2)) results[2] = transposed_product(grad_output, after);
+    if (inner.defined() && context->needs_input_grad(3)) results[3] = transposed_product(grad_hidden, tangent);
     return results;
   }
 };
@@ -81,7 +81,8 @@ struct Residual : torch::autograd::Function<Residual> {
     const auto needs = [&](Argument argument) { return context->needs_input_grad(argument); };
     const Tensor& grad_output = gradients[0];
     Tensors results(n_arguments);
-    if (grad_output.defined() && needs(of_outer)) results[of_outer] = grad_output.t().mm(at::softplus(hidden));
+    if (grad_output.defined() && needs(of_outer))
+      results[of_outer] = transposed_product(grad_output, at::softplus(hidden));
     if (grad_output.defined() && needs(of_outer_bias)) results[of_outer_bias] = column_sums(grad_output);
     if (!inner.defined()) {
       results[of_skip] = grad_output;
@@ -101,7 +102,7 @@ struct Residual : torch::autograd::Function<Residual> {
     }
     if (!grad_hidden.defined()) return results;
     if (needs(of_skip)) results[of_skip] = dense(grad_hidden, inner, {.addend = grad_output});
-    if (needs(of_source)) results[of_source] = grad_hidden.t().mm(skip);
+    if (needs(of_source)) results[of_source] = transposed_product(grad_hidden, skip);
     if (needs(of_inner_bias)) results[of_inner_bias] = column_sums(grad_hidden);
     return results;
   }

@@ -45,7 +45,7 @@ struct Dense {
   Scalar* slopes = nullptr;  // Receives the activation's derivatives.
 
   // Training keeps softplus's inputs in place of its slopes. Only the GPU form has these two, for float32 in
-  // whole panels and packs.
+  // whole panels and packs. On a CPU, DenseLayerCpu does their work.
   bool keeps_inputs = false;          // `slopes` receives the activation's inputs.
   const Scalar* slopes_at = nullptr;  // The output is multiplied by softplus's slope at these.
 
