@@ -70,7 +70,9 @@ struct Residual : torch::autograd::Function<Residual> {
     const auto [hidden, activated] =
         inner_bias ? activated_dense(skip, source.t(), *inner_bias) : std::pair(source, at::softplus(source));
     const Tensor output = dense(activated, outer.t(), {outer_bias, skip});
-    context->save_for_backward({hidden, outer, inner_bias ? source : Tensor(), inner_bias ? skip : Tensor()});
+    // A GPU is short of memory and takes softplus again at little cost. On a CPU that can be a tenth of a step.
+    context->save_for_backward({hidden, outer, inner_bias ? source : Tensor(), inner_bias ? skip : Tensor(),
+                                skip.is_cpu() ? activated : Tensor()});
     context->set_materialize_grads(false);
     return inner_bias ? Tensors{output, hidden} : Tensors{output};
   }
@@ -81,8 +83,11 @@ struct Residual : torch::autograd::Function<Residual> {
     const auto needs = [&](Argument argument) { return context->needs_input_grad(argument); };
     const Tensor& grad_output = gradients[0];
     Tensors results(n_arguments);
-    if (grad_output.defined() && needs(of_outer))
-      results[of_outer] = transposed_product(grad_output, at::softplus(hidden));
+    if (grad_output.defined() && needs(of_outer)) {
+      // What forward computed has no history, which a further derivative needs.
+      const bool takes_saved = saved[4].defined() && !at::GradMode::is_enabled();
+      results[of_outer] = transposed_product(grad_output, takes_saved ? saved[4] : at::softplus(hidden));
+    }
     if (grad_output.defined() && needs(of_outer_bias)) results[of_outer_bias] = column_sums(grad_output);
     if (!inner.defined()) {
       results[of_skip] = grad_output;
