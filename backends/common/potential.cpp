@@ -41,7 +41,7 @@ bool has_unused_avx512() {
 
 template <class Tuned = Schedule>
 PotentialTable table() {
-  PotentialTable table{evaluate_model};
+  PotentialTable table{evaluate_model, nullptr, nullptr};
   constexpr bool on_cpu = !detail::uses_gpu_form<Kokkos::DefaultExecutionSpace, Tuned>;
   if (on_cpu && !has_unused_avx512()) return table;
   if constexpr (on_cpu || Tuned::has_tile_products) {

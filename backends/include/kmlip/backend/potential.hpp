@@ -24,8 +24,8 @@ struct PotentialTable {
 
   void (*evaluate)(const Launch&, const PotentialCall&);
   // Each of these is null where it is not known to be faster than torch's products.
-  void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&) = nullptr;
-  void (*transposed_product)(const Launch&, const detail::TransposedProduct<float>&) = nullptr;
+  void (*dense_layer)(const Launch&, const detail::DenseLayer<float>&);
+  void (*transposed_product)(const Launch&, const detail::TransposedProduct<float>&);
 };
 
 }  // namespace kmlip::backend
