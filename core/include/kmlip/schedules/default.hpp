@@ -29,6 +29,8 @@ struct DefaultSchedule : detail::PortableMath {
   static constexpr int resident_warp_step = 8;
   /// The highest degree of features for which the convolution's second derivative takes whole packs.
   static constexpr int whole_dual_degree = 1;
+  /// The rows of sums that a thread keeps in the largest float32 tile of a dense layer: 4 or 8.
+  static constexpr int dense_thread_rows = 8;
   /// Whether the schedule has add_tile_product and are_tile_products_fast.
   static constexpr bool has_tile_products = false;
   /// The number of pairs that a thread of the search writes at a time.

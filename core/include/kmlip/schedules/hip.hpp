@@ -11,6 +11,8 @@ struct HipSchedule : DefaultSchedule {
   static constexpr int search_resident = 1;
   /// Whole packs of degree 1 would spill registers.
   static constexpr int whole_dual_degree = 0;
+  /// Eight rows would spill registers.
+  static constexpr int dense_thread_rows = 4;
 };
 
 }  // namespace kmlip

@@ -217,7 +217,7 @@ void dense_gpu(const Space& space, const Dense<Scalar>& dense) {
       return;
   }
   constexpr bool is_single = sizeof(Scalar) == 4;
-  if (run(FusedThreads<Scalar, DenseTile<8, is_single ? 8 : 4, 2, 1>>{}, few_tiles)) return;
+  if (run(FusedThreads<Scalar, DenseTile<8, is_single ? Schedule::dense_thread_rows : 4, 2, 1>>{}, few_tiles)) return;
   run(FusedThreads<Scalar, DenseTile<8, 1, 1, is_single ? 4 : 2>>{}, 0);
 }
 
