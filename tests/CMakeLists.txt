@@ -16,7 +16,8 @@ endif()
 # The files that use the same kernels are compiled as one, so that each kernel is compiled once.
 set(search_tests core/test_env_mat.cpp core/test_neighbors.cpp core/test_neighbor_views.cpp core/test_sparse.cpp
                  core/main.cpp)
-set(other_tests core/test_aev.cpp core/test_interaction.cpp core/test_message_passing.cpp core/test_segments.cpp)
+set(other_tests core/test_aev.cpp core/test_banded_sums.cpp core/test_interaction.cpp core/test_message_passing.cpp
+                core/test_segments.cpp)
 add_executable(kmlip_core_tests ${search_tests} ${other_tests} core/test_equivariant.cpp core/test_potential.cpp)
 if(KMLIP_LIBRARY STREQUAL "host") # nvcc does not finish compiling the joined files.
   set_target_properties(kmlip_core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

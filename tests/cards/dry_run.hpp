@@ -109,10 +109,15 @@ struct DryRun : Sizes {
         {}, input(), input(), input(), output(), output(), unread<Scalar>(), n_pairs(), n_sensitivities, 1.0, 2};
     pair_geometry(space, geometry, Derivative::second, workspace(), schedule...);
     for (const std::int64_t n_components : {1, 4, 9, 16}) {
-      const BandedMessages<Scalar> messages{input(),      input(),         input(),   output(),
-                                            n_components, n_sensitivities, n_features};
-      for (const Derivative derivative : {Derivative::first, Derivative::second})
-        banded_messages(space, messages, pairs(), derivative, schedule...);
+      for (const Input<Scalar>& harmonics : {input(), Input<Scalar>{unread<Scalar>()}}) {
+        const GaussianPairs<Scalar> terms{{}, input(), harmonics, input(), input(), n_components, n_sensitivities, 1.0};
+        const BandedMessages<Scalar> messages{terms, input(), output(), n_atoms, n_features};
+        const BandedEnvironments<Scalar> environments{terms, input(), output(), n_atoms, 4};
+        for (const Derivative derivative : {Derivative::first, Derivative::second}) {
+          banded_messages(space, messages, pairs(), derivative, workspace(), schedule...);
+          banded_environments(space, environments, pairs(), derivative, workspace(), schedule...);
+        }
+      }
     }
     const TensorNorms<Scalar> norms{input(), input(), input(), output(), n_atoms, n_features, 1.0, 2};
     tensor_norms(space, norms, Derivative::second, workspace(), schedule...);

@@ -82,8 +82,11 @@ TEST_CASE("The dry run reaches every team kernel") {
   }
   CHECK(labels == std::set<std::string>{"aev::gradients",
                                         "aev::values",
+                                        "banded_environments::by_parameter",
+                                        "banded_environments::values",
                                         "banded_messages::gradients",
                                         "banded_messages::values",
+                                        "banded_sums::parameters",
                                         "contract::coefficients",
                                         "contract::features",
                                         "contract::values",

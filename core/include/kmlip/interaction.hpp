@@ -5,8 +5,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/checks.hpp>
-#include <kmlip/detail/interaction/banded_cpu.hpp>
-#include <kmlip/detail/interaction/banded_gpu.hpp>
+#include <kmlip/detail/interaction/banded.hpp>
 #include <kmlip/detail/interaction/checked_views.hpp>
 #include <kmlip/detail/interaction/invariants.hpp>
 #include <kmlip/detail/interaction/norms.hpp>
@@ -31,13 +30,27 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar, Space>& arrays
   pair_geometry(space, detail::checked_pointers(arrays, derivative), derivative, workspace, schedule);
 }
 
-/// Sums the messages of each receiver, or computes a derivative of that. The pairs must also be grouped by sender, and
-/// a GPU takes up to 16 components, in arrays that start at a multiple of 16 bytes. It is fastest where the columns are
-/// a multiple of 16.
+/// Returns the bytes of workspace that banded_messages and banded_environments need.
+template <class Scalar, class Space>
+std::int64_t banded_workspace(const GaussianPairs<Scalar, Space>& terms, std::int64_t n_pairs, std::int64_t n_atoms) {
+  return banded_workspace(detail::checked_pointers(terms, n_pairs), n_pairs, n_atoms);
+}
+
+/// Sums the messages of each receiver, or computes a derivative of that. For gradients, the pairs must also be grouped
+/// by sender. On a GPU, `weighted` and `tensors` must start at a multiple of 16 bytes. It is fastest where the columns
+/// are a multiple of 16.
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void banded_messages(const Space& space, const BandedMessages<Scalar, Space>& arrays, const Pairs<Space>& pairs,
-                     Derivative derivative, const Schedule& schedule = {}) {
-  banded_messages(space, detail::checked_pointers(arrays, pairs), pairs, derivative, schedule);
+                     Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  banded_messages(space, detail::checked_pointers(arrays, pairs), pairs, derivative, workspace, schedule);
+}
+
+/// Sums the environment of each receiver, or computes a derivative of that. For the gradient of the features, the pairs
+/// must also be grouped by sender. It is meant for up to 16 features, and is fastest where they are one-hot.
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void banded_environments(const Space& space, const BandedEnvironments<Scalar, Space>& arrays, const Pairs<Space>& pairs,
+                         Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  banded_environments(space, detail::checked_pointers(arrays, pairs), pairs, derivative, workspace, schedule);
 }
 
 /// Returns the bytes of workspace that tensor_norms needs. That is 0 unless one of the scales has a gradient.
@@ -98,30 +111,21 @@ void pair_geometry(const Space& space, const PairGeometry<Scalar>& arrays, Deriv
   });
 }
 
+template <class Scalar>
+std::int64_t banded_workspace(const GaussianPairs<Scalar>& terms, std::int64_t n_pairs, std::int64_t n_atoms) {
+  return detail::bytes_of<detail::GaussianLayout<Scalar>>(n_pairs, n_atoms, terms);
+}
+
 template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
 void banded_messages(const Space& space, const BandedMessages<Scalar>& arrays, const Pairs<Space>& pairs,
-                     Derivative derivative, const Schedule& schedule = {}) {
-  using namespace detail;
-  expect_size("the number of components", arrays.n_components, max_channels);
-  expect_size("the number of sensitivities", arrays.n_sensitivities, max_channels);
-  expect_size("the number of columns", arrays.n_columns, max_channels);
-  const PairGroups groups = groups_of(pairs, pairs.by_second.n_segments(), true);
-  const bool has_values = derivative != Derivative::first && arrays.tensors.value != nullptr;
-  const bool has_gradients = derivative != Derivative::none &&
-                             (arrays.harmonics.gradient != nullptr || arrays.sensitivities.gradient != nullptr ||
-                              arrays.weighted.gradient != nullptr);
-  with_number<Scalar>(derivative, [&](auto zero) {
-    if constexpr (uses_gpu_form<Space, Schedule>) {
-      banded_messages_gpu<decltype(zero)>(space, arrays, groups, has_values, has_gradients, schedule);
-    } else {
-      constexpr bool second = !std::is_same_v<decltype(zero), Scalar>;
-      const BandedKernel<Scalar, second> kernel{arrays, groups.receivers, groups.senders};
-      launch_solo_teams("kmlip::banded_messages::values", space, has_values ? space.concurrency() : 0,
-                        BandedValuesCpu<Scalar, second>{kernel});
-      launch_solo_teams("kmlip::banded_messages::gradients", space, has_gradients ? space.concurrency() : 0,
-                        BandedGradientsCpu<Scalar, second>{kernel});
-    }
-  });
+                     Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  detail::run_banded_messages(space, arrays, pairs, derivative, workspace, schedule);
+}
+
+template <class Space, class Scalar, class Schedule = ScheduleFor<Space>>
+void banded_environments(const Space& space, const BandedEnvironments<Scalar>& arrays, const Pairs<Space>& pairs,
+                         Derivative derivative, Workspace<Space> workspace, const Schedule& schedule = {}) {
+  detail::run_banded_environments(space, arrays, pairs, derivative, workspace, schedule);
 }
 
 template <class Scalar>

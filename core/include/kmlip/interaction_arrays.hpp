@@ -25,20 +25,41 @@ struct PairGeometry {
   int order;  ///< From 0 to 2.
 };
 
+/// The terms of the pairs for the two banded sums below, which work out the sensitivities of PairGeometry as they go.
+/// Their sums may leave out what lies outside a pair's band: the shortest range that holds every sensitivity above 1/32
+/// of the rounding error of its largest.
+template <class Scalar, class Space = Pointers>
+struct GaussianPairs {
+  InputOf<Scalar, Space, 1> lengths;    ///< (pairs), or left out for the vectors.
+  InputOf<Scalar, Space, 2> vectors;    ///< (pairs, 3), or left out for the lengths. Only their lengths are used.
+  InputOf<Scalar, Space, 2> harmonics;  ///< (pairs, components), or left out for one component that is 1.
+  InputOf<Scalar, Space, 1> mu, sigma;  ///< (sensitivities)
+  std::int64_t n_components;            ///< At most 16.
+  std::int64_t n_sensitivities;
+  double cutoff;
+};
+
 /// Both sums of an interaction. With a(p) the receiver of pair p, and b(p) its sender:
 ///
 ///     tensors[a, t, o] = sum over v, and p with a(p) = a, of
 ///                        harmonics[p, t] sensitivities[p, v] weighted[b(p), v, o]
-///
-/// The sum over v takes only the pair's band: the shortest range that holds every sensitivity above 1/32 of the
-/// rounding error of the largest. The other sensitivities get a gradient of 0, so this is for those of PairGeometry.
 template <class Scalar, class Space = Pointers>
 struct BandedMessages {
-  InputOf<Scalar, Space, 2> harmonics;      ///< (pairs, components)
-  InputOf<Scalar, Space, 2> sensitivities;  ///< (pairs, sensitivities)
-  InputOf<Scalar, Space, 3> weighted;       ///< (atoms, sensitivities, columns)
-  OutputOf<Scalar, Space, 3> tensors;       ///< (receivers, components, columns)
-  std::int64_t n_components, n_sensitivities, n_columns;
+  GaussianPairs<Scalar, Space> terms;
+  InputOf<Scalar, Space, 3> weighted;  ///< (atoms, sensitivities, columns)
+  OutputOf<Scalar, Space, 3> tensors;  ///< (receivers, components, columns)
+  std::int64_t n_atoms, n_columns;
+};
+
+/// The sum over the pairs for a layer with few features, whose weights are applied afterwards:
+///
+///     environments[a, t, i, v] = sum over p with a(p) = a of harmonics[p, t] features[b(p), i] sensitivities[p, v]
+template <class Scalar, class Space = Pointers>
+struct BandedEnvironments {
+  GaussianPairs<Scalar, Space> terms;
+  InputOf<Scalar, Space, 2> features;       ///< (atoms, features)
+  OutputOf<Scalar, Space, 4> environments;  ///< (receivers, components, features, sensitivities)
+  std::int64_t n_atoms, n_features;
 };
 
 /// The norms of HIP-NN-TS. A tensor's components are in the order of the harmonics: a scalar s, a vector v of three and

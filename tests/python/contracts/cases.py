@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import kmlip
-from kmlip._ops.interaction import norm_messages, pair_geometry, tensor_invariants, tensor_messages, tensor_norms
+from kmlip._ops.interaction import Gaussians, pair_geometry, tensor_invariants, tensor_messages, tensor_norms
 
 CUTOFF = 3.0
 _MOST_NEIGHBOURS = 40
@@ -122,12 +122,11 @@ class InteractionSteps(Case):
         pairs, vectors = self.search(positions, cell, species)
         geometry = pair_geometry(None, vectors, self.peaks, 2 * self.peaks, CUTOFF, 1)
         features, scales = features.flatten(0, 1), [self.weights[0, :, 0]]
-        norms = tensor_norms(tensor_messages(features, self.weights, geometry, pairs), scales, 1.0)
-        return norms * norm_messages(features, self.weights, geometry, pairs, scales, 1.0)
+        return tensor_norms(tensor_messages(features, self.weights, geometry, pairs), scales, 1.0)
 
 
 class WideInteractionSteps(InteractionSteps):
-    """Wide enough that both sums are taken in one pass."""
+    """Wide enough for the banded sums, with many features and with few."""
 
     def __init__(self, reads=True):
         super().__init__(reads)
@@ -135,8 +134,10 @@ class WideInteractionSteps(InteractionSteps):
 
     def forward(self, positions, cell, features, species):
         pairs, vectors = self.search(positions, cell, species)
-        geometry = pair_geometry(None, vectors, self.peaks, 8 * self.peaks, CUTOFF, 2)
-        return tensor_messages(features.flatten(0, 1), self.weights, geometry, pairs)
+        harmonics = pair_geometry(None, vectors, None, None, CUTOFF, 2).harmonics
+        terms, features = Gaussians(vectors, harmonics, self.peaks, 8 * self.peaks, CUTOFF), features.flatten(0, 1)
+        many, few = (tensor_messages(features[:, :n], self.weights[..., :n], terms, pairs) for n in (12, 3))
+        return many + few
 
 
 class Invariants(Case):

@@ -6,14 +6,14 @@ The numbers of neighbours, sensitivities and features are those of real models, 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import kmlip
 from kmlip._ops.equivariant import contract
-from kmlip._ops.interaction import banded_messages, pair_geometry, tensor_norms
+from kmlip._ops.interaction import Gaussians, pair_geometry, tensor_messages, tensor_norms
 
 _CUTOFF = 5.1  # It gives an atom 51 neighbours on average.
 _N_ATOMS, _N_SENSITIVITIES, _N_FEATURES = 64, 20, 128
@@ -97,26 +97,32 @@ def _plain_nearest(positions: Tensor) -> Tensor:
     return _all_pairs(positions)[0].pow(3).sum(1)
 
 
-def _interaction_terms(positions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The peaks and widths of the sensitivities, the weighted features, and the scales of the norms."""
+def _interaction_terms(positions: Tensor) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]], Tensor]:
+    """The sensitivities' peaks and widths, the features and weights of two layers, and the scales of the norms."""
     peaks = 3 + 2 * _pseudo_random(1, _N_SENSITIVITIES, like=positions)
-    weighted = _projected(positions, _N_SENSITIVITIES * _N_FEATURES).unflatten(1, (_N_SENSITIVITIES, _N_FEATURES))
-    return peaks, torch.full_like(peaks, 8), weighted, _pseudo_random(_N_FEATURES, like=positions)
+    # Few features and many take different kernels.
+    layers = [
+        (_projected(positions, n_in), _pseudo_random(_N_SENSITIVITIES, _N_FEATURES, n_in, like=positions) / n_in)
+        for n_in in (4, 40)
+    ]
+    return peaks, torch.full_like(peaks, 8), layers, _pseudo_random(_N_FEATURES, like=positions)
 
 
 def _interaction(positions: Tensor) -> Tensor:
     pairs = kmlip.neighbor_list(positions, _CUTOFF)
-    peaks, widths, weighted, scales = _interaction_terms(positions)
-    geometry = pair_geometry(None, kmlip.pair_vectors(positions, pairs), peaks, widths, _CUTOFF, 1)
-    sense, harmonics = cast(tuple[Tensor, Tensor], geometry[:2])
-    return tensor_norms(banded_messages(harmonics, sense, weighted, pairs), [scales], 1.0)
+    peaks, widths, layers, scales = _interaction_terms(positions)
+    vectors = kmlip.pair_vectors(positions, pairs)
+    terms = Gaussians(vectors, pair_geometry(None, vectors, None, None, _CUTOFF, 1).harmonics, peaks, widths, _CUTOFF)
+    narrow, wide = (tensor_messages(*layer, terms, pairs) for layer in layers)
+    return tensor_norms(narrow + wide, [scales], 1.0)
 
 
 def _plain_interaction(positions: Tensor) -> Tensor:
     vectors, lengths = _all_pairs(positions)
-    peaks, widths, weighted, scales = _interaction_terms(positions)
+    peaks, widths, layers, scales = _interaction_terms(positions)
     sense = torch.exp(-((widths * (1 / lengths - 1 / peaks)) ** 2) / 2) * _envelope(lengths)
-    messages = torch.einsum("ijs,jsf->ijf", sense, weighted)
+    narrow, wide = (torch.einsum("ji,sfi->jsf", *layer) for layer in layers)
+    messages = torch.einsum("ijs,jsf->ijf", sense, narrow + wide)
     return messages.sum(1) + scales * (((vectors / lengths).mT @ messages).square().sum(1) + 1).sqrt()
 
 

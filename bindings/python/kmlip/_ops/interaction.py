@@ -17,24 +17,25 @@ def tensor_interaction(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs
     return cast(Tensor, ops.tensor_interaction.default(harmonics, sense, weighted, *pairs._arguments()))
 
 
-def banded_messages(harmonics: Tensor, sense: Tensor, weighted: Tensor, pairs: Pairs) -> Tensor:
-    """The same over each pair's band of Gaussian sensitivities. Wide layers take this way."""
-    no_derivative, only_the_tensors = [None] * 4, [False, False, False, True]
-    arguments = harmonics, sense, weighted, *no_derivative, only_the_tensors, *pairs._arguments()
-    return cast(Tensor, ops._banded_messages.default(*arguments)[3])
-
-
 class Geometry(NamedTuple):
     sensitivities: Tensor | None  #: Where `mu` was given.
     harmonics: Tensor | None  #: Where the order is above 0.
-    are_gaussians: bool = False  #: Whether `pair_geometry` gave the sensitivities, so that their tails may be left out.
+
+
+class Gaussians(NamedTuple):
+    """Stands for the sensitivities of `pair_geometry`, which the sums then work out as they go."""
+
+    geometry: Tensor  #: The pairs' lengths or vectors.
+    harmonics: Tensor | None
+    mu: Tensor
+    sigma: Tensor
+    cutoff: float
 
 
 def pair_geometry(
     lengths: Tensor | None, vectors: Tensor | None, mu: Tensor | None, sigma: Tensor | None, cutoff: float, order: int
 ) -> Geometry:
-    sensitivities, harmonics = ops._geometry.default(lengths, vectors, mu, sigma, cutoff, order)
-    return Geometry(sensitivities, harmonics, are_gaussians=mu is not None)
+    return Geometry(*ops._geometry.default(lengths, vectors, mu, sigma, cutoff, order))
 
 
 def tensor_norms(tensors: Tensor, scales: list[Tensor], smoothing: float) -> Tensor:
@@ -45,18 +46,13 @@ def tensor_invariants(tensors: Tensor, degree: int) -> Tensor:
     return cast(Tensor, ops._invariants.default(tensors, degree))
 
 
-def tensor_messages(features: Tensor, weights: Tensor, geometry: Geometry, pairs: Pairs) -> Tensor:
-    """The (centers, components, out) sums of the messages, for weights of shape (sensitivities, out, in)."""
-    arguments = *geometry[:2], *pairs._arguments(), geometry.are_gaussians
-    return cast(Tensor, ops._tensor_messages.default(features, weights, *arguments))
+def tensor_messages(features: Tensor, weights: Tensor, terms: Geometry | Gaussians, pairs: Pairs) -> Tensor:
+    """The (centers, components, out) sums of the messages, for weights of shape (sensitivities, out, in).
 
-
-def norm_messages(
-    features: Tensor, weights: Tensor, geometry: Geometry, pairs: Pairs, scales: list[Tensor], smoothing: float
-) -> Tensor:
-    """What HIP-NN and HIP-NN-TS add to an atom's own term. `scales` has a vector for each order above 0."""
-    arguments = *geometry[:2], scales, smoothing, *pairs._arguments(), geometry.are_gaussians
-    return cast(Tensor, ops._norm_messages.default(features, weights, *arguments))
+    With no harmonics it returns (centers, out).
+    """
+    operator = ops._gaussian_messages if isinstance(terms, Gaussians) else ops._tensor_messages
+    return cast(Tensor, operator.default(features, weights, *terms, *pairs._arguments()))
 
 
 def _one_at_a_time(

@@ -81,9 +81,9 @@ class Multilinear {
   std::list<Gradient> rules_;
 };
 
-/// The places of the arrays of y = f(x) and its derivatives, for up to four inputs and two outputs. As an argument, an
+/// The places of the arrays of y = f(x) and its derivatives, for up to five inputs and two outputs. As an argument, an
 /// output's place holds the gradient of that output. As a result, an input's place holds the gradient of that input.
-enum Place : std::int8_t { no_place = -1, input = 0, output = 4, known_output = 6, tangent = 7, n_places = 11 };
+enum Place : std::int8_t { no_place = -1, input = 0, output = 5, known_output = 7, tangent = 8, n_places = 13 };
 using Placed = std::array<Tensor, n_places>;
 using Wanted = std::bitset<n_places>;
 

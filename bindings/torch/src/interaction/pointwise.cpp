@@ -1,5 +1,5 @@
 // The pointwise operators of an interaction. One operator gives a function or either of its derivatives, from a list of
-// the tensors that are present. Its schema says which those are, and which results are wanted, by a bit for each Place.
+// the tensors that are present. Its schema says which those are, and which results are wanted, by bit masks.
 #include <ATen/LegacyVmapTransforms.h>
 #include <ATen/ops/stack.h>
 
@@ -14,7 +14,7 @@
 namespace kmlip::ops {
 namespace {
 
-using backend::Pointwise;
+using backend::InteractionTable;
 
 struct Request {
   std::int64_t present, wanted, derivative;
@@ -30,119 +30,122 @@ void fields(Request& request, auto&& field) {
   field("int level", request.level);
 }
 
+/// The masks have a bit for each Place but the fifth input.
+constexpr int bit_of(std::int64_t place) { return 1 << (place < output ? place : place - 1); }
+
 at::DimVector places_in(std::int64_t mask) {
   at::DimVector places;
   for (int place = 0; place < n_places; ++place) {
-    if ((mask >> place & 1) != 0) places.push_back(place);
+    if (place != output - 1 && (mask & bit_of(place)) != 0) places.push_back(place);
   }
   return places;
 }
 
 Placed placed(const Tensors& list, std::int64_t mask) {
   const at::DimVector places = places_in(mask);
-  TORCH_CHECK_VALUE(mask >> n_places == 0 && places.size() == list.size(), "present must have a bit for each of the ",
-                    list.size(), " arguments; got ", mask);
+  TORCH_CHECK_VALUE(places.size() == list.size(), "present must have a bit for each argument; got ", mask);
   Placed tensors;
   for (std::size_t k = 0; k < list.size(); ++k) tensors[places[k]] = list[k];
   return tensors;
 }
 
-struct Layout {
-  std::array<std::optional<Shape>, known_output> shapes;  ///< Empty for what the call does not have.
-  c10::SymInt n_rows, n_columns;
-  int order = 0;
+/// A call whose kernel takes its arrays in the order of their places. Each clears its bit in `unused`.
+struct PlacedCall : Call {
+  Placed given;
+  Request unused;
+  Derivative derivative;
+
+  Address read(int place, const char* name, const Shape& shape, const char* meaning) {
+    unused.present &= ~bit_of(place);
+    return values({name, given[place]}, shape, meaning);
+  }
+  Address write(int place, const Shape& shape, Derivative without) {
+    if ((unused.wanted & bit_of(place)) == 0 || derivative == without) return {};
+    unused.wanted &= ~bit_of(place);
+    return result(shape);
+  }
+  Input<void> input_at(int k, const char* name, const Shape& shape, const char* meaning) {
+    if (!given[k].defined()) return {};
+    return {read(k, name, shape, meaning), read(tangent + k, "its tangent", shape, meaning),
+            write(k, shape, Derivative::none)};
+  }
+  Output<void> output_at(int k, const Shape& shape) {
+    return {write(output + k, shape, Derivative::first), read(output + k, "a gradient", shape, "of its output")};
+  }
+
+  void finish(auto kernel, const auto& arrays, const auto&... workspace) const {
+    TORCH_CHECK_VALUE((unused.present | unused.wanted) == 0 && unused.derivative >= 0 && unused.derivative <= 2,
+                      "the arguments and the wanted results must suit the function and its derivative");
+    run(kernel, precision(), arrays, derivative, workspace...);
+  }
 };
 
-Layout geometry_layout(const Placed& given, const Request& request) {
-  const auto& [lengths, vectors, mu, sigma] = std::tie(given[0], given[1], given[2], given[3]);
-  TORCH_CHECK_VALUE(request.level >= 0 && request.level <= 2, "order must be 0, 1 or 2; got ", request.level);
-  TORCH_CHECK_VALUE(vectors.defined() || (lengths.defined() && request.level == 0), "vectors must be given; got None");
+void geometry_kernel(PlacedCall& call, double cutoff, std::int64_t order) {
+  const auto& [lengths, vectors, mu, sigma] = std::tie(call.given[0], call.given[1], call.given[2], call.given[3]);
+  TORCH_CHECK_VALUE(order >= 0 && order <= 2, "order must be 0, 1 or 2; got ", order);
+  TORCH_CHECK_VALUE(vectors.defined() || (lengths.defined() && order == 0), "vectors must be given; got None");
   TORCH_CHECK_VALUE(mu.defined() == sigma.defined(), "mu and sigma must be given together; got only one");
-  expect_positive("cutoff", request.constant);
-  if (lengths.defined()) expect_dimensions({"lengths", lengths}, 1, "(pairs,)");
-  if (vectors.defined()) expect_dimensions({"vectors", vectors}, 2, "(pairs, 3)");
-  Layout layout{
-      {}, (lengths.defined() ? lengths : vectors).sym_size(0), mu.defined() ? mu.sym_numel() : 0, int(request.level)};
-  if (lengths.defined()) layout.shapes[0] = {layout.n_rows};
-  if (vectors.defined())
-    expect_shape({"vectors", vectors}, layout.shapes[1].emplace(Shape{layout.n_rows, 3}), "(pairs, 3)");
-  if (mu.defined()) {
-    expect_shape({"sigma", sigma}, mu.sym_sizes(), "of mu");
-    layout.shapes[2] = layout.shapes[3] = Shape(mu.sym_sizes());
-    layout.shapes[output] = {layout.n_rows, layout.n_columns};
-  }
-  if (layout.order > 0) layout.shapes[output + 1] = {layout.n_rows, (layout.order + 1) * (layout.order + 1)};
-  return layout;
+  const bool needs_known = mu.defined() && call.derivative != Derivative::none;
+  TORCH_CHECK_VALUE(call.given[known_output].defined() == needs_known, "only a derivative takes the sensitivities");
+  expect_positive("cutoff", cutoff);
+  const c10::SymInt n_pairs = call.leading_tensor.dim() > 0 ? call.leading_tensor.sym_size(0) : 0;
+  const Shape peaks = mu.defined() ? Shape(mu.sym_sizes()) : Shape{0};
+  const Shape sense{n_pairs, mu.defined() ? mu.sym_numel() : 0};
+  const PairGeometry<void> arrays{call.input_at(0, "lengths", {n_pairs}, "(pairs,)"),
+                                  call.input_at(1, "vectors", {n_pairs, 3}, "(pairs, 3)"),
+                                  call.input_at(2, "mu", peaks, "of mu"),
+                                  call.input_at(3, "sigma", peaks, "of mu"),
+                                  mu.defined() ? call.output_at(0, sense) : Output<void>{},
+                                  order > 0 ? call.output_at(1, {n_pairs, (order + 1) * (order + 1)}) : Output<void>{},
+                                  call.read(known_output, "sensitivities", sense, "(pairs, sensitivities)"),
+                                  known(n_pairs),
+                                  known(sense[1]),
+                                  cutoff,
+                                  int(order)};
+  call.finish(&InteractionTable::pair_geometry, arrays,
+              call.workspace(&InteractionTable::geometry_workspace, call.precision(), arrays));
 }
 
-Layout tensors_layout(const Tensor& tensors, int lowest_order, int highest_order) {
-  TORCH_CHECK_VALUE(tensors.defined(), "tensors must be given; got None");
-  expect_dimensions({"tensors", tensors}, 3, "(rows, components, columns)");
-  const std::int64_t n_components = tensors.sym_size(1).guard_int(__FILE__, __LINE__);
+/// The order of the tensors, which are the first input.
+int tensor_order(const PlacedCall& call, int lowest, int highest) {
+  TORCH_CHECK_VALUE(call.given[0].defined(), "tensors must be given; got None");
+  expect_dimensions({"tensors", call.given[0]}, 3, "(rows, components, columns)");
+  const std::int64_t n_components = call.given[0].sym_size(1).guard_int(__FILE__, __LINE__);
   const int order = int(std::sqrt(double(n_components))) - 1;
-  TORCH_CHECK_VALUE(order >= lowest_order && order <= highest_order && (order + 1) * (order + 1) == n_components,
-                    "tensors must have (order + 1)² components, for an order from ", lowest_order, " to ",
-                    highest_order, "; got ", n_components);
-  return {{Shape(tensors.sym_sizes())}, tensors.sym_size(0), tensors.sym_size(2), order};
+  TORCH_CHECK_VALUE(order >= lowest && order <= highest && (order + 1) * (order + 1) == n_components,
+                    "tensors must have (order + 1)² components, for an order from ", lowest, " to ", highest, "; got ",
+                    n_components);
+  return order;
 }
 
-Layout layout_of(Pointwise function, const Placed& given, const Request& request) {
-  if (function == Pointwise::pair_geometry) return geometry_layout(given, request);
-  if (function == Pointwise::tensor_invariants) {
-    TORCH_CHECK_VALUE(request.level >= 1 && request.level <= 4, "degree must be from 1 to 4; got ", request.level);
-    Layout layout = tensors_layout(given[0], 0, 3);
-    layout.shapes[output] = {layout.n_rows, invariant_count(layout.order, int(request.level)), layout.n_columns};
-    return layout;
-  }
-  Layout layout = tensors_layout(given[0], 1, 2);
-  for (int place = 1; place <= layout.order; ++place) {
-    TORCH_CHECK_VALUE(given[place].defined(), "scales must be given for each order; got None for order ", place);
-    expect_shape({"scales", given[place]}, layout.shapes[place].emplace(Shape{layout.n_columns}), "(columns,)");
-  }
-  layout.shapes[output] = {layout.n_rows, layout.n_columns};
-  return layout;
+void norms_kernel(PlacedCall& call, double smoothing, std::int64_t /*level*/) {
+  const int order = tensor_order(call, 1, 2);
+  const Shape shape(call.given[0].sym_sizes());
+  TORCH_CHECK_VALUE(call.given[1].defined() && call.given[2].defined() == (order == 2),
+                    "scales must hold a vector for each order, up to ", order);
+  const TensorNorms<void> arrays{call.input_at(0, "tensors", shape, "of tensors"),
+                                 call.input_at(1, "scales", {shape[2]}, "(columns,)"),
+                                 call.input_at(2, "scales", {shape[2]}, "(columns,)"),
+                                 call.output_at(0, {shape[0], shape[2]}),
+                                 known(shape[0]),
+                                 known(shape[2]),
+                                 smoothing,
+                                 order};
+  call.finish(&InteractionTable::tensor_norms, arrays,
+              call.workspace(&InteractionTable::norms_workspace, call.precision(), arrays));
 }
 
-Tensors compute_pointwise(Pointwise function, const Tensors& arguments, const Request& request) {
-  const Placed given = placed(arguments, request.present);
-  const Layout layout = layout_of(function, given, request);
-  Call call("the first argument", arguments[0]);
-  const bool needs_known = function == Pointwise::pair_geometry && request.derivative > 0 && layout.shapes[output];
-  const std::int64_t possible =
-      (request.derivative != 1 ? 3 << output : 0) | (request.derivative != 0 ? (1 << output) - 1 : 0);
-  TORCH_CHECK_VALUE(request.derivative >= 0 && request.derivative <= 2 && (request.wanted & ~possible) == 0 &&
-                        given[known_output].defined() == needs_known,
-                    "derivative must be 0, 1 or 2 and suit the arguments and the wanted results; got ",
-                    request.derivative);
-  const auto shape_at = [&](std::int64_t place) -> const Shape& {
-    const auto& shape = layout.shapes[place == known_output ? int{output} : place % tangent];
-    TORCH_CHECK_VALUE(shape, "argument or result ", place, " must be left out, since this function has none");
-    return *shape;
-  };
-  std::array<Address, n_places> read;
-  std::array<Address, n_places> written;
-  for (const auto k : places_in(request.present))
-    read[k] = call.values({"every argument", given[k]}, shape_at(k), "of its array");
-  for (const auto k : places_in(request.wanted)) written[k] = call.result(shape_at(k));
-  decltype(backend::PointwiseCall::inputs) inputs;
-  decltype(backend::PointwiseCall::outputs) outputs;
-  for (int k = 0; k < 4; ++k) inputs[k] = {read[input + k], read[tangent + k], written[input + k]};
-  for (int k = 0; k < 2; ++k) outputs[k] = {written[output + k], read[output + k]};
-  backend::PointwiseCall work{function,
-                              Derivative(request.derivative),
-                              call.precision(),
-                              inputs,
-                              outputs,
-                              read[known_output],
-                              known(layout.n_rows),
-                              known(layout.n_columns),
-                              request.constant,
-                              layout.order,
-                              int(request.level),
-                              backend::Bytes()};
-  work.workspace = call.workspace(&backend::InteractionTable::workspace, work);
-  call.run(&backend::InteractionTable::run, work);
-  return std::move(call.results);
+void invariants_kernel(PlacedCall& call, double /*constant*/, std::int64_t degree) {
+  TORCH_CHECK_VALUE(degree >= 1 && degree <= 4, "degree must be from 1 to 4; got ", degree);
+  const int order = tensor_order(call, 0, 3);
+  const Shape shape(call.given[0].sym_sizes());
+  const TensorInvariants<void> arrays{call.input_at(0, "tensors", shape, "of tensors"),
+                                      call.output_at(0, {shape[0], invariant_count(order, int(degree)), shape[2]}),
+                                      known(shape[0]),
+                                      known(shape[2]),
+                                      order,
+                                      int(degree)};
+  call.finish(&InteractionTable::tensor_invariants, arrays);
 }
 
 using PointwiseOperator = Operator<Tensors, const Tensors&, const Request&>;
@@ -171,37 +174,44 @@ Tensors one_at_a_time(const PointwiseOperator& op, const Tensors& arguments, con
 }
 
 struct PointwiseFunction {
-  Pointwise function;
+  decltype(&geometry_kernel) kernel;
   const char* name;
-  PointwiseOperator op{
-      std::string(name) + "(Tensor[] arguments, {}) -> Tensor[]",
-      [this](auto& arguments, auto& request) { return compute_pointwise(function, arguments, request); }};
+  PointwiseOperator op{std::string(name) + "(Tensor[] arguments, {}) -> Tensor[]",
+                       [this](auto& arguments, auto& request) {
+                         TORCH_CHECK_VALUE(!arguments.empty(), "arguments must not be empty");
+                         PlacedCall call{{"the first argument", arguments[0]},
+                                         placed(arguments, request.present),
+                                         request,
+                                         Derivative(request.derivative)};
+                         kernel(call, request.constant, request.level);
+                         return std::move(call.results);
+                       }};
   Gradient rule{op, 1, Saves::all_inputs,
                 [this](auto& given, auto&, auto& request) { return backward(given, request); },
                 [this](auto& results, auto&, auto& request) { return known_of(results, request); }};
 
-  PointwiseFunction(Pointwise which, const char* op_name) : function(which), name(op_name) {
+  PointwiseFunction(decltype(kernel) function, const char* op_name) : kernel(function), name(op_name) {
     op.on_key(c10::DispatchKey::Batched,
               [this](auto& arguments, auto& request) { return one_at_a_time(op, arguments, request); });
   }
 
   /// The derivatives of the geometry start from its sensitivities, which it has where mu, its third input, is given.
   Stack known_of(const Tensors& results, const Request& request) const {
-    if (function != Pointwise::pair_geometry || request.derivative != 0 || !Wanted(request.present)[input + 2])
-      return {};
-    TORCH_CHECK_VALUE(Wanted(request.wanted)[output], "the sensitivities must be wanted where mu is given");
+    if (kernel != geometry_kernel || request.derivative != 0 || (request.present & bit_of(input + 2)) == 0) return {};
+    TORCH_CHECK_VALUE((request.wanted & bit_of(output)) != 0, "the sensitivities must be wanted where mu is given");
     return {results[0]};
   }
 
   /// Calls the operator with the tensors that are defined.
   Placed operator()(const Placed& given, Wanted wanted, Derivative derivative, double constant,
                     std::int64_t level) const {
-    Request request{0, std::int64_t(wanted.to_ulong()), int(derivative), constant, level};
+    Request request{0, 0, int(derivative), constant, level};
     Tensors list;
     for (int place = 0; place < n_places; ++place) {
+      if (wanted[place]) request.wanted |= bit_of(place);
       if (!given[place].defined()) continue;
       list.push_back(given[place]);
-      request.present |= 1 << place;
+      request.present |= bit_of(place);
     }
     return placed(op(list, request), request.wanted);
   }
@@ -216,15 +226,14 @@ struct PointwiseFunction {
   }
 };
 
-const PointwiseFunction geometry_function(Pointwise::pair_geometry, "_pair_geometry");
-const PointwiseFunction norms_function(Pointwise::tensor_norms, "_tensor_norms");
-const PointwiseFunction invariants_function(Pointwise::tensor_invariants, "_tensor_invariants");
+const PointwiseFunction geometry_function(geometry_kernel, "_pair_geometry");
+const PointwiseFunction norms_function(norms_kernel, "_tensor_norms");
+const PointwiseFunction invariants_function(invariants_kernel, "_tensor_invariants");
 
 }  // namespace
 
 Geometry pair_geometry(const Tensor& lengths, const Tensor& vectors, const Tensor& mu, const Tensor& sigma,
                        double cutoff, std::int64_t order) {
-  TORCH_CHECK_VALUE(lengths.defined() || vectors.defined(), "vectors must be given; got None");
   const Wanted wanted = Wanted().set(output, mu.defined()).set(output + 1, order > 0);
   const Placed results = geometry_function({lengths, vectors, mu, sigma}, wanted, Derivative::none, cutoff, order);
   return {results[output], results[output + 1]};

@@ -68,7 +68,7 @@ def test_the_tensor_interaction_names_a_bad_argument():
 def test_the_geometry(device, dtype, order, n_pairs, n_sensitivities, with_lengths):
     def ours(vectors, mu, sigma):
         geometry = pair_geometry(vectors.norm(dim=1) if with_lengths else None, vectors, mu, sigma, CUTOFF, order)
-        return [result for result in geometry[:2] if result is not None]
+        return [result for result in geometry if result is not None]
 
     plain = functools.partial(plain_geometry, order=order)
     assert_same_function(ours, plain, geometry_inputs(n_pairs, n_sensitivities), dtype, device)
@@ -78,7 +78,7 @@ def test_the_geometry_is_finite_at_the_cutoff_and_far_from_every_peak(device, dt
     vectors = torch.tensor([[CUTOFF, 0, 0], [0, CUTOFF * (1 - 1e-7), 0], [0, 0, 0.05], [1e3, 0, 0]])
     inputs = [vectors, torch.tensor([[1.0, 2.9]]), torch.tensor([[30.0, 30.0]])]
     inputs = [tensor.to(device, dtype) for tensor in inputs]
-    results = with_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2)[:2], *inputs)
+    results = with_derivatives(lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2), *inputs)
     assert all(result.isfinite().all() for result in results)
 
 
@@ -95,7 +95,7 @@ def pointwise_cases(device):
         return [tensor.to(device, torch.float64).requires_grad_() for tensor in tensors]
 
     return [
-        (lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2)[:2], ready(geometry_inputs(5, 3))),
+        (lambda *inputs: pair_geometry(None, *inputs, CUTOFF, 2), ready(geometry_inputs(5, 3))),
         (lambda t, *scales: tensor_norms(t, list(scales), 1e-3), ready([torch.randn(3, 9, 2), *torch.randn(2, 2)])),
         (lambda t: tensor_invariants(t, 4), ready([torch.randn(1, 16, 2)])),
     ]
@@ -138,12 +138,32 @@ def test_opcheck(device, case, operator, rest):
     assert set(outcome.values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize(
+    ("present", "wanted", "derivative"),
+    [(0b11, 1 << 4, 0), (1, 1 << 5, 0), (1, 1, 0), (1, 1 << 4, 1), (1, 1 << 4, 3), (1 | 1 << 12, 1 << 4, 0)],
+)
+def test_masks_that_do_not_suit_the_function_are_refused(present, wanted, derivative):
+    tensors = [torch.ones(1, 4, 2)] * (present & 0xFF).bit_count()
+    with pytest.raises(ValueError, match="must suit the function"):
+        ops._tensor_invariants(tensors, present, wanted, derivative, 0.0, 4)
+
+
+@pytest.mark.parametrize("n_in", [3, 64])
+def test_a_layer_of_order_0_needs_no_by_second_for_forces(device, n_in):
+    positions, cell, _ = random_crystals([9], torch.float64, device)
+    layer, features = layer_of(0, n_in, 64).to(positions), torch.randn(9, n_in).to(positions)
+    lists = [kmlip.neighbor_list(positions, CUTOFF, cell, by_second=by_second) for by_second in (False, True)]
+    vectors = kmlip.pair_vectors(positions, lists[1], cell)
+    found = [with_derivatives(functools.partial(layer, features, pairs=pairs), vectors) for pairs in lists]
+    assert_all_close(*found, 1e-12)
+
+
 def layer_of(order, n_in, n_out):
     return kmlip.nn.HipnnInteraction(n_in, n_out, cutoff=CUTOFF, n_sensitivities=5, tensor_order=order)
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
-@pytest.mark.parametrize(("n_in", "n_out"), [(2, 40), (12, 7), (64, 64), (70, 66)])
+@pytest.mark.parametrize(("n_in", "n_out"), [(2, 40), (12, 7), (20, 30), (64, 64), (70, 66)])
 @pytest.mark.parametrize("max_pairs", [None, 500])
 def test_the_layer_with_ghosts_and_padding(device, dtype, order, n_in, n_out, max_pairs):
     positions, cell, _ = random_crystals([9], dtype, device)
@@ -171,7 +191,7 @@ def test_the_layer_with_ghosts_and_padding(device, dtype, order, n_in, n_out, ma
 
 def test_the_same_bits_for_any_thread_count():
     def everything(vectors, mu, sigma, tensors, *scales):
-        return [*pair_geometry(None, vectors, mu, sigma, CUTOFF, 2)[:2], tensor_norms(tensors, list(scales), 1e-6)]
+        return [*pair_geometry(None, vectors, mu, sigma, CUTOFF, 2), tensor_norms(tensors, list(scales), 1e-6)]
 
     inputs = [*geometry_inputs(5000, 7), torch.randn(900, 9, 11), *torch.randn(2, 11)]
     results = []

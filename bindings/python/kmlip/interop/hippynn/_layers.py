@@ -8,7 +8,7 @@ from hippynn.layers import hiplayers, transform
 from hippynn.layers.hiplayers import sensitivity as sensitivities
 from torch import Tensor
 
-from kmlip._ops.interaction import Geometry, norm_messages, pair_geometry, tensor_invariants, tensor_messages
+from kmlip._ops.interaction import Gaussians, Geometry, pair_geometry, tensor_invariants, tensor_messages, tensor_norms
 from kmlip.interop._pairs_cache import cache
 from kmlip.interop._swap import Swapped
 from kmlip.nn._residual import is_plain, residual
@@ -24,13 +24,18 @@ def _warn_of_short_pairs(module: Any, lengths: Tensor) -> None:
     sensitivities.warn_if_under(lengths, 1 / (1 / mu - 1 / sigma) if inverse else mu + sigma)
 
 
-def _geometry(module: Any, lengths: Tensor, vectors: Tensor | None, order: int) -> Geometry:
-    if not (is_plain(module, *_GAUSSIANS) and is_plain(module.cutoff, sensitivities.CosCutoff)):
-        harmonics = pair_geometry(lengths, vectors, None, None, 1.0, order).harmonics if order else None
-        return Geometry(module(lengths), harmonics)
-    if hippynn.settings.WARN_LOW_DISTANCES:
-        _warn_of_short_pairs(module, lengths)
-    return pair_geometry(lengths, vectors, module.mu, module.sigma, module.cutoff.hard_max_dist, order)
+def _summed_messages(
+    layer: Any, features: Tensor, first: Tensor, second: Tensor, lengths: Tensor, harmonics: Tensor | None
+) -> Tensor:
+    module, weights = layer.sensitivity, layer.int_weights
+    terms: Gaussians | Geometry
+    if is_plain(module, *_GAUSSIANS) and is_plain(module.cutoff, sensitivities.CosCutoff):
+        if hippynn.settings.WARN_LOW_DISTANCES:
+            _warn_of_short_pairs(module, lengths)
+        terms = Gaussians(lengths, harmonics, module.mu, module.sigma, module.cutoff.hard_max_dist)
+    else:
+        terms = Geometry(module(lengths), harmonics)
+    return cache.apply(lambda pairs: tensor_messages(features, weights, terms, pairs), first, second, features.shape[0])
 
 
 def _is_own_invariant_layer(module: Any) -> bool:
@@ -48,14 +53,10 @@ def _norm_layer(
     lengths: Tensor,
     vectors: Tensor | None = None,
 ) -> Tensor:
-    geometry = _geometry(layer.sensitivity, lengths, vectors, len(scales))
-    weights, smoothing = layer.int_weights, layer.cusp_reg if scales else 0
-    messages = cache.apply(
-        lambda pairs: norm_messages(features, weights, geometry, pairs, scales, smoothing),
-        first,
-        second,
-        features.shape[0],
-    )
+    harmonics = pair_geometry(lengths, vectors, None, None, 1.0, len(scales)).harmonics if scales else None
+    messages = _summed_messages(layer, features, first, second, lengths, harmonics)
+    if scales:
+        messages = tensor_norms(messages, scales, layer.cusp_reg)
     return cast(Tensor, messages + layer.selfint(features))
 
 
@@ -89,14 +90,7 @@ class HOPInteractionLayer(Swapped, hiplayers.HOPInteractionLayer):  # type: igno
         dist_pairs: Tensor,
         tensor_rhats: Tensor,
     ) -> Tensor:
-        geometry = _geometry(self.sensitivity, dist_pairs, None, 0)._replace(harmonics=tensor_rhats)
-        weights = self.int_weights
-        tensors = cache.apply(
-            lambda pairs: tensor_messages(in_features, weights, geometry, pairs),
-            pair_first,
-            pair_second,
-            in_features.shape[0],
-        )
+        tensors = _summed_messages(self, in_features, pair_first, pair_second, dist_pairs, tensor_rhats)
         if _is_own_invariant_layer(self.invars):
             invariants = tensor_invariants(tensors, self.invars.n_max).flatten(1)
         else:

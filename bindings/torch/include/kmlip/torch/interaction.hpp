@@ -32,7 +32,7 @@ KMLIP_API Geometry pair_geometry(const at::Tensor& lengths, const at::Tensor& ve
                                  const at::Tensor& sigma, double cutoff, std::int64_t order);
 
 /// The (centers, components, out) sums of the messages, for weights of shape (sensitivities, out, in).
-/// The geometry must have harmonics; at order 0, use envsum.
+/// With no harmonics, as at order 0, it returns (centers, out).
 KMLIP_API at::Tensor tensor_messages(const at::Tensor& features, const at::Tensor& weights, const Geometry& geometry,
                                      const Pairs& pairs);
 

@@ -12,27 +12,33 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/thread_groups.hpp>
+#include <kmlip/detail/interaction/gaussians.hpp>
 #include <kmlip/detail/math/dual.hpp>
 #include <kmlip/detail/segments/reader.hpp>
 #include <type_traits>
 
 namespace kmlip::detail {
 
-inline constexpr int window_width = 8;
+/// The gradients that a kernel totals for each pair, in their order.
+enum class BandTotals : std::uint8_t {
+  harmonics_and_window,  // Of the harmonics, and of the window's sensitivities. Duals have their tangents after that.
+  window,                // The same without the harmonics.
+  length_and_harmonics,  // Of the length, which takes the place of the first harmonic, and of the other harmonics.
+};
 
-/// With `WithSlopes`, the gradients of a pair's sensitivities are reduced at once to that of its length.
-template <class ScalarType, class NumberType, int Components, int Lanes, bool WithSlopes = false>
+template <class ScalarType, class NumberType, int Components, int Lanes,
+          BandTotals Totals = BandTotals::harmonics_and_window>
 struct BandShape {
   using Scalar = ScalarType;
   using Number = NumberType;
   static constexpr int n_components = Components, lanes = Lanes, block_columns = warp_size * Lanes;
-  static constexpr bool with_slopes = WithSlopes, is_dual = !std::is_same_v<Scalar, Number>;
-  /// A pair's totals are the gradients of its harmonics, and then those of its window. With slopes, the gradient of its
-  /// length takes the place of the first, and there are no others.
-  static constexpr int n_totals = Components + (WithSlopes ? 0 : window_width);
+  static constexpr bool with_slopes = Totals == BandTotals::length_and_harmonics;
+  static constexpr bool is_dual = !std::is_same_v<Scalar, Number>;
+  static constexpr int n_harmonic_totals = Totals == BandTotals::window ? 0 : Components;
+  static constexpr int n_totals = n_harmonic_totals + (with_slopes ? 0 : (is_dual ? 2 : 1) * window_width);
 
   struct alignas(16) Staged {
-    NumberArray<Number, window_width> values;  // Zeros outside the band.
+    NumberArray<Number, window_width> values;
     NumberArray<Number, round_up(Components, 4)> harmonics;
     std::int64_t rows;  // The offset of the rows that the pair gathers.
     int count;          // How many of the rows lie in the band, where the window starts with it.
@@ -43,7 +49,7 @@ struct BandShape {
   struct StagedWithSlopes : Staged {
     NumberArray<Scalar, window_width> slopes;
   };
-  using Terms = std::conditional_t<WithSlopes, StagedWithSlopes, Staged>;
+  using Terms = std::conditional_t<with_slopes, StagedWithSlopes, Staged>;
   static constexpr int pass_pairs = sizeof(Terms) > 256 ? warp_size / 2 : warp_size;
 };
 
@@ -235,7 +241,8 @@ struct BandGradients {
 
   /// The pairs whose rows are loaded at a time, and those whose totals are added up at a time.
   static constexpr int most_summed = larger(smaller(warp_size / Shape::n_totals, 8), 1);
-  static constexpr int batch = BySender ? smaller(larger(8 / Shape::n_components, 1), most_summed)
+  static constexpr int rows_in_flight = Shape::n_harmonic_totals == 0 ? 18 : 8;
+  static constexpr int batch = BySender ? smaller(larger(rows_in_flight / Shape::n_components, 1), most_summed)
                                         : (sizeof(Unit) < 16 && most_summed > 3 ? 2 : 1);
   static constexpr int n_summed = most_summed / batch * batch;
 
@@ -349,12 +356,14 @@ struct BandGradients {
         if constexpr (Shape::with_slopes) {
           slope += pair.slopes[v] * weighted;
         } else {
-          totals[n_components + v] = add_stored_product(totals[n_components + v], grad_message, weighted);
+          Scalar& stored = totals[Shape::n_totals - window_width + v];
+          stored = add_stored_product(stored, grad_message, weighted);
+          if constexpr (Shape::is_dual) totals[Shape::n_harmonic_totals + v] += grad_message.value * weighted.value;
         }
       }
       if constexpr (Shape::with_slopes) totals[0] += grad_message * slope;
       KMLIP_UNROLL
-      for (int t = Shape::with_slopes ? 1 : 0; t < n_components; ++t)
+      for (int t = Shape::with_slopes ? 1 : 0; t < Shape::n_harmonic_totals; ++t)
         totals[t] += grad_tensor.rows[t].lane[c] * message;
     }
     KMLIP_UNROLL

@@ -44,16 +44,34 @@ PairGeometry<Scalar> checked_pointers(const PairGeometry<Scalar, Space>& views, 
 }
 
 template <class Scalar, class Space>
+GaussianPairs<Scalar> checked_pointers(const GaussianPairs<Scalar, Space>& views, std::int64_t n_pairs) {
+  return {optional_data("lengths", views.lengths, n_pairs),
+          optional_data("vectors", views.vectors, n_pairs, 3),
+          optional_data("harmonics", views.harmonics, n_pairs, views.n_components),
+          required_data("mu", views.mu, views.n_sensitivities),
+          required_data("sigma", views.sigma, views.n_sensitivities),
+          views.n_components,
+          views.n_sensitivities,
+          views.cutoff};
+}
+
+template <class Scalar, class Space>
 BandedMessages<Scalar> checked_pointers(const BandedMessages<Scalar, Space>& views, const Pairs<Space>& pairs) {
-  const std::int64_t n_pairs = pairs.by_first.n_items();
-  return {
-      required_data("harmonics", views.harmonics, n_pairs, views.n_components),
-      required_data("sensitivities", views.sensitivities, n_pairs, views.n_sensitivities),
-      required_data("weighted", views.weighted, pairs.by_second.n_segments(), views.n_sensitivities, views.n_columns),
-      optional_data("tensors", views.tensors, pairs.by_first.n_segments(), views.n_components, views.n_columns),
-      views.n_components,
-      views.n_sensitivities,
-      views.n_columns};
+  const auto& terms = views.terms;
+  return {checked_pointers(terms, pairs.by_first.n_items()),
+          required_data("weighted", views.weighted, views.n_atoms, terms.n_sensitivities, views.n_columns),
+          optional_data("tensors", views.tensors, pairs.by_first.n_segments(), terms.n_components, views.n_columns),
+          views.n_atoms, views.n_columns};
+}
+
+template <class Scalar, class Space>
+BandedEnvironments<Scalar> checked_pointers(const BandedEnvironments<Scalar, Space>& views, const Pairs<Space>& pairs) {
+  const auto& terms = views.terms;
+  return {checked_pointers(terms, pairs.by_first.n_items()),
+          required_data("features", views.features, views.n_atoms, views.n_features),
+          optional_data("environments", views.environments, pairs.by_first.n_segments(), terms.n_components,
+                        views.n_features, terms.n_sensitivities),
+          views.n_atoms, views.n_features};
 }
 
 template <class Scalar, class Space>

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/integers.hpp>
+#include <kmlip/detail/interaction/gaussians.hpp>
 #include <kmlip/detail/interaction/harmonics.hpp>
 #include <kmlip/detail/interaction/parameter_sums.hpp>
 #include <kmlip/detail/math/dual.hpp>
@@ -44,10 +45,9 @@ struct GeometryKernel : PairGeometry<Scalar> {
       return chain_rule(exponent(pair), value, value);
     }
     KOKKOS_FORCEINLINE_FUNCTION Scalar sensitivity(const Radial& pair) const {
-      // A Gaussian below exp(-40) becomes 0: it is below the rounding error of any sum, and its products would be
-      // denormal.
       const Scalar power = value_of(exponent(pair));
-      return zero_if(pair.is_beyond_cutoff, zero_if(power < -40, exponential(power) * value_of(pair.envelope)));
+      return zero_if(pair.is_beyond_cutoff,
+                     zero_if(power < Scalar(least_exponent), exponential(power) * value_of(pair.envelope)));
     }
     /// The derivative of the sensitivity with respect to the length.
     KOKKOS_FORCEINLINE_FUNCTION Number slope(const Radial& pair, Scalar sensitivity) const {

@@ -13,19 +13,24 @@ namespace kmlip::detail {
 /// The partial sums for two vectors of parameters. As a kernel, one team totals one parameter, in float64.
 template <class Scalar>
 struct ParameterSums {
-  Scalar* by_chunk;      // (2, columns, chunks)
+  Scalar* by_chunk;      // (columns, 2, chunks)
   Scalar* gradients[2];  // The results. Either may be null.
   std::int64_t n_chunks;
   int n_columns;
 
+  /// The length of a column's row. Rows that lie a multiple of 4 KiB apart would compete for one set of a CPU's cache.
+  KOKKOS_FORCEINLINE_FUNCTION static std::int64_t row_size(std::int64_t n_chunks) { return n_chunks | 15; }
+  static std::int64_t size_for(std::int64_t n_chunks, std::int64_t n_columns) {
+    return 2 * row_size(n_chunks) * n_columns;
+  }
   static std::int64_t bytes_for(std::int64_t n_chunks, std::int64_t n_columns) {
-    return 2 * n_chunks * n_columns * std::int64_t{sizeof(Scalar)};
+    return size_for(n_chunks, n_columns) * std::int64_t{sizeof(Scalar)};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool wanted() const { return gradients[0] != nullptr || gradients[1] != nullptr; }
 
   KOKKOS_FORCEINLINE_FUNCTION Scalar& at(int which, int column, std::int64_t chunk) const {
-    return by_chunk[(wide_product(which, n_columns) + column) * n_chunks + chunk];
+    return by_chunk[(wide_product(column, 2) + which) * row_size(n_chunks) + chunk];
   }
 
   template <class Team>

@@ -53,6 +53,12 @@ struct Strip {
     return Vectors > 1 ? sums[0] + sums[1] : sums[0];
   }
 
+  [[gnu::always_inline]] Scalar sum() const {
+    Vector total = parts[0];
+    for (int v = 1; v < Vectors; ++v) total += parts[v];
+    return Vectorised::sum_of_lanes(total);
+  }
+
   /// Adds this strip's dot product with row k to products[k].
   [[gnu::always_inline]] void add_dots_to(Scalar* products, const Source& rows) const {
     if (rows.start == nullptr) return;

@@ -51,6 +51,16 @@ KOKKOS_FORCEINLINE_FUNCTION Scalar stored_part(Dual<Scalar> number) {
   return number.tangent;
 }
 
+/// A number from its parts. A plain one has no tangent.
+template <class Number, class Scalar>
+KOKKOS_FORCEINLINE_FUNCTION Number number_of(Scalar value, [[maybe_unused]] Scalar tangent) {
+  if constexpr (std::is_same_v<Number, Scalar>) {
+    return value;
+  } else {
+    return {value, tangent};
+  }
+}
+
 /// sum + stored_part(a * b), written so that every product can become a fused multiply-add.
 template <class Scalar>
 KOKKOS_FORCEINLINE_FUNCTION Scalar add_stored_product(Scalar sum, Scalar a, Scalar b) {

@@ -58,12 +58,15 @@ struct PairSource : Messages<typename Shape::Scalar> {
 enum class MessagePass : std::uint8_t { forward, backward_by_receiver, backward_by_sender };
 
 template <class Scalar, int Order, int Lanes, MessagePass Pass>
+using MessageShape = BandShape<Scalar, Scalar, (Order + 1) * (Order + 1), Lanes,
+                               Pass == MessagePass::forward ? BandTotals::window : BandTotals::length_and_harmonics>;
+
+template <class Scalar, int Order, int Lanes, MessagePass Pass>
 struct MessagesGpu
-    : PairSource<BandShape<Scalar, Scalar, (Order + 1) * (Order + 1), Lanes, Pass != MessagePass::forward>, Order,
-                 Pass == MessagePass::backward_by_sender> {
+    : PairSource<MessageShape<Scalar, Order, Lanes, Pass>, Order, Pass == MessagePass::backward_by_sender> {
   static constexpr bool is_forward = Pass == MessagePass::forward, by_sender = Pass == MessagePass::backward_by_sender;
   static constexpr int n_components = (Order + 1) * (Order + 1);
-  using Shape = BandShape<Scalar, Scalar, n_components, Lanes, !is_forward>;
+  using Shape = MessageShape<Scalar, Order, Lanes, Pass>;
   using Gradients = BandGradients<Shape, by_sender>;
   struct ForwardScratch {
     typename Shape::Terms staged[Shape::pass_pairs];
