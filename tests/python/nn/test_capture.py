@@ -11,6 +11,7 @@ import types
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 import kmlip
 from kmlip.nn._external_state import ExternalState
@@ -77,6 +78,22 @@ def test_steps_of_any_size_follow_the_eager_ones(device, order):
     for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
         assert_close(ours, theirs, 1e-8)
     assert {int(state["step"]) for state in optimizer.state.values()} == {6}
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_every_leaf_but_the_positions_gets_its_gradient(checkpoints):
+    model, outside = make_model("cpu"), torch.ones((), dtype=torch.float64, requires_grad=True)
+    leaves = []
+
+    def loss_of(batch, pairs):
+        leaves.append(batch["positions"].requires_grad_())
+        extra = checkpoint(torch.square, outside, use_reentrant=True) if checkpoints else outside.square()
+        return loss_function(model)(batch, pairs) + extra
+
+    step = kmlip.nn.CapturedStep(loss_of, torch.optim.Adam(model.parameters(), fused=True), model.cutoff)
+    step(*make_batch((5, 6)))
+    assert outside.grad == 2 * len(leaves)
+    assert (leaves[-1].grad is not None) == checkpoints
 
 
 def test_staging_the_next_batch_changes_no_step(device):

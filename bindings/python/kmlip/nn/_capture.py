@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kmlip._ops.neighbors.pair_list import neighbor_list
 from kmlip._ops.pairs import Pairs
+from kmlip.nn._backward import backward_except_to
 from kmlip.nn._external_state import ExternalState, Snapshot
 from kmlip.nn._padded_batch import HEADROOM, PaddedBatch
 
@@ -142,7 +143,7 @@ class CapturedStep:
         with torch.enable_grad():
             outputs = self._loss_of({name: tensor.detach() for name, tensor in self._batch.tensors.items()}, pairs)
             outputs = [outputs] if isinstance(outputs, Tensor) else outputs
-            outputs[0].backward()
+            backward_except_to(self._batch.tensors["positions"], outputs[0])
         external_state.find_constants(state_before)
         is_unusable = (pairs.status != 0) | ~outputs[0].isfinite().reshape(())
         return _StepResults(

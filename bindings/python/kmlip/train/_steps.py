@@ -124,7 +124,8 @@ class Stepper:
     def _eager_step(self, gathered: _Gathered, prepare_next: Callable[[], None]) -> list[Tensor]:
         loss, squares = self._loss(*gathered)
         self._optimizer.zero_grad()
-        loss.backward()
+        # Naming the weights spares the gradient of the positions, which costs a pass over the pairs in every layer.
+        loss.backward(inputs=[weight for group in self._optimizer.param_groups for weight in group["params"]])
         self._optimizer.step()
         prepare_next()
         return [loss.detach(), squares]
