@@ -1,5 +1,5 @@
 // Equivariant message passing, as in MACE, NequIP and SevenNet. Each function computes its result or one of two
-// derivatives, and needs no workspace. equivariant_arrays.hpp has the formulas. On a GPU, the arrays of the convolution
+// derivatives, and needs no workspace. equivariant/arrays.hpp has the formulas. On a GPU, the arrays of the convolution
 // and the contraction must start at a multiple of 16 bytes.
 #pragma once
 
@@ -12,7 +12,7 @@
 #include <kmlip/detail/equivariant/convolution_cpu.hpp>
 #include <kmlip/detail/equivariant/convolution_gpu.hpp>
 #include <kmlip/detail/equivariant/pair_functions.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/views.hpp>
 #include <stdexcept>

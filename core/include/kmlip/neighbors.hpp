@@ -17,7 +17,7 @@
 #include <kmlip/detail/neighbors/write_cpu.hpp>
 #include <kmlip/detail/neighbors/write_gpu.hpp>
 #include <kmlip/detail/segments/sender_count.hpp>
-#include <kmlip/neighbor_arrays.hpp>
+#include <kmlip/neighbors/arrays.hpp>
 #include <kmlip/schedule.hpp>
 #include <kmlip/search_options.hpp>
 #include <kmlip/status.hpp>

@@ -14,8 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import kmlip
-from kmlip.nn._external_state import ExternalState
-from kmlip.nn._padded_batch import PaddedBatch
+from kmlip.nn._capture.external_state import ExternalState
+from kmlip.nn._capture.padded_batch import PaddedBatch
 from support.asserts import assert_close
 from support.inputs import random_crystals
 

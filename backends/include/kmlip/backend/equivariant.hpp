@@ -2,7 +2,7 @@
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 
 namespace kmlip::backend {
 

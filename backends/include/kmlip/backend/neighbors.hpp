@@ -2,7 +2,7 @@
 #pragma once
 
 #include <kmlip/backend/runtime.hpp>
-#include <kmlip/neighbor_arrays.hpp>
+#include <kmlip/neighbors/arrays.hpp>
 #include <kmlip/search_options.hpp>
 #include <kmlip/status.hpp>
 #include <kmlip/systems.hpp>

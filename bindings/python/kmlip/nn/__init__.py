@@ -4,7 +4,7 @@ from kmlip._base.public import publish as _publish
 from kmlip._ops.equivariant import ConvolutionPath
 from kmlip.nn._aev import AEV
 from kmlip.nn._ani import Ani
-from kmlip.nn._capture import CapturedStep
+from kmlip.nn._capture.step import CapturedStep
 from kmlip.nn._contraction import SymmetricContraction
 from kmlip.nn._deep_pot import DeepPot
 from kmlip.nn._ensemble import Ensemble

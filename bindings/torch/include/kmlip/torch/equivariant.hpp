@@ -1,7 +1,7 @@
-// Equivariant message passing. <kmlip/equivariant_arrays.hpp> has the formulas. Each function has two derivatives.
+// Equivariant message passing. <kmlip/equivariant/arrays.hpp> has the formulas. Each function has two derivatives.
 #pragma once
 
-#include <kmlip/equivariant_layout.hpp>
+#include <kmlip/equivariant/layout.hpp>
 #include <kmlip/torch/pairs.hpp>
 
 namespace kmlip::ops {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/common/view_checks.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 #include <kmlip/views.hpp>
 
 namespace kmlip::detail {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <kmlip/detail/segments/reader.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 
 namespace kmlip::detail {
 

@@ -9,7 +9,7 @@
 #include <kmlip/detail/equivariant/coupling.hpp>
 #include <kmlip/detail/math/dual.hpp>
 #include <kmlip/detail/segments/reader.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 
 namespace kmlip::detail {
 

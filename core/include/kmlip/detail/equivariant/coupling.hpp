@@ -4,7 +4,7 @@
 
 #include <Kokkos_Core.hpp>
 #include <kmlip/detail/common/pack.hpp>
-#include <kmlip/equivariant_layout.hpp>
+#include <kmlip/equivariant/layout.hpp>
 #include <utility>
 
 namespace kmlip::detail {

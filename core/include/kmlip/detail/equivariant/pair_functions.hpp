@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <kmlip/detail/equivariant/coupling.hpp>
 #include <kmlip/detail/math/dual.hpp>
-#include <kmlip/equivariant_arrays.hpp>
+#include <kmlip/equivariant/arrays.hpp>
 
 namespace kmlip::detail {
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kmlip.nn._reachable import Place, ReachableState
+from kmlip.nn._capture.reachable import Place, ReachableState
 
 
 class _Saved(NamedTuple):

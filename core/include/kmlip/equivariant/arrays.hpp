@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <kmlip/arrays.hpp>
 #include <kmlip/derivatives.hpp>
-#include <kmlip/equivariant_layout.hpp>
+#include <kmlip/equivariant/layout.hpp>
 
 namespace kmlip {
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from kmlip._ops.neighbors.pair_list import neighbor_list
 from kmlip._ops.pairs import Pairs
-from kmlip.nn._backward import backward_except_to
-from kmlip.nn._external_state import ExternalState, Snapshot
-from kmlip.nn._padded_batch import HEADROOM, PaddedBatch
+from kmlip.nn._capture.backward import backward_except_to
+from kmlip.nn._capture.external_state import ExternalState, Snapshot
+from kmlip.nn._capture.padded_batch import HEADROOM, PaddedBatch
 
 Loss = Callable[[Mapping[str, Tensor], Pairs], Tensor | Sequence[Tensor]]
 

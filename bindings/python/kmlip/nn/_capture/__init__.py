@@ -1,0 +1,1 @@
+"""CapturedStep and its parts."""
