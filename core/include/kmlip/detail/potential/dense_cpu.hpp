@@ -45,6 +45,7 @@ struct DenseCpu : Dense<Scalar> {
     for (int column = 0; column < n_columns; column += tile_vectors * lanes) {
       for (int r = 0; r < count; r += tile_rows) run_tile(sources + r, places + r, count - r, member, column, depth);
     }
+    for (int r = 0; r < count && this->slopes_at != nullptr; ++r) scale_row(places[r]);
     with_activation(this->activation.kind, [&](auto kind) {
       for (int r = 0; r < count; ++r) activate_row<decltype(kind)::value>(places[r]);
     });
@@ -98,12 +99,29 @@ struct DenseCpu : Dense<Scalar> {
     }
   }
 
+  void scale_row(std::int64_t place) const {
+    for (int column = 0; column < this->n_columns; column += panel_width) {
+      Scalar* const values = this->output.data + place + column;
+      const Scalar* const inputs = this->slopes_at + place + column;
+      for_lanes<panel_width>([&](int lane) KMLIP_INLINE {
+        values[lane] *= activated<Activation::softplus>(inputs[lane], Scalar(1)).slope;
+      });
+    }
+  }
+
   template <Activation::Kind Kind>
   void activate_row(std::int64_t place) const {
     const auto alpha = Scalar(this->activation.alpha);
     for (int column = 0; column < this->n_columns; column += panel_width) {
       Scalar* const values = this->output.data + place + column;
       Scalar* const slopes = this->slopes + place + column;
+      if (this->keeps_inputs) {
+        for_lanes<panel_width>([&](int lane) KMLIP_INLINE {
+          slopes[lane] = values[lane];
+          values[lane] = activated<Kind>(values[lane], alpha).value;
+        });
+        continue;
+      }
       for_lanes<panel_width>([&](int lane) KMLIP_INLINE {
         const Activated<Scalar> result = activated<Kind>(values[lane], alpha);
         values[lane] = result.value;

@@ -30,19 +30,19 @@ void dense_layer(const Space& space, const DenseLayer<Scalar>& layer) {
   Dense<Scalar> dense({layer.input, layer.depth}, {layer.output, layer.n_columns}, int(layer.n_rows), matrix.n_columns);
   dense.times(matrix, reinterpret_cast<const std::byte*>(layer.packed)).plus(layer.addend);
   dense.bias = layer.bias;
+  dense.slopes_at = layer.slopes_at;
+  if (layer.activated != nullptr) {
+    dense.activated_by({Activation::softplus}, layer.output).output.data = layer.activated;
+    dense.keeps_inputs = true;
+  }
   if constexpr (uses_gpu_form<Space, Schedule>) {
     launch_range("kmlip::dense_layer::pack", space, layer.n_packed() / pack_lanes<Scalar>, PackWeights<Scalar>{layer});
-    dense.slopes_at = layer.slopes_at;
-    if (layer.activated != nullptr) {
-      dense.activated_by({Activation::softplus}, layer.output).output.data = layer.activated;
-      dense.keeps_inputs = true;
-    }
     dense_gpu<Schedule>(space, dense);
   } else {
     launch_range("kmlip::dense_layer::pack", space, layer.n_packed() / (panel_width * panel_width),
                  PackWeightsCpu<Scalar>{layer});
-    const DenseLayerCpu<Scalar> kernel{{dense}, layer.slopes_at, layer.activated};
-    launch_solo_teams("kmlip::dense_layer", space, kernel.product.size(), kernel);
+    const DenseCpu<Scalar> kernel{dense};
+    launch_solo_teams("kmlip::dense_layer", space, kernel.size(), kernel);
   }
 }
 

@@ -1,5 +1,5 @@
-// CPU form of training's dense layers, and of the product that gives their weights' gradients. Each sum has one thread
-// and an order that depends on the shapes alone.
+// What training's dense layers add to dense_cpu.hpp: packing the weights, and the product that gives their gradients.
+// Each sum has one thread and an order that depends on the shapes alone.
 #pragma once
 
 #include <algorithm>
@@ -24,32 +24,6 @@ struct PackWeightsCpu : DenseLayer<Scalar> {
       for_lanes<panel_width>([&](int c) KMLIP_INLINE { target[c] = source[c * step]; });
       source += this->depth_step;
       target += panel_width;
-    }
-  }
-};
-
-/// A work item multiplies a block of rows, and applies softplus or its slope while the block is in the cache.
-template <class Scalar>
-struct DenseLayerCpu {
-  DenseCpu<Scalar> product;
-  const Scalar* slopes_at;
-  Scalar* activations;
-
-  template <class Team>
-  void operator()(const Team& team) const {
-    product(team);
-    const int first = team.league_rank() * product.block_rows;
-    const std::int64_t end = wide_product(smaller(first + product.block_rows, product.n_rows), product.n_columns);
-    const auto softplus = [](Scalar x) KMLIP_INLINE { return activated<Activation::softplus>(x, Scalar(1)); };
-    for (std::int64_t start = wide_product(first, product.n_columns); start < end; start += panel_width) {
-      Scalar* const sums = product.output.data + start;
-      if (slopes_at != nullptr) {
-        const Scalar* const hidden = slopes_at + start;
-        for_lanes<panel_width>([&](int c) KMLIP_INLINE { sums[c] *= softplus(hidden[c]).slope; });
-      } else if (activations != nullptr) {
-        Scalar* const values = activations + start;
-        for_lanes<panel_width>([&](int c) KMLIP_INLINE { values[c] = softplus(sums[c]).value; });
-      }
     }
   }
 };

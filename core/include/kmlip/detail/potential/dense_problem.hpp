@@ -44,8 +44,7 @@ struct Dense {
   Activation activation;
   Scalar* slopes = nullptr;  // Receives the activation's derivatives.
 
-  // Training keeps softplus's inputs in place of its slopes. Only the GPU form has these two, for float32 in
-  // whole panels and packs. On a CPU, DenseLayerCpu does their work.
+  // Training keeps softplus's inputs in place of its slopes. These two are for float32 in whole panels and packs.
   bool keeps_inputs = false;          // `slopes` receives the activation's inputs.
   const Scalar* slopes_at = nullptr;  // The output is multiplied by softplus's slope at these.
 
