@@ -38,13 +38,13 @@ c10::SymInt checked_components(const Tensor& features, const Tensor& weights, co
   return harmonics.sym_size(1);
 }
 
-/// Whether the banded kernels take these sizes, and are faster than the sums over an array of sensitivities.
+/// Whether the banded kernels take these sizes, and are faster than the sums over an array of sensitivities. They have
+/// a fixed cost for each pair, which a narrow layer does not repay.
 bool is_banded(const Tensor& weights, const c10::SymInt& n_components, bool sums_first) {
-  constexpr int most_components = 16, most_features = 16;
-  if (n_components > most_components || (sums_first && weights.sym_size(2) > most_features)) return false;
-  // On a CPU each pair has a fixed cost, which only a layer with enough work for each pair repays.
-  if (!weights.is_cpu()) return true;
-  return n_components > 1 ? weights.sym_size(1) >= 32 : !sums_first && weights.sym_size(1) >= 64;
+  const c10::SymInt n_out = weights.sym_size(1);
+  const c10::SymInt n_in = weights.sym_size(2);
+  if (n_components > 1) return n_components <= 16 && n_out >= 32 && (!sums_first || n_in <= 16);
+  return sums_first ? !weights.is_cpu() && n_in <= 4 : n_out >= 64;
 }
 
 /// The same as tensor_messages for Gaussian sensitivities, which it keeps out of memory where that is faster.

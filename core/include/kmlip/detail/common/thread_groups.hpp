@@ -20,7 +20,10 @@ struct ThreadGroup {
     if constexpr (KMLIP_IN_GPU_CODE != 0) {
       visit(rank);
     } else {
-      for (int thread = 0; thread < Size; ++thread) visit(thread);
+      for (int thread = 0; thread < Size; ++thread) {
+        visit(thread);
+        KOKKOS_IF_ON_HOST((asm volatile("");))  // GCC 12 can crash while it vectorises this loop.
+      }
     }
   }
 

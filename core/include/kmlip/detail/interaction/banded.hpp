@@ -7,6 +7,7 @@
 #include <kmlip/detail/interaction/banded_gpu.hpp>
 #include <kmlip/detail/interaction/environments_cpu.hpp>
 #include <kmlip/detail/interaction/environments_gpu.hpp>
+#include <kmlip/detail/interaction/find_bands.hpp>
 #include <stdexcept>
 
 namespace kmlip::detail {
@@ -39,23 +40,26 @@ bool keep_results_of(Derivative derivative, GaussianPairs<Scalar>& terms, Input<
   return has_gradients;
 }
 
-/// Finds the bands, calls run(gaussians), and totals the gradients of mu and sigma. `run` leaves a share of those for
-/// each sender, or without `sums_by_sender` for each receiver.
+/// What the kernels of a call do with the gradients.
+struct GradientWork {
+  bool sums_by_sender;  // Whether they leave a share of those of mu and sigma for each sender, or for each receiver.
+  bool visits_pairs;    // Whether they write those of the real pairs at all.
+};
+
+/// Finds the bands, calls run(gaussians, zero), and totals the gradients of mu and sigma.
 template <class Space, class Scalar, class Schedule, class Run>
-void with_gaussians(const Space& space, const GaussianPairs<Scalar>& terms, const PairGroups& groups,
-                    bool sums_by_sender, Derivative derivative, Workspace<Space> workspace, const Schedule& schedule,
-                    const Run& run) {
+void with_gaussians(const Space& space, const GaussianPairs<Scalar>& terms, const PairGroups& groups, GradientWork work,
+                    Derivative derivative, Workspace<Space> workspace, const Schedule& schedule, const Run& run) {
   const auto layout =
       lay_out<GaussianLayout<Scalar>>(workspace, groups.receivers.n_items, groups.senders.n_segments, terms);
   const ParameterSums<Scalar> sums{layout.parameter_sums,
                                    {terms.mu.gradient, terms.sigma.gradient},
-                                   (sums_by_sender ? groups.senders : groups.receivers).n_segments,
+                                   (work.sums_by_sender ? groups.senders : groups.receivers).n_segments,
                                    int(terms.n_sensitivities)};
   with_number<Scalar>(derivative, [&](auto zero) {
     const Gaussians<Scalar, decltype(zero)> gaussians{
         terms, groups.receivers, groups.senders, layout, sums, Scalar(Kokkos::numbers::pi / 2 / terms.cutoff)};
-    // A GPU thread takes a few pairs, which share the divisions for the peaks.
-    const FindBands<Scalar, decltype(zero), uses_gpu_form<Space, Schedule> ? 4 : 32> find_bands{gaussians};
+    const FindBands<Scalar, decltype(zero), uses_gpu_form<Space, Schedule>> find_bands{gaussians, work.visits_pairs};
     launch_range<SmallBlocks>("kmlip::find_bands", space, find_bands.size(), find_bands);
     run(gaussians, zero);
   });
@@ -82,8 +86,9 @@ void run_banded_messages(const Space& space, BandedMessages<Scalar> arrays, cons
                         BandedGradientsCpu<Scalar, Number>{problem});
     }
   };
-  with_gaussians(space, arrays.terms, groups_of(pairs, arrays.n_atoms, has_gradients), true, derivative, workspace,
-                 schedule, run);
+  with_gaussians(space, arrays.terms, groups_of(pairs, arrays.n_atoms, has_gradients),
+                 {true, arrays.tensors.gradient != nullptr && arrays.n_columns > 0}, derivative, workspace, schedule,
+                 run);
 }
 
 template <class Space, class Scalar, class Schedule>
@@ -109,7 +114,8 @@ void run_banded_environments(const Space& space, BandedEnvironments<Scalar> arra
     }
   };
   with_gaussians(space, arrays.terms, groups_of(pairs, arrays.n_atoms, by_sender),
-                 by_sender && !uses_gpu_form<Space, Schedule>, derivative, workspace, schedule, run);
+                 {by_sender && !uses_gpu_form<Space, Schedule>, arrays.environments.gradient != nullptr}, derivative,
+                 workspace, schedule, run);
 }
 
 }  // namespace kmlip::detail

@@ -49,10 +49,11 @@ struct BandedSource {
   KOKKOS_FORCEINLINE_FUNCTION void stage(const Pair& pair, int first, typename Shape::Terms& staged) const {
     typename Shape::Terms terms{};
     const auto radial = problem.radial(pair.index);
+    // Only the kernel of single columns takes fewer components than it was compiled for.
+    const int last = Shape::lanes == 1 ? int(problem.n_components) - 1 : Shape::n_components - 1;
     KMLIP_UNROLL
-    for (int t = 0; t < Shape::n_components; ++t) {
-      if (t < problem.n_components) terms.harmonics.set(t, problem.harmonic(pair.index, t));
-    }
+    for (int t = 0; t < Shape::n_components; ++t)
+      terms.harmonics.set(t, zero_if(t > last, problem.harmonic(pair.index, smaller(t, last))));
     KMLIP_UNROLL
     for (int v = 0; v < window_width; ++v) terms.values.set(v, problem.sensitivity(radial, first + v).value);
     terms.rows = (BySender ? pair.other * problem.n_components : pair.other * problem.n_sensitivities + first) *

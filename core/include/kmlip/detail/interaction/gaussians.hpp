@@ -1,4 +1,4 @@
-// The Gaussian sensitivities of GaussianPairs, as the banded kernels of both forms work them out. A first kernel finds
+// The Gaussian sensitivities of GaussianPairs, as the banded kernels of both forms work them out. find_bands.hpp stores
 // each pair's band and what its sensitivities share. No array holds the sensitivities themselves.
 #pragma once
 
@@ -9,7 +9,6 @@
 #include <kmlip/detail/math/dual.hpp>
 #include <kmlip/detail/segments/reader.hpp>
 #include <kmlip/interaction_arrays.hpp>
-#include <limits>
 #include <type_traits>
 
 namespace kmlip::detail {
@@ -120,111 +119,6 @@ struct Gaussians : GaussianPairs<Scalar> {
            this->n_sensitivities == 0;
   }
   KOKKOS_FORCEINLINE_FUNCTION Scalar blank() const { return receivers.blank<Scalar>(); }
-};
-
-/// Fills the workspace, and blanks the gradients of all pairs, padding included. The first work items each take `Tile`
-/// pairs, and the rest one sensitivity.
-template <class Scalar, class Number, int Tile>
-struct FindBands : Gaussians<Scalar, Number> {
-  KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_tiles() const { return divide_up(this->receivers.n_items, Tile); }
-  std::int64_t size() const { return n_tiles() + this->n_sensitivities + window_width; }
-
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    if (item >= n_tiles()) return write_peak(int(item - n_tiles()));
-    const std::int64_t first = item * Tile;
-    const int count = int(smaller<std::int64_t>(Tile, this->receivers.n_items - first));
-    NumberArray<Number, Tile> lengths;
-    for (int k = 0; k < Tile; ++k) lengths.set(k, given_length(first + smaller(k, count - 1)));
-    write_tile(first, count, lengths);
-    blank_out(this->lengths.gradient, first, count);
-    blank_out(this->vectors.gradient, 3 * first, 3 * count);
-    blank_out(this->harmonics.gradient, this->n_components * first, int(this->n_components) * count);
-  }
-
- private:
-  KOKKOS_FORCEINLINE_FUNCTION void write_peak(int v) const {
-    const bool exists = v < this->n_sensitivities;
-    const Number inverse_mu = exists ? reciprocal(load<Number>(this->mu, v)) : Number{};
-    const Number sigma = exists ? load<Number>(this->sigma, v) : Number{};
-    this->stored.inverse_mu[0][v] = value_of(inverse_mu);
-    this->stored.inverse_mu[1][v] = stored_part(inverse_mu);
-    this->stored.sigma[0][v] = value_of(sigma);
-    this->stored.sigma[1][v] = stored_part(sigma);
-  }
-
-  /// The length, or its square where the vectors are given.
-  KOKKOS_FORCEINLINE_FUNCTION Number given_length(std::int64_t pair) const {
-    if (this->lengths.value != nullptr) return load<Number>(this->lengths, pair);
-    const auto vector = load_row<Number>(this->vectors, pair);
-    return vector.dot(vector);
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void write_tile(std::int64_t first, int count, NumberArray<Number, Tile>& lengths) const {
-    if (this->lengths.value == nullptr)
-      for_lanes<Tile>([&](int k) KMLIP_INLINE { lengths.set(k, square_root(lengths[k])); });
-    Scalar inverses[Tile];
-    for_lanes<Tile>([&](int k) KMLIP_INLINE { inverses[k] = 1 / value_of(lengths[k]); });
-    int begins[Tile];
-    int ends[Tile];
-    find_bands(inverses, begins, ends);
-
-    const auto cutoff = Scalar(this->cutoff);
-    const Scalar wavenumber = this->wavenumber;
-    StoredRadial<Scalar> radials[Tile];
-    for_lanes<Tile>([&](int k) KMLIP_INLINE {
-      const Scalar length = value_of(lengths[k]);
-      const bool is_zero = int{Kokkos::abs(length) > cutoff} + int{ends[k] == 0} > 0;
-      const Scalar angle = zero_if(is_zero, wavenumber * length);
-      const Scalar cosine = taylor_cosine(angle);
-      radials[k] = {zero_if(is_zero, inverses[k]), zero_if(is_zero, cosine * cosine),
-                    -2 * wavenumber * taylor_sine(angle) * cosine, zero_if(is_zero, stored_part(lengths[k]))};
-      // A band is never empty, so that a NaN in the sender's rows still reaches the result.
-      begins[k] = is_zero ? 0 : begins[k];
-      ends[k] = is_zero ? 1 : ends[k];
-    });
-    for (int k = 0; k < Tile; ++k) {
-      if (k >= count) break;
-      this->stored.radials[first + k] = radials[k];
-      this->stored.bands[first + k] = {begins[k], ends[k]};
-    }
-  }
-
-  /// A band holds each Gaussian that is NaN, or neither 0 nor negligible beside the largest. If none is, it ends at 0.
-  KOKKOS_FORCEINLINE_FUNCTION void find_bands(const Scalar (&inverses)[Tile], int (&begins)[Tile],
-                                              int (&ends)[Tile]) const {
-    // The six extra bits are for the derivatives, in which the tail of a Gaussian counts for more.
-    constexpr auto negligible = Scalar(2 * Kokkos::numbers::ln2 * (std::numeric_limits<Scalar>::digits + 6));
-    const int n_sensitivities = int(this->n_sensitivities);
-    const auto for_each_square = [&](const auto& visit) KMLIP_INLINE {
-      for (int v = 0; v < n_sensitivities; ++v) {
-        const Scalar inverse_mu = 1 / this->mu.value[v];
-        const Scalar sigma = this->sigma.value[v];
-        for_lanes<Tile>([&](int k) KMLIP_INLINE {
-          const Scalar scaled = (inverses[k] - inverse_mu) * sigma;
-          visit(k, v, scaled * scaled);
-        });
-      }
-    };
-    Scalar limits[Tile];
-    for (int k = 0; k < Tile; ++k) {
-      limits[k] = -2 * least_exponent;
-      begins[k] = n_sensitivities;
-      ends[k] = 0;
-    }
-    for_each_square([&](int k, int, Scalar square)
-                        KMLIP_INLINE { limits[k] = smaller(limits[k], square + negligible); });
-    for_each_square([&](int k, int v, Scalar square) KMLIP_INLINE {
-      const int left_out = -int(square > limits[k]);
-      begins[k] = smaller(begins[k], v | (left_out & n_sensitivities));
-      ends[k] = larger(ends[k], (v + 1) & ~left_out);
-    });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void blank_out(Scalar* array, std::int64_t first, int count) const {
-    if (array == nullptr) return;
-    const Scalar blank = this->blank();
-    for (int k = 0; k < count; ++k) array[first + k] = blank;
-  }
 };
 
 }  // namespace kmlip::detail
