@@ -241,8 +241,7 @@ struct BandGradients {
 
   /// The pairs whose rows are loaded at a time, and those whose totals are added up at a time.
   static constexpr int most_summed = larger(smaller(warp_size / Shape::n_totals, 8), 1);
-  static constexpr int rows_in_flight = Shape::is_dual && Shape::n_harmonic_totals == 0 ? 18 : 8;
-  static constexpr int batch = BySender ? smaller(larger(rows_in_flight / Shape::n_components, 1), most_summed)
+  static constexpr int batch = BySender ? smaller(larger(8 / Shape::n_components, 1), most_summed)
                                         : (sizeof(Unit) < 16 && most_summed > 3 ? 2 : 1);
   static constexpr int n_summed = most_summed / batch * batch;
 

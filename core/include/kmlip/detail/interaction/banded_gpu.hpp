@@ -113,14 +113,20 @@ struct SenderSource : BandedSource<Shape, true> {
     }
     if (!problem.wants_lengths() && !problem.sums.wanted()) return;
     Number grad_length{};
-    KMLIP_UNROLL
-    for (int v = 0; v < window_width; ++v) {
-      const auto found = problem.sensitivity(radial, first + v);
-      const auto gradient =
-          number_of<Number>(terms.total(Shape::n_harmonic_totals + v), terms.total(Shape::n_totals - window_width + v));
-      add_product(grad_length, found.by_length, gradient);
-      parameter_terms[v][place] = stored_part(found.by_mu * gradient);
-      parameter_terms[window_width + v][place] = stored_part(found.by_sigma * gradient);
+    // The largest kernel has no registers to spare for working on a whole window at once.
+    constexpr int at_once = Shape::is_dual && Shape::n_components > 9 ? 1 : window_width;
+    KMLIP_NO_UNROLL
+    for (int start = 0; start < window_width; start += at_once) {
+      KMLIP_UNROLL
+      for (int k = 0; k < at_once; ++k) {
+        const int v = start + k;
+        const auto found = problem.sensitivity(radial, first + v);
+        const auto gradient = number_of<Number>(terms.total(Shape::n_harmonic_totals + v),
+                                                terms.total(Shape::n_totals - window_width + v));
+        add_product(grad_length, found.by_length, gradient);
+        parameter_terms[v][place] = stored_part(found.by_mu * gradient);
+        parameter_terms[window_width + v][place] = stored_part(found.by_sigma * gradient);
+      }
     }
     problem.store_length_gradient(pair.index, radial, grad_length, adds);
   }

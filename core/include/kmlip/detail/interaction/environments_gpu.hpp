@@ -24,9 +24,12 @@ struct EnvironmentsGpu : Gaussians<Scalar, Number> {
   template <class Visit>
   KOKKOS_FORCEINLINE_FUNCTION void for_each_component(const Visit& visit) const {
     KMLIP_UNROLL
-    for (int t = 0; t < most_banded_components; ++t) {
-      if (t >= int(this->n_components)) break;
-      visit(t);
+    for (int start = 0; start < most_banded_components; start += 4) {
+      if (start >= int(this->n_components)) continue;
+      KMLIP_UNROLL
+      for (int t = start; t < start + 4; ++t) {
+        if (t < int(this->n_components)) visit(t);
+      }
     }
   }
 };
@@ -137,7 +140,7 @@ struct EnvironmentSumsGpu : EnvironmentsGpu<Scalar, Number> {
     Number gradient{};
     KMLIP_UNROLL
     for (int start = 0; start < most_banded_components; start += 4) {
-      if (start >= int(this->n_components)) break;
+      if (start >= int(this->n_components)) continue;
       const auto harmonics = pair.harmonics.four_from(start);
       KMLIP_UNROLL
       for (int k = 0; k < 4; ++k) {
