@@ -13,7 +13,7 @@ def backward_except_to(positions: Tensor, loss: Tensor) -> None:
     """
     nodes = list(_nodes_behind(loss))
     leaves = [node.variable for node in nodes if hasattr(node, "variable")]
-    wanted = [leaf for leaf in leaves if not torch._C._is_alias_of(leaf, positions)]
+    wanted = [leaf for leaf in leaves if not torch._C._is_alias_of(leaf, positions)]  # type: ignore[attr-defined]
     # Torch's reentrant checkpoints refuse a backward pass that names its inputs.
     names_inputs = 0 < len(wanted) < len(leaves) and all(node.name() != "CheckpointFunctionBackward" for node in nodes)
     loss.backward(inputs=wanted if names_inputs else None)
