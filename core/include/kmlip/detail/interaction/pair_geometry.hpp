@@ -127,16 +127,15 @@ struct Peaks {
   }
 };
 
-/// Writes the sensitivities and the harmonics. In the GPU form the first work items each write one harmonic, so
-/// that their stores coalesce, and the rest each write a tile of sensitivities. In the CPU form a chunk's first tile
-/// also writes its harmonics.
+/// Writes the sensitivities and the harmonics. In the GPU form the first work items each write one pair's harmonics,
+/// and the rest each write a tile of sensitivities. In the CPU form a chunk's first tile also writes its harmonics.
 template <class Scalar, class Number, class Tile>
 struct GeometryValues : GeometryKernel<Scalar, Number> {
   using Kernel = GeometryKernel<Scalar, Number>;
 
   KOKKOS_FORCEINLINE_FUNCTION int n_blocks() const { return divide_up(int(this->n_sensitivities), Tile::columns); }
   KOKKOS_FORCEINLINE_FUNCTION std::int64_t n_harmonic_items() const {
-    return this->harmonics.value != nullptr && Tile::pairs == 1 ? this->n_pairs * this->n_harmonics() : 0;
+    return this->harmonics.value != nullptr && Tile::pairs == 1 ? this->n_pairs : 0;
   }
   KOKKOS_FORCEINLINE_FUNCTION int items_per_chunk() const {
     return larger(this->sensitivities.value != nullptr ? n_blocks() : 0, Tile::pairs == 1 ? 0 : 1);
@@ -144,16 +143,13 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
   std::int64_t size() const { return n_harmonic_items() + divide_up(this->n_pairs, Tile::pairs) * items_per_chunk(); }
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    if (item < n_harmonic_items()) return write_harmonic(item);
+    if (item < n_harmonic_items()) return write_harmonics(item);
     item -= n_harmonic_items();
     const std::int64_t chunk = item / items_per_chunk();
     const int block = int(item - chunk * items_per_chunk());
     const std::int64_t end = smaller(this->n_pairs, (chunk + 1) * Tile::pairs);
     if (Tile::pairs > 1 && block == 0 && this->harmonics.value != nullptr) {
-      for (std::int64_t pair = chunk * Tile::pairs; pair < end; ++pair) {
-        for_each_harmonic(pair,
-                          [&](int k, Scalar value) { this->harmonics.value[pair * this->n_harmonics() + k] = value; });
-      }
+      for (std::int64_t pair = chunk * Tile::pairs; pair < end; ++pair) write_harmonics(pair);
     }
     if (this->sensitivities.value == nullptr) return;
     const Peaks<Kernel, Tile::columns> peaks(*this, block);
@@ -172,16 +168,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
     }
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION void write_harmonic(std::int64_t index) const {
-    const std::int64_t pair = this->order == 2 ? index / 9 : this->order == 1 ? index / 4 : index;
-    const int own = int(index - pair * this->n_harmonics());
-    Scalar found = 0;
-    for_each_harmonic(pair, [&](int k, Scalar value) { found = k == own ? value : found; });
-    this->harmonics.value[index] = found;
-  }
-
-  template <class Visit>
-  KOKKOS_FORCEINLINE_FUNCTION void for_each_harmonic(std::int64_t pair, const Visit& visit) const {
+  KOKKOS_FORCEINLINE_FUNCTION void write_harmonics(std::int64_t pair) const {
     const Number inverse = reciprocal(this->length(pair));
     const Number x = this->component(pair, 0) * inverse;
     const Number y = this->component(pair, 1) * inverse;
@@ -189,7 +176,7 @@ struct GeometryValues : GeometryKernel<Scalar, Number> {
     Number values[9];
     harmonics_of<Scalar>(x, y, z, values);
     for (int k = 0; k < 9; ++k) {
-      if (k < this->n_harmonics()) visit(k, stored_part(values[k]));
+      if (k < this->n_harmonics()) this->harmonics.value[pair * this->n_harmonics() + k] = stored_part(values[k]);
     }
   }
 };

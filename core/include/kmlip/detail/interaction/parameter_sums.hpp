@@ -7,7 +7,6 @@
 #include <kmlip/detail/common/integers.hpp>
 #include <kmlip/detail/common/launch.hpp>
 #include <kmlip/detail/common/teams.hpp>
-#include <kmlip/detail/math/elementary.hpp>
 
 namespace kmlip::detail {
 
@@ -40,17 +39,8 @@ struct ParameterSums {
     const int column = team.league_rank() / 2;
     Scalar* const target = which == 0 ? gradients[0] : gradients[1];
     if (target == nullptr) return;
-    // Each term has several chunks, so that their loads are in flight together.
-    constexpr int in_flight = 8;
-    const std::int64_t n_terms = divide_up(n_chunks, in_flight);
-    const auto total = sum_in_team<double>(team, n_terms, [&](std::int64_t first) {
-      double sum = 0;
-      for (int k = 0; k < in_flight; ++k) {
-        const std::int64_t chunk = first + k * n_terms;
-        sum += zero_if(chunk >= n_chunks, at(which, column, smaller(chunk, n_chunks - 1)));
-      }
-      return sum;
-    });
+    const auto total =
+        sum_in_team<double>(team, n_chunks, [&](std::int64_t chunk) { return at(which, column, chunk); });
     if (team.team_rank() == 0) target[column] = Scalar(total);
   }
 
