@@ -45,9 +45,9 @@ def test_isolated_atoms_are_met_exactly_and_the_rest_is_still_learned(device, ki
 @pytest.mark.parametrize("seed", range(4))
 def test_an_isolated_atom_is_never_held_out(seed):
     ase.io.write("frames.xyz", [chain("H", -13.6), *[chain("H2", -31.7)] * 3])
-    _command.main(
-        ["train", "frames.xyz", *SMALL["ani"], "--steps=1", "--hold-out=0.5", f"--seed={seed}", "--output=run"]
-    )
+    # The reference energy cancels the network's own term as the training device rounds it, and the check is on a CPU.
+    options = ["--steps=1", "--hold-out=0.5", f"--seed={seed}", "--device=cpu", "--output=run"]
+    _command.main(["train", "frames.xyz", *SMALL["ani"], *options])
     model = kmlip.load("run/model.pt")
     assert model(torch.tensor([1]), torch.zeros(1, 3)).energy.item() == pytest.approx(-13.6, abs=1e-9)
     # The calculator's evaluator adds float32 terms in another order than the model that set the reference energy.
