@@ -84,7 +84,7 @@ struct BandPartsCpu : Gaussians<Scalar, Number> {
         this->sums.at(1, part.first + start + k, atom) += for_parameters[1][k];
       }
     }
-    const Number grad_length = number_of<Number>(Window::load(for_length[0]).sum(), Window::load(for_length[1]).sum());
+    const auto grad_length = number_of<Number>(Window::load(for_length[0]).sum(), Window::load(for_length[1]).sum());
     this->store_length_gradient(part.pair, radial, grad_length, true);
   }
 

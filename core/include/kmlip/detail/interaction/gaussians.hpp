@@ -72,15 +72,15 @@ struct Gaussians : GaussianPairs<Scalar> {
 
   KOKKOS_FORCEINLINE_FUNCTION Radial radial(int pair) const {
     const StoredRadial<Scalar> found = stored.radials[pair];
-    const Number length = number_of<Number>(Scalar(0), found.length_tangent);
+    const auto length = number_of<Number>(Scalar(0), found.length_tangent);
     return {chain_rule(length, found.inverse_length, -found.inverse_length * found.inverse_length),
             chain_rule(length, found.envelope, found.envelope_slope),
             chain_rule(length, found.envelope_slope, 2 * wavenumber * wavenumber * (1 - 2 * found.envelope))};
   }
 
   KOKKOS_FORCEINLINE_FUNCTION Sensitivity<Number> sensitivity(const Radial& pair, int v) const {
-    const Number inverse_mu = number_of<Number>(stored.inverse_mu[0][v], stored.inverse_mu[1][v]);
-    const Number sigma = number_of<Number>(stored.sigma[0][v], stored.sigma[1][v]);
+    const auto inverse_mu = number_of<Number>(stored.inverse_mu[0][v], stored.inverse_mu[1][v]);
+    const auto sigma = number_of<Number>(stored.sigma[0][v], stored.sigma[1][v]);
     const Number offset = pair.inverse - inverse_mu;
     const Number scaled = offset * sigma;
     const Number exponent = scaled * scaled * Scalar(-0.5);
