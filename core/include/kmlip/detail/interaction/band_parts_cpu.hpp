@@ -28,9 +28,51 @@ struct BandPartsCpu : Gaussians<Scalar, Number> {
     int pair, receiver, sender, first, count;
   };
 
+  /// For each receiver of the team's share: blanks its row of `results`, and calls add(parts, count) for each pass.
+  template <bool WholeWindows, class Team, class Add>
+  void sum_values(const Team& team, Scalar* results, std::int64_t row_size, const Add& add) const {
+    const Slots mine = share_of(team, this->receivers);
+    for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
+      blank_out(results, receiver, row_size);
+      if (!this->is_blank()) for_each_pass<WholeWindows>(this->receivers, receiver, add);
+    }
+  }
+
+  /// The same for the gradients, by the atoms of `groups`. What `add` leaves in the parts' gradients goes on to the
+  /// lengths, mu and sigma.
+  template <bool WholeWindows, class Team, class Add>
+  void sum_gradients(const Team& team, const Groups& groups, const Output<Scalar>& output, Scalar* results,
+                     std::int64_t row_size, const Add& add) const {
+    const Slots mine = share_of(team, groups);
+    for (int atom = mine.begin; atom < mine.end; ++atom) {
+      blank_out(results, atom, row_size);
+      blank_parameter_sums(atom);
+      if (this->is_blank() || output.gradient == nullptr) continue;
+      for_each_pass<WholeWindows>(groups, atom, [&](Part* parts, int count) {
+        add(parts, count);
+        for (int k = 0; k < count && wants_sensitivities(); ++k) pass_back(parts[k], atom);
+      });
+    }
+  }
+
+  bool wants_sensitivities() const { return this->wants_lengths() || this->sums.wanted(); }
+
+  Scalar* harmonics_gradient(const Part& part) const {
+    return offset_by(this->harmonics.gradient, part.pair * this->n_components);
+  }
+
+  /// An array that was left out stays null.
+  template <class Element>
+  static Element* offset_by(Element* array, std::int64_t offset) {
+    return array != nullptr ? array + offset : nullptr;
+  }
+
+ private:
+  static constexpr Scalar one = 1;
+
   /// Calls visit(parts, count) for each pass over the pairs that `atom` has in `groups`. With `WholeWindows`, each
   /// band is widened to whole windows, as far as the sensitivities reach.
-  template <bool WholeWindows = false, class Visit>
+  template <bool WholeWindows, class Visit>
   void for_each_pass(const Groups& groups, int atom, const Visit& visit) const {
     Part parts[pass_parts];
     int count = 0;
@@ -49,12 +91,6 @@ struct BandPartsCpu : Gaussians<Scalar, Number> {
       }
     }
     if (count > 0) visit(parts, count);
-  }
-
-  bool wants_sensitivities() const { return this->wants_lengths() || this->sums.wanted(); }
-
-  Scalar* harmonics_gradient(const Part& part) const {
-    return offset_by(this->harmonics.gradient, part.pair * this->n_components);
   }
 
   void blank_parameter_sums(int atom) const {
@@ -88,18 +124,9 @@ struct BandPartsCpu : Gaussians<Scalar, Number> {
     this->store_length_gradient(part.pair, radial, grad_length, true);
   }
 
-  /// An array that was left out stays null.
-  template <class Element>
-  static Element* offset_by(Element* array, std::int64_t offset) {
-    return array != nullptr ? array + offset : nullptr;
-  }
-
   void blank_out(Scalar* array, std::int64_t row, std::int64_t size) const {
     if (array != nullptr) std::fill_n(array + row * size, size, this->blank());
   }
-
- private:
-  static constexpr Scalar one = 1;
 
   void fill(Part& part, int pair, int first, int count) const {
     const std::int64_t row = pair * this->n_components;

@@ -43,28 +43,24 @@ struct BandedValuesCpu : BandedCpu<Scalar, Number> {
 
   template <class Team>
   void operator()(const Team& team) const {
-    const Slots mine = share_of(team, this->receivers);
-    for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
-      this->blank_out(this->tensors.value, receiver, this->n_components * this->n_columns);
-      if (this->is_blank()) continue;
-      this->for_each_pass(this->receivers, receiver, [&](const Part* parts, int count) {
-        for_each_strip<Scalar>(this->n_columns, [&](auto zeros, std::int64_t column) {
-          add_pass<Kernel::is_dual>(zeros, parts, count, 0, receiver, column);
-          if constexpr (Kernel::is_dual) add_pass<false>(zeros, parts, count, 1, receiver, column);
-        });
+    const auto add = [&](const Part* parts, int count) {
+      for_each_strip<Scalar>(this->n_columns, [&](auto zeros, std::int64_t column) {
+        add_pass<Kernel::is_dual>(zeros, parts, count, 0, column);
+        if constexpr (Kernel::is_dual) add_pass<false>(zeros, parts, count, 1, column);
       });
-    }
+    };
+    this->template sum_values<false>(team, this->tensors.value, this->n_components * this->n_columns, add);
   }
 
   /// Adds the messages, or with `Tangent` their derivatives, times the values (0) or tangents (1) of the harmonics.
   template <bool Tangent, class AnyStrip>
-  void add_pass(AnyStrip zeros, const Part* parts, int count, int which, int receiver, std::int64_t column) const {
+  void add_pass(AnyStrip zeros, const Part* parts, int count, int which, std::int64_t column) const {
     if (parts[0].harmonics[which] == nullptr) return;
     const auto add_message = [&](AnyStrip& sum, int k)
                                  KMLIP_INLINE { sum = this->template message<Tangent>(sum, parts[k], column); };
     const auto harmonic = [&](int k, int t) KMLIP_INLINE { return parts[k].harmonics[which][t]; };
     add_outer_products<Kernel::pass_parts>(zeros, count, add_message, harmonic,
-                                           this->receiver_rows(this->tensors.value, receiver, column));
+                                           this->receiver_rows(this->tensors.value, parts[0].receiver, column));
   }
 };
 
@@ -75,18 +71,13 @@ struct BandedGradientsCpu : BandedCpu<Scalar, Number> {
 
   template <class Team>
   void operator()(const Team& team) const {
-    const Slots mine = share_of(team, this->senders);
-    for (int sender = mine.begin; sender < mine.end; ++sender) {
-      this->blank_out(this->weighted.gradient, sender, this->n_sensitivities * this->n_columns);
-      this->blank_parameter_sums(sender);
-      if (this->is_blank() || this->tensors.gradient == nullptr) continue;
-      this->for_each_pass(this->senders, sender, [&](Part* parts, int count) {
-        for_each_strip<Scalar>(this->n_columns, [&](auto zeros, std::int64_t column) {
-          for (int k = 0; k < count; ++k) add_terms(zeros, parts[k], column);
-        });
-        for (int k = 0; k < count && this->wants_sensitivities(); ++k) this->pass_back(parts[k], sender);
+    const auto add = [&](Part* parts, int count) {
+      for_each_strip<Scalar>(this->n_columns, [&](auto zeros, std::int64_t column) {
+        for (int k = 0; k < count; ++k) add_terms(zeros, parts[k], column);
       });
-    }
+    };
+    this->template sum_gradients<false>(team, this->senders, this->tensors, this->weighted.gradient,
+                                        this->n_sensitivities * this->n_columns, add);
   }
 
   template <class AnyStrip>

@@ -66,14 +66,10 @@ struct EnvironmentValuesCpu : EnvironmentsCpu<Scalar, Number> {
 
   template <class Team>
   void operator()(const Team& team) const {
-    const Slots mine = share_of(team, this->receivers);
-    for (int receiver = mine.begin; receiver < mine.end; ++receiver) {
-      this->blank_out(this->environments.value, receiver, this->n_components * this->component_size());
-      if (this->is_blank()) continue;
-      this->template for_each_pass<true>(this->receivers, receiver, [&](const Part* parts, int count) {
-        for (int k = 0; k < count; ++k) add_part(parts[k]);
-      });
-    }
+    const auto add = [&](const Part* parts, int count) {
+      for (int k = 0; k < count; ++k) add_part(parts[k]);
+    };
+    this->template sum_values<true>(team, this->environments.value, this->n_components * this->component_size(), add);
   }
 
   void add_part(const Part& part) const {
@@ -95,16 +91,11 @@ struct EnvironmentGradientsCpu : EnvironmentsCpu<Scalar, Number> {
   template <class Team>
   void operator()(const Team& team) const {
     const Groups& groups = this->features.gradient != nullptr ? this->senders : this->receivers;
-    const Slots mine = share_of(team, groups);
-    for (int atom = mine.begin; atom < mine.end; ++atom) {
-      this->blank_out(this->features.gradient, atom, this->n_features);
-      this->blank_parameter_sums(atom);
-      if (this->is_blank() || this->environments.gradient == nullptr) continue;
-      this->template for_each_pass<true>(groups, atom, [&](Part* parts, int count) {
-        for (int k = 0; k < count; ++k) add_part(parts[k]);
-        for (int k = 0; k < count && this->wants_sensitivities(); ++k) this->pass_back(parts[k], atom);
-      });
-    }
+    const auto add = [&](Part* parts, int count) {
+      for (int k = 0; k < count; ++k) add_part(parts[k]);
+    };
+    this->template sum_gradients<true>(team, groups, this->environments, this->features.gradient, this->n_features,
+                                       add);
   }
 
   void add_part(Part& part) const {
