@@ -64,7 +64,10 @@ Tensors derivative_backward(const Backward& backward, const Tensor& /*rij*/, con
   const auto derive = [&](Derivative /*next*/, const Placed& given, Wanted wanted) {
     const auto [rij, em, switches] = derivative_op(given[input], given[output], given[output + 1], given[tangent],
                                                    {wanted[input], wanted[output], wanted[output + 1]}, rows);
-    return Placed{rij, {}, {}, {}, {}, em, switches};
+    Placed found{rij};
+    found[output] = em;
+    found[output + 1] = switches;
+    return found;
   };
   const at::DimVector results{had[0] ? input : no_place, had[1] ? output : no_place, had[2] ? output + 1 : no_place};
   const Derivative derivative = along.defined() ? Derivative::second : Derivative::first;
